@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+# An editable install in strict mode is a tree of links, which mypy can follow. It must be
+# made again when a source file comes or goes, so its stamp is named after the list of files.
+SOURCES := $(shell find pipeline stages events -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
+INSTALL := -m pip install --quiet --config-settings editable_mode=strict --editable
+
+.PHONY: demo test lint format bench clean
+
+demo: $(VENV)/core-$(SOURCES)
+	@$(BIN)/unspool replay --pace docs/examples/demo.jsonl
+
+test: $(VENV)/dev-$(SOURCES)
+	$(BIN)/pytest -q -n auto
+
+lint: $(VENV)/dev-$(SOURCES)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(VENV)/dev-$(SOURCES)
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format .
+
+clean:
+	rm -rf $(VENV) $(ENGINES) build *.egg-info
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/core-$(SOURCES): pyproject.toml | $(BIN)/python
+	$(BIN)/python $(INSTALL) .
+	@rm -f $(VENV)/core-* && touch $@
+
+$(VENV)/dev-$(SOURCES): pyproject.toml | $(BIN)/python
+	$(BIN)/python $(INSTALL) '.[dev]'
+	@rm -f $(VENV)/core-* $(VENV)/dev-* && touch $@ $(VENV)/core-$(SOURCES)

@@ -1,0 +1,109 @@
+"""A whole assistant turn, gathered from its events."""
+
+from collections.abc import AsyncIterable, Iterable
+from typing import Any
+
+import msgspec
+
+from unspool.events.stream import (
+    ArgumentsDelta,
+    CallAborted,
+    CallEnd,
+    ChannelDelta,
+    ContentDelta,
+    Diagnostic,
+    Event,
+    Finish,
+    Frame,
+    ReasoningDelta,
+    Spans,
+    Usage,
+)
+
+
+class ToolCall(msgspec.Struct, frozen=True):
+    """A complete call. `arguments` is a JSON object, as text."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+class Message(msgspec.Struct, frozen=True):
+    """An assistant turn. `finish_reason` is None if its stream never finished."""
+
+    reasoning: str = ""
+    content: str = ""
+    tool_calls: list[ToolCall] = []
+    finish_reason: str | None = None
+    aborted_calls: list[CallAborted] = []
+    diagnostics: list[Diagnostic] = []
+    usage: Usage | None = None
+    spans: Spans | None = None
+    channels: dict[str, str] = {}
+
+    def to_openai(self, reasoning_field: str = "reasoning") -> dict[str, Any]:
+        """The message in the shape of OpenAI's chat API, ready to append to a history."""
+        message: dict[str, Any] = {"role": "assistant", "content": self.content or None}
+        if self.reasoning:
+            message[reasoning_field] = self.reasoning
+        if self.tool_calls:
+            message["tool_calls"] = [
+                {
+                    "id": call.id,
+                    "type": "function",
+                    "function": {"name": call.name, "arguments": call.arguments},
+                }
+                for call in self.tool_calls
+            ]
+        return message
+
+
+class MessageBuilder:
+    """Gathers frames into a `Message`, for callers who also want to see each frame."""
+
+    def __init__(self) -> None:
+        self._reasoning: list[str] = []
+        self._content: list[str] = []
+        self._others: list[Event] = []
+
+    def add(self, frame: Iterable[Event]) -> None:
+        for event in frame:
+            if type(event) is ReasoningDelta:
+                self._reasoning.append(event.text)
+            elif type(event) is ContentDelta:
+                self._content.append(event.text)
+            elif type(event) is not ArgumentsDelta:
+                self._others.append(event)
+
+    def message(self) -> Message:
+        calls: list[ToolCall] = []
+        aborted: list[CallAborted] = []
+        diagnostics: list[Diagnostic] = []
+        channels: dict[str, list[str]] = {}
+        reason = usage = spans = None
+        for event in self._others:
+            if type(event) is CallEnd:
+                calls.append(ToolCall(event.id, event.name, event.arguments))
+            elif type(event) is CallAborted:
+                aborted.append(event)
+            elif type(event) is Diagnostic:
+                diagnostics.append(event)
+            elif type(event) is ChannelDelta:
+                channels.setdefault(event.channel, []).append(event.text)
+            elif type(event) is Finish:
+                reason, usage, spans = event.reason, event.usage, event.spans
+            elif type(event) is Usage:
+                usage = event
+        reasoning, content = "".join(self._reasoning), "".join(self._content)
+        extra = {name: "".join(parts) for name, parts in channels.items()}
+        return Message(reasoning, content, calls, reason, aborted, diagnostics, usage, spans, extra)
+
+
+async def collect(frames: AsyncIterable[Frame]) -> Message:
+    """Read a stream to its end and return its message."""
+    builder = MessageBuilder()
+    add = builder.add
+    async for frame in frames:
+        add(frame)
+    return builder.message()

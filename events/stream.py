@@ -1,0 +1,137 @@
+"""The events of a stream. Their tags are part of the public contract."""
+
+from typing import Any, TypeAlias
+
+import msgspec
+
+from unspool.events.codes import Code
+
+Span: TypeAlias = tuple[int, int]
+"""A half-open range of output tokens."""
+
+
+class Event(msgspec.Struct, frozen=True, tag_field="type"):
+    """The base of all events. Subclass it for your own; stock stages forward them."""
+
+
+Frame: TypeAlias = list[Event]
+"""The events that one engine step produced, in order."""
+
+
+class Usage(Event, frozen=True, tag="usage"):
+    """Token counts, None where unknown. An event only if they come after `Finish`."""
+
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class Spans(msgspec.Struct, frozen=True):
+    """Where the parts of a message lie. Calls include their markers; text does not."""
+
+    reasoning: tuple[Span, ...] = ()
+    content: tuple[Span, ...] = ()
+    calls: tuple[Span, ...] = ()
+
+
+class TokenDelta(Event, frozen=True, tag="token_delta"):
+    """One engine step.
+
+    `text=None` with ids means "detokenize these"; `text=""` means that the text is still to come.
+    `stop` is the caller's stop string that ended the output, if one did.
+    """
+
+    text: str | None = None
+    token_ids: tuple[int, ...] | list[int] = ()
+    finish_reason: str | None = None
+    stop: str | None = None
+    logprobs: list[dict[str, Any]] | None = None
+    usage: Usage | None = None
+
+
+class ReasoningDelta(Event, frozen=True, gc=False, tag="reasoning_delta"):
+    """A piece of reasoning."""
+
+    text: str
+
+
+class ReasoningEnd(Event, frozen=True, gc=False, tag="reasoning_end"):
+    """A span of reasoning ended. Another may follow."""
+
+
+class ContentDelta(Event, frozen=True, gc=False, tag="content_delta"):
+    """A piece of the answer."""
+
+    text: str
+
+
+class ChannelDelta(Event, frozen=True, gc=False, tag="channel_delta"):
+    """A piece of text in one of a format's extra channels."""
+
+    channel: str
+    text: str
+
+
+class CallStart(Event, frozen=True, gc=False, tag="call_start"):
+    """A call began. One `CallEnd` or one `CallAborted` follows, before any other call starts."""
+
+    index: int
+    name: str
+    id: str = ""
+
+
+class ArgumentsDelta(Event, frozen=True, gc=False, tag="arguments_delta"):
+    """A fragment of a call's arguments, as JSON text."""
+
+    index: int
+    text: str
+
+
+class CallEnd(Event, frozen=True, gc=False, tag="call_end"):
+    """A call is complete. `arguments` is a valid JSON object: all its fragments, joined."""
+
+    index: int
+    name: str
+    arguments: str
+    id: str = ""
+
+
+class CallAborted(Event, frozen=True, gc=False, tag="call_aborted"):
+    """A call that must not be run, with the text that the model wrote for it up to the fault.
+
+    `index` is None, and `id` empty, if the call was never announced.
+    """
+
+    index: int | None
+    name: str | None
+    code: Code
+    raw: str
+    id: str = ""
+
+
+class Diagnostic(Event, frozen=True, gc=False, tag="diagnostic"):
+    """Something irregular. Only `raw` holds the model's text, so `message` is safe to log."""
+
+    code: Code
+    message: str
+    raw: str = ""
+
+
+class Logprobs(Event, frozen=True, tag="logprobs"):
+    """The log probabilities that came with a step, untouched."""
+
+    entries: list[dict[str, Any]]
+
+
+class Finish(Event, frozen=True, tag="finish"):
+    """The turn ended: `stop`, `tool_calls`, `length`, or another reason of the engine's."""
+
+    reason: str
+    stop: str | None = None
+    usage: Usage | None = None
+    spans: Spans | None = None
+
+    @property
+    def natural(self) -> bool:
+        """Whether the model itself chose to stop."""
+        return self.reason in ("stop", "tool_calls") and self.stop is None

@@ -1,0 +1,76 @@
+"""Turn a language model's token deltas into typed events: reasoning, content and tool calls."""
+
+from unspool.build import pipeline_for
+from unspool.compose import Pipeline, map_events
+from unspool.events import (
+    ArgumentsDelta,
+    CallAborted,
+    CallEnd,
+    CallStart,
+    ChannelDelta,
+    Code,
+    ContentDelta,
+    Diagnostic,
+    Event,
+    Finish,
+    Frame,
+    Logprobs,
+    Message,
+    MessageBuilder,
+    ReasoningDelta,
+    ReasoningEnd,
+    RequestError,
+    SourceError,
+    Spans,
+    TokenDelta,
+    ToolCall,
+    UnspoolError,
+    Usage,
+    UsageError,
+    collect,
+)
+from unspool.formats import Format
+from unspool.push import Parser
+from unspool.recordings import record, replay
+from unspool.runner import Stage, Stream
+from unspool.stages import Limits
+from unspool.tokenizers import load_tokenizer
+
+__all__ = [
+    "ArgumentsDelta",
+    "CallAborted",
+    "CallEnd",
+    "CallStart",
+    "ChannelDelta",
+    "Code",
+    "ContentDelta",
+    "Diagnostic",
+    "Event",
+    "Finish",
+    "Format",
+    "Frame",
+    "Limits",
+    "Logprobs",
+    "Message",
+    "MessageBuilder",
+    "Parser",
+    "Pipeline",
+    "ReasoningDelta",
+    "ReasoningEnd",
+    "RequestError",
+    "SourceError",
+    "Spans",
+    "Stage",
+    "Stream",
+    "TokenDelta",
+    "ToolCall",
+    "UnspoolError",
+    "Usage",
+    "UsageError",
+    "collect",
+    "load_tokenizer",
+    "map_events",
+    "pipeline_for",
+    "record",
+    "replay",
+]

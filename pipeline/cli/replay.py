@@ -1,0 +1,118 @@
+"""Replay a recording, an engine's SSE capture, or plain text."""
+
+import argparse
+from collections.abc import AsyncIterable
+from typing import Any
+
+import anyio
+import msgspec
+
+from unspool.build import CALL_MODES
+from unspool.cli.files import open_input, read_tools
+from unspool.cli.pretty import PrettyView
+from unspool.cli.terminal import complain, inert, print_json
+from unspool.events import Code, Diagnostic, Frame, MessageBuilder, SourceError, UsageError
+from unspool.recordings import Recording, UnreadableFile
+from unspool.recordings.reading import read_recording
+from unspool.tokenizers import load_tokenizer
+from unspool.wire import ChatEncoder
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help='the file, or "-" for standard input')
+    add_pipeline_arguments(parser)
+    parser.add_argument("--calls", choices=CALL_MODES, help="when a call leaves")
+    parser.add_argument("--to", choices=_VIEWS, default="pretty", help="default: pretty")
+    parser.add_argument("--pace", action="store_true", help="keep a recording's own timing")
+
+
+def add_pipeline_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", metavar="M", help="a model id or a format; recordings know it")
+    parser.add_argument("--tools", metavar="F", help="a JSON file: the tools, or their request")
+    parser.add_argument(
+        "--thinking", action=argparse.BooleanOptionalAction, help="the request's thinking switch"
+    )
+    parser.add_argument("--tokenizer", metavar="DIR", help="a tokenizer's folder or hub id")
+
+
+def pipeline_options(options: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `pipeline_for` that the command line sets."""
+    given = {
+        "tools": options.tools and read_tools(options.tools),
+        "thinking": options.thinking,
+        "tokenizer": options.tokenizer and load_tokenizer(options.tokenizer),
+    }
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def run(options: argparse.Namespace) -> int:
+    overrides = pipeline_options(options) | ({"calls": options.calls} if options.calls else {})
+    file, name = open_input(options.file)
+    with file:
+        recording = read_recording(file, name)
+        model = options.model or recording.model
+        if not model:
+            raise UsageError(f"{name} does not say which model wrote it: give --model")
+        pipeline = recording.pipeline(options.model, **overrides)
+        frames = pipeline(recording.deltas(pace=options.pace))
+        anyio.run(_VIEWS[options.to], frames, recording, model)
+    if options.to != "pretty" and recording.incomplete:
+        complain(recording.incomplete)
+    return 0
+
+
+async def _pretty(frames: AsyncIterable[Frame], recording: Recording, model: str) -> None:
+    view = PrettyView()
+    try:
+        async for frame in frames:
+            view.show(frame)
+    finally:
+        view.close()
+
+
+async def _events(frames: AsyncIterable[Frame], recording: Recording, model: str) -> None:
+    async for frame in frames:
+        for event in frame:
+            print_json(msgspec.to_builtins(event))
+
+
+async def _message(frames: AsyncIterable[Frame], recording: Recording, model: str) -> None:
+    builder, failure = MessageBuilder(), None
+    try:
+        async for frame in frames:
+            builder.add(frame)
+            _report_diagnostics(frame)
+    except UnreadableFile:
+        raise
+    except SourceError as error:
+        failure = error
+    print_json(builder.message().to_openai(), indent=2)
+    if failure is not None:
+        raise failure
+
+
+async def _chat(frames: AsyncIterable[Frame], recording: Recording, model: str) -> None:
+    encoder = ChatEncoder(model, id=recording.id)
+
+    def write(data: bytes) -> None:
+        print(inert(data.decode()), end="", flush=True)
+
+    try:
+        async for frame in frames:
+            write(encoder.feed_sse(frame))
+            _report_diagnostics(frame)
+    except SourceError as error:
+        write(encoder.sse(encoder.fail(str(error))))
+        raise
+    write(encoder.finish_sse())
+
+
+def _report_diagnostics(frame: Frame) -> None:
+    """For the views that have no place for them."""
+    for event in frame:
+        if isinstance(event, Diagnostic) and event.code is not Code.INCOMPLETE_RECORDING:
+            raw = f" {event.raw!r:.200}" if event.raw else ""
+            complain(f"{event.code}: {event.message}{raw}")
+
+
+_VIEWS = {"pretty": _pretty, "events": _events, "message": _message, "chat": _chat}

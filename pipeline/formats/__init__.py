@@ -1,0 +1,28 @@
+"""The built-in formats, and the parts to build others from."""
+
+from unspool.formats import hy_v3, kimi_k2, kimi_k3
+from unspool.formats.format import Format, Start
+from unspool.formats.header_json import HeaderJson
+from unspool.formats.registry import all_formats, format_for, register
+from unspool.formats.tagged import Tagged
+from unspool.formats.think_tags import think_tags
+from unspool.stages.calls.header_json import Header
+from unspool.stages.calls.tagged import Key
+from unspool.stages.lexing.marks import either, marker
+
+__all__ = [
+    "Format",
+    "Header",
+    "HeaderJson",
+    "Key",
+    "Start",
+    "Tagged",
+    "all_formats",
+    "either",
+    "format_for",
+    "marker",
+    "register",
+    "think_tags",
+]
+
+register(*hy_v3.FORMATS, *kimi_k2.FORMATS, *kimi_k3.FORMATS)

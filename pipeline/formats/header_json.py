@@ -1,0 +1,44 @@
+"""Calls that are a header and then a JSON object."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from unspool.events import ToolCall
+from unspool.events.lexical import GAP, HEADER, JSON
+from unspool.formats.delimited import CALL, Delimited
+from unspool.formats.parts import Spelling
+from unspool.stages.calls.header_json import HeaderJsonReader, ReadHeader, plain_header
+from unspool.stages.calls.policy import MakeReader
+from unspool.stages.lexing.marks import Mark, marker
+from unspool.stages.lexing.modes import JsonBody, Mode, Rule
+
+WriteHeader = Callable[[ToolCall, int], str]
+
+
+def write_name(call: ToolCall, index: int) -> str:
+    return call.name
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeaderJson(Delimited):
+    """`call[0]` HEADER `arguments` JSON `call[1]`"""
+
+    arguments: Spelling
+    read_header: ReadHeader = plain_header
+    write_header: WriteHeader = write_name
+
+    def call_modes(self, exits: tuple[Rule, ...], stops: Sequence[Mark]) -> list[Mode]:
+        close, *others = exits
+        bare = Rule(close.mark, close.role, close.to, "A call had no marker for its arguments.")
+        return [
+            Mode(CALL, HEADER, (Rule(marker(self.arguments), to=JSON), bare, *others)),
+            Mode(JSON, JSON, exits, json=JsonBody(after=GAP, after_invalid=GAP)),
+            Mode(GAP, GAP, exits),
+        ]
+
+    def reader(self) -> MakeReader:
+        return partial(HeaderJsonReader, read_header=self.read_header)
+
+    def write_body(self, call: ToolCall, index: int) -> str:
+        return self.write_header(call, index) + marker(self.arguments).text + call.arguments

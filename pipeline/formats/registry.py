@@ -1,0 +1,55 @@
+"""Finds a format by its name or by a model's id."""
+
+import difflib
+import re
+from functools import lru_cache
+
+from unspool.events import UsageError
+from unspool.formats.format import Format
+
+_formats: dict[str, Format] = {}
+
+
+def register(*formats: Format) -> None:
+    """Make formats known by name and by model id. Later ones win where both would match."""
+    for format in formats:
+        if not isinstance(format, Format):
+            raise UsageError(f"register takes Format objects, not {type(format).__name__}")
+        _formats.pop(format.name, None)
+        _formats[format.name] = format
+    _find.cache_clear()
+
+
+def all_formats() -> list[Format]:
+    return sorted(_formats.values(), key=lambda format: format.name)
+
+
+def format_for(model: str | Format) -> Format:
+    """The format that a name, a model id or a model's path stands for."""
+    if isinstance(model, Format):
+        return model
+    if not isinstance(model, str):
+        raise UsageError(f"model must be a name, an id or a Format, not {type(model).__name__}")
+    return _find(model)
+
+
+@lru_cache(maxsize=256)
+def _find(model: str) -> Format:
+    if model in _formats:
+        return _formats[model]
+    parts = [part for part in re.split(r"[/\\]", re.sub("[_ ]", "-", model.lower())) if part]
+    # The last part of a path says most, and a derived model names its base first.
+    for part in reversed(parts):
+        matches = [
+            (found.start(), rank, format)
+            for rank, format in enumerate(reversed(_formats.values()))
+            for pattern in (*format.models, f"^{re.escape(format.name.replace('_', '-'))}$")
+            if (found := re.search(rf"(?<![a-z0-9])(?:{pattern})", part))
+        ]
+        if matches:
+            return min(matches, key=lambda match: match[:2])[2]
+    names = sorted(_formats)
+    wanted = parts[-1].replace("-", "_") if parts else ""
+    nearest = difflib.get_close_matches(wanted, names, n=1, cutoff=0.4)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    raise UsageError(f"no format is known for {model!r}.{hint} Formats: {', '.join(names)}")

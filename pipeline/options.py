@@ -1,0 +1,21 @@
+"""Everything that decides a parse, as data: a recording stores it and replays from it."""
+
+from typing import Any
+
+import msgspec
+
+from unspool.formats.parts import Opening
+from unspool.stages.calls.policy import CallMode
+from unspool.stages.limits import DEFAULT_LIMITS, Limits
+
+
+class Setup(msgspec.Struct, frozen=True):
+    format: str
+    model: str
+    opening: Opening
+    dialect: str | None = None
+    tools: list[dict[str, Any]] | None = None
+    tool_choice: str | dict[str, Any] = "auto"
+    calls: CallMode = "incremental"
+    constrained: bool = False
+    limits: Limits = DEFAULT_LIMITS

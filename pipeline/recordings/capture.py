@@ -1,0 +1,71 @@
+"""Reads an engine's server-sent events, as `curl -N` saves them."""
+
+import json
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from unspool.chunks import ChunkReader
+from unspool.events import SourceError, TokenDelta
+from unspool.recordings.recording import Recording
+from unspool.recordings.text_files import UnreadableFile, json_fault
+
+_OTHER_FIELDS = (":", "event:", "id:", "retry:")
+
+
+def read_capture(lines: Iterator[tuple[int, str]], name: str) -> Recording:
+    chunks = _chunks(lines, name)
+    first = next(chunks, None)
+    recording = Recording(())
+    if first is not None and isinstance(first[1], dict):
+        labels = (first[1].get("id"), first[1].get("model"))
+        recording.id, recording.model = (v if isinstance(v, str) else None for v in labels)
+    recording.steps = _steps(chain([first] if first else [], chunks), recording, name)
+    return recording
+
+
+def _steps(
+    chunks: Iterator[tuple[int, Any]], recording: Recording, name: str
+) -> Iterator[tuple[float, TokenDelta]]:
+    reader = ChunkReader()
+    try:
+        for number, chunk in chunks:
+            try:
+                delta = reader.read(chunk)
+            except ValueError as error:
+                raise UnreadableFile(name, number, str(error)) from None
+            if delta is not None:
+                yield 0.0, delta
+        yield 0.0, reader.finish()
+    except UnreadableFile:
+        raise
+    except SourceError as error:
+        recording.ending, recording.error = "source_failed", f"{name}: {error}"
+
+
+def _chunks(lines: Iterator[tuple[int, str]], name: str) -> Iterator[tuple[int, Any]]:
+    """An event ends once its data is JSON, since editors and filters drop the blank lines."""
+    data, began, fault = "", 0, ""
+    for number, line in lines:
+        line = line.strip(" \t\r\n")
+        if line.startswith(_OTHER_FIELDS):
+            continue
+        payload = line.removeprefix("data:").lstrip()
+        if data and (not line or payload == "[DONE]" or line.startswith('data: {"')):
+            if line or any(rest.strip() for _, rest in lines):
+                raise UnreadableFile(name, began, f"its data is not JSON: {fault}")
+            return  # the capture was cut off inside its last event
+        if not payload or payload == "[DONE]":
+            continue
+        if not data and not line.startswith(("data:", "{")):
+            if "data:".startswith(line) and not any(rest.strip() for _, rest in lines):
+                return
+            raise UnreadableFile(name, number, f"it is not a server-sent event: {line[:60]!r}")
+        data, began = data + payload, began if data else number
+        try:
+            chunk = json.loads(data)
+        except (ValueError, RecursionError) as error:
+            fault = json_fault(error)
+            continue
+        data = ""
+        yield began, chunk

@@ -1,0 +1,107 @@
+"""A stream that was saved, and what it takes to run it again."""
+
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, Literal
+
+import anyio
+from msgspec.structs import replace
+
+from unspool.build import assemble, pipeline_for
+from unspool.compose import Pipeline, setup_of
+from unspool.events import Code, Diagnostic, SourceError, TokenDelta, UsageError
+from unspool.formats import Format, format_for
+from unspool.formats.parts import start_mode
+from unspool.options import Setup
+from unspool.runner import Delta
+from unspool.stages.ids import random_id
+from unspool.tokenizers.adapt import vocabulary_of
+from unspool.tokenizers.base import UNKNOWN
+
+Ending = Literal["finished", "consumer_left", "source_failed", "cut"]
+
+_INCOMPLETE = {
+    "consumer_left": "The recording ends where its consumer left the stream.",
+    "cut": "The recording was cut off before the stream ended.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class RecordedVocabulary:
+    """The part of a tokenizer that one stream used."""
+
+    controls: Mapping[str, int]
+    pieces: dict[int, bytes] = field(default_factory=dict)
+
+    def piece(self, token_id: int) -> bytes:
+        return self.pieces.get(token_id, UNKNOWN)
+
+
+@dataclass
+class Recording:
+    """A recording, an engine's capture, or plain text. Only a recording has a `setup`."""
+
+    steps: Iterable[tuple[float, TokenDelta]]
+    """Each delta, and the seconds from the start to its arrival."""
+    id: str | None = None
+    model: str | None = None
+    ending: Ending = "finished"
+    error: str | None = None
+    setup: Setup | None = None
+    vocabulary: RecordedVocabulary | None = None
+    call_ids: list[str] = field(default_factory=list)
+
+    @property
+    def incomplete(self) -> str | None:
+        """A sentence that says so, if the recording stops short of its stream's end."""
+        return _INCOMPLETE.get(self.ending)
+
+    def pipeline(self, model: str | Format | None = None, **options: Any) -> Pipeline:
+        """The pipeline of the live stream, for one replay. Arguments of `pipeline_for` override."""
+        new_id = options.pop("new_id", chain(self.call_ids, iter(random_id, None)).__next__)
+        saved = self.setup
+        if saved is None:
+            return pipeline_for(model or self._own_model(), new_id=new_id, **options)
+
+        format = format_for(model or saved.format)
+        kept = ("tools", "tool_choice", "calls", "constrained", "limits")
+        options = {"tokenizer": self.vocabulary} | {k: getattr(saved, k) for k in kept} | options
+        setup = setup_of(pipeline_for(format, **options))
+        assert setup is not None
+        if format.name == saved.format:
+            setup = replace(setup, model=saved.model, dialect=setup.dialect or saved.dialect)
+        restarted = options.get("thinking") is not None or options.get("prompt") is not None
+        if not restarted and start_mode(saved.opening) in format.table.modes:
+            setup = replace(setup, opening=saved.opening)
+        tokenizer = options["tokenizer"]
+        vocabulary = None if tokenizer is None else vocabulary_of(tokenizer)
+        return assemble(format, setup, vocabulary, new_id)
+
+    async def deltas(self, *, pace: bool = False) -> AsyncIterator[Delta]:
+        """A source that plays the stream, at once or at its recorded pace, and ends as it did."""
+        began = anyio.current_time()
+        for time, delta in self.timed():
+            if pace:
+                await anyio.sleep_until(began + time)
+            yield delta
+
+    def timed(self) -> Iterator[tuple[float, Delta]]:
+        """The steps and then the ending, for callers with no event loop."""
+        time, finished = 0.0, False
+        for time, delta in self.steps:
+            finished = finished or delta.finish_reason is not None
+            yield time, delta
+        if self.ending == "source_failed":
+            raise SourceError(self.error)
+        if self.incomplete:
+            note = Diagnostic(Code.INCOMPLETE_RECORDING, self.incomplete)
+            yield time, [note] if finished else [note, TokenDelta("", finish_reason="abort")]
+
+    def _own_model(self) -> Format:
+        if self.model is None:
+            raise UsageError("the file does not say which model wrote it: give the model")
+        try:
+            return format_for(self.model)
+        except UsageError as error:
+            raise UsageError(f"name the model (--model): {error}") from None

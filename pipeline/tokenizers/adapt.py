@@ -1,0 +1,56 @@
+"""Takes whatever tokenizer the caller has, and does the work for each only once."""
+
+from collections.abc import Callable
+from typing import Any, Final, TypeVar
+
+from unspool.events import UsageError
+from unspool.stages.lexing.vocabulary import Vocabulary
+from unspool.tokenizers.base import Tokenizer
+from unspool.tokenizers.huggingface import FastTokenizer, SlowTokenizer
+from unspool.tokenizers.tiktoken_model import TiktokenTokenizer
+
+T = TypeVar("T")
+_KEPT: Final = 64
+
+
+def once_per_object(function: Callable[..., T]) -> Callable[..., T]:
+    """Cache by identity: some tokenizers can be neither hashed nor weakly referenced."""
+    results: dict[tuple[int, ...], tuple[T, object]] = {}
+
+    def cached(*arguments: object) -> T:
+        key = tuple(map(id, arguments))
+        entry = results.get(key)
+        if entry is None:
+            if len(results) >= _KEPT:
+                results.clear()
+            # Holding the arguments keeps their ids from being used again.
+            entry = results[key] = function(*arguments), arguments
+        return entry[0]
+
+    return cached
+
+
+@once_per_object
+def vocabulary_of(tokenizer: Any) -> Vocabulary:
+    return tokenizer if isinstance(tokenizer, Vocabulary) else tokenizer_of(tokenizer)
+
+
+@once_per_object
+def tokenizer_of(tokenizer: Any) -> Tokenizer:
+    if isinstance(tokenizer, Tokenizer):
+        return tokenizer
+    if hasattr(tokenizer, "id_to_token"):
+        return FastTokenizer(tokenizer, {})
+    names = ("chat_template", "bos_token", "eos_token", "pad_token", "unk_token")
+    config = {name: value for name in names if (value := getattr(tokenizer, name, None))}
+    if hasattr(tokenizer, "backend_tokenizer"):
+        return FastTokenizer(tokenizer.backend_tokenizer, config)
+    for encoding in (tokenizer, getattr(tokenizer, "model", None)):
+        if hasattr(encoding, "encode_ordinary"):
+            return TiktokenTokenizer(encoding, config)
+    if hasattr(tokenizer, "added_tokens_decoder"):
+        return SlowTokenizer(tokenizer, config)
+    raise UsageError(
+        "tokenizer must come from transformers, tokenizers, tiktoken or "
+        f"unspool.load_tokenizer(folder_or_hub_id), not be a {type(tokenizer).__name__}"
+    )

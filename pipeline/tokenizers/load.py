@@ -1,0 +1,77 @@
+"""Loads a tokenizer from a model's files. It reads data only, and runs none of the model's code."""
+
+import json
+import os
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from unspool.events import SourceError, UnspoolError, UsageError
+from unspool.extras import needs_extra
+from unspool.tokenizers.base import Tokenizer
+from unspool.tokenizers.huggingface import FastTokenizer
+from unspool.tokenizers.tiktoken_model import read_tiktoken
+
+ReadFile = Callable[[str], bytes | None]
+
+_hub_id = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?").fullmatch
+
+
+def load_tokenizer(source: str | os.PathLike[str], *, revision: str | None = None) -> Tokenizer:
+    """Read `tokenizer.json` or `tiktoken.model` from a folder, or from a model on the hub."""
+    read = model_files(source, revision)
+    try:
+        with needs_extra("tokenizers"):
+            config = read_config(read)
+            if (data := read("tokenizer.json")) is not None:
+                import tokenizers
+
+                backend = tokenizers.Tokenizer.from_str(data.decode("utf-8-sig"))
+                return FastTokenizer(backend, config)
+            if (data := read("tiktoken.model")) is not None:
+                return read_tiktoken(data, config)
+    except UnspoolError:
+        raise
+    except Exception as error:  # `tokenizers` raises the bare class
+        raise UsageError(f"the tokenizer in {source} cannot be read: {error}") from error
+    raise UsageError(f"{source} has neither tokenizer.json nor tiktoken.model")
+
+
+def read_config(read: ReadFile) -> dict[str, Any]:
+    """`tokenizer_config.json`, with the chat template if that is in a file of its own."""
+    config: dict[str, Any] = json.loads(read("tokenizer_config.json") or "{}")
+    if (template := read("chat_template.jinja")) is not None:
+        config["chat_template"] = template.decode("utf-8-sig")
+    return config
+
+
+def model_files(source: str | os.PathLike[str], revision: str | None = None) -> ReadFile:
+    """A function that reads one of a model's files by name, or gives None if there is none."""
+    path = Path(source).expanduser()
+    if path.exists():
+        return partial(_read_local, path if path.is_dir() else path.parent)
+    if not isinstance(source, str) or not _hub_id(source):
+        raise UsageError(f"there is no folder {source}")
+    return partial(_read_from_hub, source, revision)
+
+
+def _read_local(folder: Path, name: str) -> bytes | None:
+    return (folder / name).read_bytes() if (folder / name).is_file() else None
+
+
+def _read_from_hub(repository: str, revision: str | None, name: str) -> bytes | None:
+    with needs_extra("tokenizers"):
+        from huggingface_hub import constants, errors, hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repository, name, revision=revision)).read_bytes()
+    except Exception as error:
+        unreachable = isinstance(error, errors.LocalEntryNotFoundError)
+        absent = isinstance(error, errors.EntryNotFoundError) and not unreachable
+        if absent or (unreachable and constants.HF_HUB_OFFLINE):
+            return None
+        cause = str(error).strip().splitlines()[0]
+        message = f"{repository} is no folder, and the hub did not give its {name}: {cause}"
+        raise SourceError(message) from error

@@ -1,0 +1,208 @@
+"""OpenAI Chat Completions."""
+
+import secrets
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from unspool.events import (
+    ArgumentsDelta,
+    CallAborted,
+    CallEnd,
+    CallStart,
+    ContentDelta,
+    Finish,
+    Frame,
+    Logprobs,
+    Message,
+    ReasoningDelta,
+    Usage,
+)
+from unspool.wire.encoder import Encoder, Json, TurnFailed, outcome, outcome_of, to_json
+
+_HOLE = "\0hole\0"
+
+
+@dataclass
+class _Choice:
+    started: bool = False
+    finished: bool = False
+    positions: dict[int, int] = field(default_factory=dict)
+    """A stage may have dropped a call, and clients allow no gap in the indexes."""
+    written: set[int] = field(default_factory=set)
+    completed: int = 0
+    aborted: list[CallAborted] = field(default_factory=list)
+    usage: Usage | None = None
+
+
+class ChatEncoder(Encoder):
+    """With `n` > 1, give each frame's `choice` to `feed`, and call `finish` once."""
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        id: str | None = None,
+        created: int | None = None,
+        n: int = 1,
+        include_usage: bool = False,
+        reasoning_field: str = "reasoning",
+    ) -> None:
+        super().__init__()
+        self.id = id or f"chatcmpl-{secrets.token_hex(12)}"
+        self._head = {
+            "id": self.id,
+            "object": "chat.completion.chunk",
+            "created": int(time.time()) if created is None else created,
+            "model": model,
+        }
+        self._choices = [_Choice() for _ in range(n)]
+        self._include_usage, self._reasoning_field = include_usage, reasoning_field
+        self._templates: dict[tuple[type, int, int], tuple[bytes, bytes]] = {}
+
+    def start(self) -> list[Json]:
+        return [chunk for choice in range(len(self._choices)) for chunk in self.feed([], choice)]
+
+    def feed(self, frame: Frame, choice: int = 0) -> list[Json]:
+        if self.ended:
+            return []
+        state, deltas = self._choices[choice], list[Json]()
+        calls: dict[int, Json] = {}
+        logprobs: list[Json] = []
+        finish = None
+        for event in frame:
+            if isinstance(event, ReasoningDelta | ContentDelta):
+                name = "content" if isinstance(event, ContentDelta) else self._reasoning_field
+                deltas.append({name: event.text})
+            elif isinstance(event, CallStart | ArgumentsDelta | CallEnd | CallAborted):
+                had_calls = bool(calls)
+                _add_call_event(event, state, calls)
+                if calls and not had_calls:
+                    deltas.append({"tool_calls": calls})
+            elif isinstance(event, Logprobs):
+                logprobs += event.entries
+            elif isinstance(event, Finish):
+                finish, state.usage = event, event.usage
+            elif isinstance(event, Usage):
+                state.usage = event
+        deltas = [{"tool_calls": [*calls.values()]} if "tool_calls" in d else d for d in deltas]
+        chunks = [self._chunk(choice, delta) for delta in deltas or ([{}] if logprobs else [])]
+        if logprobs:
+            chunks[0]["choices"][0]["logprobs"] = {"content": logprobs}
+        if not state.started:
+            state.started = True
+            chunks.insert(0, self._chunk(choice, {"role": "assistant"}))
+        if finish is not None:
+            state.finished = True
+            try:
+                reason = outcome(finish.reason, state.completed, state.aborted)
+            except TurnFailed as failure:
+                return chunks + self.fail(str(failure), failure.code)
+            chunks.append(self._chunk(choice, {}, reason))
+        return chunks
+
+    def finish(self) -> list[Json]:
+        if not all(state.finished for state in self._choices):
+            return self.fail("The stream ended without a finish reason.")
+        if self.ended:
+            return []
+        self.ended = True
+        usage = _usage([state.usage for state in self._choices])
+        return [{**self._head, "choices": [], "usage": usage}] if self._include_usage else []
+
+    def fail(self, message: str, code: str = "engine_error") -> list[Json]:
+        if self.ended:
+            return []
+        self.ended = True
+        return [
+            {"error": {"message": message, "type": "server_error", "param": None, "code": code}}
+        ]
+
+    def sse(self, events: Iterable[Json]) -> bytes:
+        return b"".join(b"data: %b\n\n" % to_json(event) for event in events)
+
+    def feed_sse(self, frame: Frame, choice: int = 0) -> bytes:
+        # Nearly every chunk differs from the one before it in one string, so it is spliced in.
+        if len(frame) == 1 and not self.ended:
+            event: Any = frame[0]
+            kind = type(event)
+            if kind is ContentDelta or kind is ReasoningDelta or kind is ArgumentsDelta:
+                key = kind, choice, event.index if kind is ArgumentsDelta else 0
+                template = self._templates.get(key)
+                if template is not None:
+                    return template[0] + to_json(event.text) + template[1]
+                data = self.sse(self.feed(frame, choice))
+                blank = kind(event.index, _HOLE) if kind is ArgumentsDelta else kind(_HOLE)
+                head, hole, tail = self.sse(self.feed([blank], choice)).rpartition(to_json(_HOLE))
+                if hole:
+                    self._templates[key] = head, tail
+                return data
+        return self.sse(self.feed(frame, choice))
+
+    def finish_sse(self) -> bytes:
+        succeeds = not self.ended and all(state.finished for state in self._choices)
+        return self.sse(self.finish()) + (b"data: [DONE]\n\n" if succeeds else b"")
+
+    def response(self, *messages: Message, logprobs: Sequence[list[Json]] | None = None) -> Json:
+        """The unstreamed response, a message for each choice. May raise `TurnFailed`."""
+        choices = [
+            {
+                "index": index,
+                "message": message.to_openai(self._reasoning_field),
+                "logprobs": {"content": logprobs[index]} if logprobs else None,
+                "finish_reason": outcome_of(message),
+            }
+            for index, message in enumerate(messages)
+        ]
+        usage = _usage([message.usage for message in messages])
+        return {**self._head, "object": "chat.completion", "choices": choices, "usage": usage}
+
+    def _chunk(self, choice: int, delta: Json, reason: str | None = None) -> Json:
+        return {
+            **self._head,
+            "choices": [{"index": choice, "delta": delta, "finish_reason": reason}],
+        }
+
+
+def _add_call_event(
+    event: CallStart | ArgumentsDelta | CallEnd | CallAborted,
+    state: _Choice,
+    calls: dict[int, Json],
+) -> None:
+    if isinstance(event, CallStart):
+        at = state.positions[event.index] = len(state.positions)
+        function = {"name": event.name, "arguments": ""}
+        calls[at] = {"index": at, "id": event.id, "type": "function", "function": function}
+        return
+    if isinstance(event, CallAborted):
+        state.aborted.append(event)
+    if event.index is None or event.index not in state.positions:
+        return
+    at = state.positions[event.index]
+    state.completed += isinstance(event, CallEnd)
+    if isinstance(event, ArgumentsDelta):
+        text = event.text
+    elif at in state.written:
+        return
+    else:
+        # Clients read empty arguments as `{}`, so an aborted call gets some that cannot parse.
+        text = event.arguments if isinstance(event, CallEnd) else "{"
+    state.written.add(at)
+    calls.setdefault(at, {"index": at, "function": {"arguments": ""}})["function"]["arguments"] += (
+        text
+    )
+
+
+def _usage(usages: Sequence[Usage | None]) -> Json:
+    known = [usage for usage in usages if usage is not None]
+    prompt = max((usage.prompt_tokens or 0 for usage in known), default=0)
+    completion = sum(usage.completion_tokens or 0 for usage in known)
+    usage: Json = {
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "total_tokens": prompt + completion,
+    }
+    if reasoning := [u.reasoning_tokens for u in known if u.reasoning_tokens is not None]:
+        usage["completion_tokens_details"] = {"reasoning_tokens": sum(reasoning)}
+    return usage

@@ -1,0 +1,19 @@
+"""The stock stages. Each is a pure async generator function from frames to frames."""
+
+from unspool.stages.drainer import drain_calls
+from unspool.stages.ids import assign_ids
+from unspool.stages.lexing.vocabulary import Vocabulary
+from unspool.stages.limits import Limits
+from unspool.stages.reasoning import split_reasoning
+from unspool.stages.router import route_channels
+from unspool.stages.scanner import scan
+
+__all__ = [
+    "Limits",
+    "Vocabulary",
+    "assign_ids",
+    "drain_calls",
+    "route_channels",
+    "scan",
+    "split_reasoning",
+]

@@ -1,0 +1,1 @@
+"""The call drainer's machinery: readers of call syntax, JSON text and schema typing."""

@@ -1,0 +1,56 @@
+"""Readers know call syntax. They leave policy to the drainer."""
+
+from abc import ABC, abstractmethod
+
+from unspool.events import Code, Diagnostic, Marker
+from unspool.stages.calls.toolbox import Toolbox
+from unspool.stages.limits import Limits
+
+
+class BadCall(Exception):
+    """The call cannot be delivered. `message` holds none of the model's text."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        super().__init__(message)
+        self.code, self.message = code, message
+
+
+def over_limit(name: str, value: int) -> BadCall:
+    return BadCall(Code.LIMIT_EXCEEDED, f"The call went past the limit {name}={value}.")
+
+
+def malformed(message: str) -> BadCall:
+    return BadCall(Code.MALFORMED_CALL, message)
+
+
+class Reader(ABC):
+    """Reads one call. Each method returns the next fragment of the arguments, which may be "".
+
+    Only `marker` and `close` raise `BadCall`, so that a call fails at the same character however
+    its text was cut.
+    """
+
+    def __init__(self, tools: Toolbox, limits: Limits) -> None:
+        self.tools, self.limits = tools, limits
+        self.name: str | None = None
+        """Set as soon as the call can be announced."""
+        self.id = ""
+        """The model's own id for the call, if it gave one."""
+        self.notes: list[Diagnostic] = []
+        """Slips that were tolerated. The drainer empties it."""
+
+    @property
+    def whole(self) -> bool:
+        """Whether the arguments are known to be complete, even with no closing marker."""
+        return False
+
+    @abstractmethod
+    def text(self, text: str, channel: str) -> str: ...
+
+    @abstractmethod
+    def marker(self, marker: Marker) -> str:
+        """Read a marker inside the call, or the one that closes it."""
+
+    @abstractmethod
+    def close(self) -> str:
+        """The last fragment, which holds the closing brace."""

@@ -1,0 +1,38 @@
+"""The call drainer: turns what the scanner found inside calls into call events."""
+
+from collections.abc import AsyncIterable, AsyncIterator
+
+from unspool.events import Finish, Frame, Marker, Text
+from unspool.stages.calls.policy import CallMode, CallPolicy, MakeReader
+from unspool.stages.calls.toolbox import UNKNOWN_TOOLS, Toolbox
+from unspool.stages.limits import DEFAULT_LIMITS, Limits
+
+_READ = frozenset({Text, Marker, Finish})
+
+
+async def drain_calls(
+    frames: AsyncIterable[Frame],
+    *,
+    reader: MakeReader,
+    tools: Toolbox = UNKNOWN_TOOLS,
+    mode: CallMode = "incremental",
+    limits: Limits = DEFAULT_LIMITS,
+) -> AsyncIterator[Frame]:
+    """Emit every call of a frame in that frame; in the mode "together", in the last one."""
+    policy = CallPolicy(reader, tools, mode, limits)
+    async for frame in frames:
+        if len(frame) == 1 and type(frame[0]) not in _READ:
+            yield frame
+            continue
+        out: Frame = []
+        for event in frame:
+            if type(event) is Text:
+                policy.text(event, out)
+            elif type(event) is Marker:
+                policy.marker(event, out)
+            elif type(event) is Finish:
+                policy.finish(event, out)
+            else:
+                out.append(event)
+        if out:
+            yield out

@@ -1,0 +1,41 @@
+"""The ID assigner: keeping, deduplicating and minting call ids."""
+
+import secrets
+from collections.abc import AsyncIterable, AsyncIterator, Callable
+
+from msgspec.structs import replace
+
+from unspool.events import CallAborted, CallEnd, CallStart, Code, Diagnostic, Frame
+
+_WITH_ID = frozenset({CallStart, CallEnd, CallAborted})
+
+
+def random_id() -> str:
+    """An id that fits the length and the alphabet of both OpenAI's and Anthropic's services."""
+    return "call_" + secrets.token_hex(12)
+
+
+async def assign_ids(
+    frames: AsyncIterable[Frame], *, new_id: Callable[[], str] = random_id
+) -> AsyncIterator[Frame]:
+    """Keep the model's own id, and make one where there is none or it repeats."""
+    ids: dict[int | None, str] = {}
+    taken: set[str] = set()
+    async for frame in frames:
+        if len(frame) == 1 and type(frame[0]) not in _WITH_ID:
+            yield frame
+            continue
+        out: Frame = []
+        for event in frame:
+            if type(event) is CallStart:
+                if event.id in taken:
+                    message = "The model gave two calls one id; the later got a new one."
+                    out.append(Diagnostic(Code.REPEATED_ID, message, event.id))
+                if not event.id or event.id in taken:
+                    event = replace(event, id=new_id())
+                ids[event.index] = event.id
+                taken.add(event.id)
+            elif type(event) is CallEnd or type(event) is CallAborted:
+                event = replace(event, id=ids.get(event.index, ""))
+            out.append(event)
+        yield out

@@ -1,0 +1,1 @@
+"""The scanner's machinery: marks, modes, the lexer, and the use of token ids."""

@@ -1,0 +1,120 @@
+"""Follows one JSON object character by character, without building it."""
+
+import re
+from typing import Final
+
+from unspool.events import Role
+
+STRING_BREAKS: Final = frozenset('"\\' + "".join(map(chr, range(0x20))))
+"""The characters that mean something inside a string."""
+
+_PLAIN = r'[^"\\\x00-\x1f]*'
+_string_body = re.compile(rf'{_PLAIN}(?:\\(?:["\\/bfnrt]|u[0-9a-fA-F]{{4}}){_PLAIN})*').match
+_IN_STRING: Final = frozenset({"string", "escape", "hex1", "hex2", "hex3", "hex4"})
+
+
+def _transitions() -> dict[str, dict[str, str]]:
+    """State -> character -> next state. Capitals are actions; what is not listed is invalid."""
+
+    def on(characters: str, target: str) -> dict[str, str]:
+        return dict.fromkeys(characters, target)
+
+    space, digits, hexes = " \t\n\r", "0123456789", "0123456789abcdefABCDEF"
+    value = {'"': "TEXT", "{": "OPEN", "[": "OPEN", "-": "minus", "t": "t", "f": "f", "n": "n"}
+    value |= on(digits, "integer") | {"0": "zero"}
+    after = on(space, "after") | {",": "COMMA", "}": "CLOSE", "]": "CLOSE"}
+    table = {
+        "root": on(space, "root") | {"{": "OPEN"},
+        "first_key": on(space, "first_key") | {'"': "KEY", "}": "CLOSE"},
+        "key": on(space, "key") | {'"': "KEY"},
+        "colon": on(space, "colon") | {":": "value"},
+        "first_item": on(space, "first_item") | value | {"]": "CLOSE"},
+        "value": on(space, "value") | value,
+        "after": after,
+        "escape": on('"\\/bfnrt', "string") | {"u": "hex1"},
+        "hex1": on(hexes, "hex2"),
+        "hex2": on(hexes, "hex3"),
+        "hex3": on(hexes, "hex4"),
+        "hex4": on(hexes, "string"),
+        "minus": on(digits, "integer") | {"0": "zero"},
+        "zero": after | {".": "point"} | on("eE", "e"),
+        "integer": after | on(digits, "integer") | {".": "point"} | on("eE", "e"),
+        "point": on(digits, "fraction"),
+        "fraction": after | on(digits, "fraction") | on("eE", "e"),
+        "e": on("+-", "e_sign") | on(digits, "exponent"),
+        "e_sign": on(digits, "exponent"),
+        "exponent": after | on(digits, "exponent"),
+    }
+    for word in ("true", "false", "null"):
+        for i in range(1, len(word)):
+            table[word[:i]] = {word[i]: word[: i + 1] if i + 1 < len(word) else "after"}
+    return table
+
+
+_TABLE: Final = _transitions()
+
+
+class JsonTracker:
+    """Knows, after any prefix of an object, whether it is valid and whether it is in a string."""
+
+    __slots__ = ("_after_string", "_closers", "_nesting", "state")
+
+    def __init__(self, nesting: int) -> None:
+        self.state = "root"
+        self._nesting = nesting
+        self._closers: list[str] = []
+        self._after_string = "after"
+
+    @property
+    def in_string(self) -> bool:
+        return self.state in _IN_STRING
+
+    def advance(
+        self, text: str, pos: int, pauses: frozenset[str] = frozenset()
+    ) -> tuple[int, Role | None]:
+        """Read on from `pos`, and say where reading stopped and what the character there is.
+
+        With no role, it is the end of `text` or one of `pauses` outside a string. The caller
+        goes on after the character, unless it is invalid or too deep, which ends the tracking.
+        """
+        state, closers, first, size = self.state, self._closers, pos, len(text)
+        role = None
+        while pos < size:
+            if state == "string":
+                pos = _string_body(text, pos).end()  # type: ignore[union-attr]  # always matches
+                if pos == size:
+                    break
+                char = text[pos]
+                if char < " ":
+                    role = Role.CONTROL_CHARACTER
+                    break
+                state = self._after_string if char == '"' else "escape"
+                pos += 1
+                continue
+            char = text[pos]
+            if char in pauses and pos > first and state not in _IN_STRING:
+                break
+            target = _TABLE[state].get(char)
+            if target in _TABLE or target == "string":
+                state = target
+            elif target == "KEY" or target == "TEXT":
+                state, self._after_string = "string", "colon" if target == "KEY" else "after"
+            elif target == "COMMA":
+                state = "key" if closers[-1] == "}" else "value"
+            elif target == "OPEN":
+                if len(closers) == self._nesting:
+                    role = Role.TOO_DEEP
+                    break
+                closers.append("}" if char == "{" else "]")
+                state = "first_key" if char == "{" else "first_item"
+            elif target == "CLOSE" and closers.pop() == char:
+                state = "after"
+                if not closers:
+                    role = Role.JSON_END
+                    break
+            else:
+                role = Role.JSON_INVALID
+                break
+            pos += 1
+        self.state = state
+        return pos, role

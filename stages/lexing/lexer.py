@@ -1,0 +1,118 @@
+"""Cuts text into `Text` and `Marker` events by a table of modes."""
+
+from typing import Final
+
+from unspool.events import Code, Diagnostic, Frame, Marker, Role, Text
+from unspool.events.lexical import CALL_CHANNELS
+from unspool.stages.lexing.json_tracker import STRING_BREAKS, JsonTracker
+from unspool.stages.lexing.marks import NOTHING
+from unspool.stages.lexing.modes import Rule, Table
+from unspool.stages.lexing.ruler import Ruler
+
+# What comes after the text that is being read.
+MORE: Final = 0
+BARRIER: Final = 1
+"""More text, but no marker reaches across."""
+END: Final = 2
+
+_CUT: Final = Rule(NOTHING, Role.CUT)
+_CALL_EDGES: Final = frozenset({Role.CALL_OPEN, Role.CALL_CLOSE})
+_JSON_FAULTS: Final = frozenset({Role.JSON_INVALID, Role.TOO_DEEP})
+
+
+class Lexer:
+    """Holds back only what may still become a marker."""
+
+    __slots__ = ("_json", "_nesting", "_ruler", "_table", "breaks", "held", "mode", "offset")
+
+    def __init__(self, table: Table, start: str, nesting: int, ruler: Ruler) -> None:
+        self._table, self._nesting, self._ruler = table, nesting, ruler
+        self._enter(start)
+        self.held = ""
+        self.offset = 0
+        """Where `held` begins, counting the text that was fed."""
+        self.breaks: frozenset[str] | None = None
+        """Text with none of these characters is plain and need not be fed. None: feed it all."""
+
+    def feed(self, text: str, out: Frame, then: int = MORE) -> None:
+        text = self.held + text
+        size = len(text)
+        start = pos = 0  # text[start:pos] is plain and has not been emitted
+        while pos < size:
+            mode, json = self.mode, self._json
+            if json is not None:
+                may_be_marker = text[pos] in mode.starts and not json.in_string
+            else:
+                may_be_marker = True
+                if mode.otherwise is None and text[pos] not in mode.starts:
+                    found = mode.next_start(text, pos)
+                    if found is None:
+                        pos = size
+                        break
+                    pos = found.start()
+
+            if may_be_marker:
+                undecided, rule, width = mode.decide(text, pos)
+                if undecided and then == MORE:
+                    break
+                unfinished = undecided and then == END and (rule is None or rule.damaged)
+                if unfinished and mode.ends_inside_marker(text, pos):
+                    rule, width = _CUT, size - pos
+                if rule := rule or mode.otherwise:
+                    if start < pos:
+                        out.append(Text(text[start:pos], mode.channel))
+                    self._apply(rule, text[pos : pos + width], self.offset + pos, out)
+                    start = pos = pos + width
+                    continue
+
+            if json is None:
+                pos += 1
+                continue
+            pos, role = json.advance(text, pos, mode.starts)
+            if role is not None:
+                if start < pos:
+                    out.append(Text(text[start:pos], mode.channel))
+                char = "" if role in _JSON_FAULTS else text[pos]
+                self._apply_json(role, char, self.offset + pos, out)
+                start = pos = pos + len(char)
+
+        mode = self.mode
+        if start < pos:
+            out.append(Text(text[start:pos], mode.channel))
+        self.held = text[pos:]
+        self.offset += pos
+        if pos < size or mode.otherwise is not None:
+            self.breaks = None
+        elif self._json is None:
+            self.breaks = mode.starts
+        else:
+            self.breaks = STRING_BREAKS if self._json.state == "string" else None
+
+    def _apply(self, rule: Rule, text: str, offset: int, out: Frame) -> None:
+        channel = self.mode.channel
+        if self._table.settle is not None and text.strip() and rule.role is not Role.CUT:
+            self._table = self._table.settle(text)
+            self._enter(self.mode.name)
+        if rule.slip is not None:
+            out.append(Diagnostic(Code.MISSING_MARKER, rule.slip, text))
+        if rule.to is not None:
+            self._enter(rule.to)
+        next_channel, span = self.mode.channel, None
+        if rule.role in _CALL_EDGES or not (
+            channel in CALL_CHANNELS and next_channel in CALL_CHANNELS
+        ):
+            span = self._ruler.measure(offset, offset + len(text), channel)
+        out.append(Marker(text, rule.role, channel, next_channel, span))
+
+    def _apply_json(self, role: Role, char: str, offset: int, out: Frame) -> None:
+        body, channel = self.mode.json, self.mode.channel
+        assert body is not None
+        if role in _JSON_FAULTS:
+            self._enter(body.after_invalid)
+        elif role is Role.JSON_END:
+            self._enter(body.after)
+        out.append(Marker(char, role, channel, self.mode.channel))
+
+    def _enter(self, name: str) -> None:
+        self.mode = mode = self._table.modes[name]
+        self._json = None if mode.json is None else JsonTracker(self._nesting)

@@ -1,0 +1,133 @@
+"""A format's syntax as a table: mode -> the markers that count there -> the next mode."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, Final, TypeAlias
+
+import regex
+
+from unspool.events import Role
+from unspool.stages.lexing.marks import Mark
+
+_REMEMBERED_CHARS: Final = 96
+_REMEMBERED_VERDICTS: Final = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """One row: on `mark`, report `role` and enter the mode `to` (None: stay)."""
+
+    mark: Mark
+    role: Role = Role.FRAMING
+    to: str | None = None
+    slip: str | None = None
+    """What the model left out to get here, as a sentence for a diagnostic."""
+    damaged: bool = False
+    """What it matches may be the beginning of a whole marker that was cut off."""
+
+
+@dataclass(frozen=True)
+class JsonBody:
+    """Makes a mode track one JSON object, so that markers inside its strings are text."""
+
+    after: str
+    """The mode that follows the balancing brace."""
+    after_invalid: str
+    """The mode that follows the first character that cannot be JSON."""
+
+
+Verdict: TypeAlias = tuple[bool, Rule | None, int]
+"""Whether more input could change the answer; the rule that matches so far; its length."""
+
+
+@dataclass(frozen=True, eq=False)
+class Mode:
+    """A place in the syntax. Its text belongs to `channel`; earlier rules win."""
+
+    name: str
+    channel: str
+    rules: tuple[Rule, ...] = ()
+    otherwise: Rule | None = None
+    """Makes the mode last for one position: this empty rule applies if no other does."""
+    verbatim: bool = False
+    """Markers that have no rule here are text, not slips."""
+    json: JsonBody | None = None
+    unclosed: str | None = None
+    """A sentence for the diagnostic that a natural stop in this mode leaves."""
+    _verdicts: dict[str, Verdict] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def starts(self) -> frozenset[str]:
+        return frozenset("".join(rule.mark.starts for rule in self.rules))
+
+    @cached_property
+    def next_start(self) -> Callable[[str, int], re.Match[str] | None]:
+        return re.compile("|".join(map(re.escape, sorted(self.starts))) or "(?!)").search
+
+    def decide(self, text: str, pos: int) -> Verdict:
+        """What stands at `pos`. Markers recur, so short questions are answered from memory."""
+        if len(text) - pos > _REMEMBERED_CHARS:
+            return self._match(text, pos)
+        rest = text[pos:]
+        verdict = self._verdicts.get(rest)
+        if verdict is None:
+            if len(self._verdicts) >= _REMEMBERED_VERDICTS:
+                self._verdicts.clear()
+            verdict = self._verdicts[rest] = self._match(rest, 0)
+        return verdict
+
+    def ends_inside_marker(self, text: str, pos: int) -> bool:
+        """Whether the rest of `text` is plainly part of a marker. One character is not."""
+        return len(text[pos:].strip()) > 1 and bool(self._cut.match(text, pos, partial=True))
+
+    def _match(self, text: str, pos: int) -> Verdict:
+        undecided = self._unfinished.match(text, pos, partial=True) is not None
+        if found := self._markers.match(text, pos):
+            return undecided, self.rules[int(str(found.lastgroup)[1:])], found.end() - pos
+        return undecided, None, 0
+
+    @cached_property
+    def _markers(self) -> "regex.Pattern[str]":
+        groups = (f"(?P<r{i}>{rule.mark.pattern})" for i, rule in enumerate(self.rules))
+        return regex.compile("|".join(groups) or "(?!)")
+
+    @cached_property
+    def _unfinished(self) -> "regex.Pattern[str]":
+        return _reaches_the_end(self.rules)
+
+    @cached_property
+    def _cut(self) -> "regex.Pattern[str]":
+        return _reaches_the_end(rule for rule in self.rules if rule.mark.tokens)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The remembered verdicts hold scraps of model output, which must not travel.
+        return Mode, tuple(getattr(self, f.name) for f in fields(self) if f.init)
+
+
+def _reaches_the_end(rules: Iterable[Rule]) -> "regex.Pattern[str]":
+    """A pattern that never matches whole, and matches in part iff a rule ran out of input."""
+    choices = "|".join(f"(?:{rule.mark.pattern})" for rule in rules)
+    return regex.compile(f"(?:{choices})(*FAIL)")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """All the modes of one format."""
+
+    modes: dict[str, Mode]
+    end_tokens: tuple[str, ...] = ()
+    """Tokens that end a turn, which engines often leave out of the text."""
+    unspoken: tuple[str, ...] = ()
+    """End tokens that look like prose, and so count only by id."""
+    settle: "Callable[[str], Table] | None" = None
+    """For a format with dialects: gives the table that the first marker belongs to."""
+
+    @cached_property
+    def marks(self) -> frozenset[Mark]:
+        return frozenset(rule.mark for mode in self.modes.values() for rule in mode.rules)
+
+    @cached_property
+    def tokens(self) -> frozenset[str]:
+        return frozenset(token for mark in self.marks for token in mark.tokens)

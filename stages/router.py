@@ -1,0 +1,65 @@
+"""The channel router: content, a format's extra channels, and what belongs nowhere."""
+
+from collections.abc import AsyncIterable, AsyncIterator
+
+from unspool.events import (
+    ChannelDelta,
+    Code,
+    ContentDelta,
+    Diagnostic,
+    Finish,
+    Frame,
+    Marker,
+    Role,
+    Text,
+)
+from unspool.events.lexical import CALL_CHANNELS, CONTENT, STRAY
+from unspool.stages.spill import Spill
+
+_ENDS_STRAY_TEXT = (Text, Marker, Diagnostic, Finish)
+_SLIPS = {
+    Role.MISPLACED: (Code.MISPLACED_MARKER, "A marker stood where it has no meaning."),
+    Role.CUT: (Code.CUT_MARKER, "The output ended inside a marker."),
+}
+
+
+async def route_channels(frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
+    """Give all text outside calls its event. Only what belongs to calls stays lexical."""
+    stray = Spill(Code.STRAY_TEXT, "Text stood between calls, or after the end of the turn.")
+    straying = False
+    async for frame in frames:
+        if len(frame) == 1 and not straying:
+            event = frame[0]
+            if type(event) is Text:
+                if event.channel == CONTENT:
+                    yield [ContentDelta(event.text)]
+                    continue
+                if event.channel in CALL_CHANNELS:
+                    yield frame
+                    continue
+            elif type(event) is not Marker:
+                yield frame
+                continue
+        out: Frame = []
+        for event in frame:
+            if type(event) is Text and event.channel == STRAY:
+                straying = True
+                stray.add(event.text, out)
+                continue
+            if straying and isinstance(event, _ENDS_STRAY_TEXT):
+                straying = False
+                stray.flush(out)
+            if type(event) is Text and event.channel not in CALL_CHANNELS:
+                if event.channel == CONTENT:
+                    out.append(ContentDelta(event.text))
+                else:
+                    out.append(ChannelDelta(event.channel, event.text))
+            elif type(event) is Marker and not (
+                event.channel in CALL_CHANNELS or event.next_channel in CALL_CHANNELS
+            ):
+                if event.role in _SLIPS:
+                    out.append(Diagnostic(*_SLIPS[event.role], event.text))
+            else:
+                out.append(event)
+        if out:
+            yield out

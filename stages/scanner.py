@@ -1,0 +1,195 @@
+"""The scanner: what is structure and what is text, and in which channel."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
+
+from msgspec.structs import replace
+
+from unspool.events import (
+    Code,
+    Diagnostic,
+    Finish,
+    Frame,
+    Logprobs,
+    Text,
+    TokenDelta,
+    Usage,
+    UsageError,
+)
+from unspool.stages.lexing.aligner import Aligner
+from unspool.stages.lexing.lexer import BARRIER, END, Lexer
+from unspool.stages.lexing.modes import Table
+from unspool.stages.lexing.ruler import Ruler
+from unspool.stages.lexing.vocabulary import Controls
+from unspool.stages.limits import DEFAULT_LIMITS, Limits
+
+
+async def scan(
+    frames: AsyncIterable[Frame],
+    *,
+    table: Table,
+    start: str,
+    controls: Controls | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> AsyncIterator[Frame]:
+    """Turn `TokenDelta`s into `Text` and `Marker`s, and the finishing one into `Finish`."""
+    scanner = _Scanner(table, start, controls, limits)
+    ruler = scanner.ruler
+    plain = None if controls is None else controls.plain
+    breaks, channel = None, ""
+    async for frame in frames:
+        # Most steps are one ordinary token in the middle of some text.
+        if breaks is not None and len(frame) == 1 and type(delta := frame[0]) is TokenDelta:
+            text, ids = delta.text, delta.token_ids
+            if (
+                text
+                and breaks.isdisjoint(text)
+                and (plain is None or not ids or (len(ids) == 1 and ids[0] in plain))
+                and delta.finish_reason is None
+                and delta.logprobs is None
+                and delta.usage is None
+            ):
+                ruler.count += len(ids)
+                yield [Text(text, channel)]
+                continue
+        out: Frame = []
+        for event in frame:
+            if type(event) is TokenDelta:
+                scanner.step(event, out)
+            else:
+                out.append(event)
+        breaks, channel = scanner.breaks, scanner.lexer.mode.channel
+        if out:
+            yield out
+
+
+class _Scanner:
+    """The state of one stream, for the steps that need a closer look."""
+
+    def __init__(self, table: Table, start: str, controls: Controls | None, limits: Limits) -> None:
+        self.ruler = Ruler()
+        self.lexer = Lexer(table, start, limits.nesting, self.ruler)
+        self.breaks: frozenset[str] | None = None
+        self._controls = controls
+        self._aligner = None if controls is None else Aligner(controls)
+        self._detokenizing = False
+        self._unspoken_at: int | None = None
+        self._usage: Usage | None = None
+        self._finish: Finish | None = None
+
+    def step(self, delta: TokenDelta, out: Frame) -> None:
+        if self._finish is not None:
+            self._step_after_finish(delta, self._finish, out)
+            return
+        if delta.logprobs is not None:
+            out.append(Logprobs(delta.logprobs))
+        if delta.usage is not None:
+            self._usage = delta.usage
+
+        text, ids = delta.text, delta.token_ids
+        lexer, ruler, controls, aligner = self.lexer, self.ruler, self._controls, self._aligner
+        offset = lexer.offset + len(lexer.held)
+        if controls is None or aligner is None:
+            if text is None and ids:
+                raise UsageError("a delta with token ids and no text needs tokenizer=")
+            ruler.count += len(ids)
+            ruler.starts += [offset if text else offset - 1] * len(ids)
+            lexer.feed(text or "", out)
+            self.breaks = lexer.breaks
+        elif (
+            len(ids) == 1
+            and aligner.idle
+            and (piece := controls.spellings.get(ids[0]) or controls.plain.get(ids[0]))
+            and (text is None or text == piece)
+        ):
+            # Text and id agree, so there is nothing to align.
+            ruler.count += 1
+            ruler.starts.append(offset)
+            lexer.feed(piece, out)
+            self.breaks = lexer.breaks
+        else:
+            self._align(text, ids, offset, controls, aligner, out)
+            self.breaks = lexer.breaks if aligner.idle else None
+
+        if delta.finish_reason is not None:
+            self._end(Finish(delta.finish_reason, delta.stop), out)
+            self.breaks = None
+        elif len(ruler.starts) > 64 or ruler.pins:
+            ruler.forget(lexer.offset)
+
+    def _align(
+        self,
+        text: str | None,
+        ids: Sequence[int],
+        offset: int,
+        controls: Controls,
+        aligner: Aligner,
+        out: Frame,
+    ) -> None:
+        lexer, ruler = self.lexer, self.ruler
+        pieces = aligner.read_ids(ids, ruler.count)
+        if ids:
+            self._detokenizing = text is None
+        if text is None:
+            text = "".join(pieces)
+        if ids and ids[-1] in controls.unspoken:
+            text = text.removesuffix(controls.unspoken[ids[-1]])
+            self._unspoken_at = ruler.count + len(ids) - 1
+        ruler.count += len(ids)
+        at, limit = offset, offset + len(text)
+        for piece in pieces:
+            ruler.starts.append(at if at < limit else limit)
+            at += len(piece)
+
+        fed = 0
+        for spelling, end, position in aligner.read_text(text):
+            if position is None:
+                # Cut off from its last character, a look-alike can be part of no marker.
+                lexer.feed(text[fed : end - 1], out, BARRIER)
+                fed = end - 1
+            else:
+                ruler.pins[offset + end - len(spelling)] = position
+                ruler.pins[offset + end] = position + 1
+        lexer.feed(text[fed:], out)
+        held = lexer.held
+        if held and aligner.is_ordinary(held) and held.lstrip() not in controls.spelled_markers:
+            lexer.feed("", out, BARRIER)
+
+    def _end(self, finish: Finish, out: Frame) -> None:
+        lexer, ruler, controls, aligner = self.lexer, self.ruler, self._controls, self._aligner
+        text_end = ruler.count
+        if controls is None or aligner is None:
+            lexer.feed("", out, END)
+        else:
+            rest = aligner.undecoded() if self._detokenizing else ""
+            lexer.feed(rest, out, BARRIER if aligner.is_ordinary(lexer.held) else END)
+            unseen = aligner.unseen()
+            # The stop token is usually in the ids alone, and belongs to no span.
+            if ruler.count - 1 in (self._unspoken_at, *unseen.values()):
+                text_end -= 1
+            if finish.stop is None and (stripped := sorted(unseen.keys() - controls.end_tokens)):
+                message = "The text lacks control tokens that the ids have: keep special tokens."
+                out.append(Diagnostic(Code.STRIPPED_TOKENS, message, " ".join(stripped)))
+        if finish.natural and lexer.mode.unclosed:
+            out.append(Diagnostic(Code.MISSING_MARKER, lexer.mode.unclosed))
+
+        usage, spans = self._usage, None
+        if ruler.count:
+            spans = ruler.spans(lexer.mode.channel, text_end)
+            counted = Usage(None, ruler.count, sum(end - start for start, end in spans.reasoning))
+            usage = _merge(usage, counted)
+        self._finish = Finish(finish.reason, finish.stop, usage, spans)
+        out.append(self._finish)
+
+    def _step_after_finish(self, delta: TokenDelta, finish: Finish, out: Frame) -> None:
+        if delta.text or delta.token_ids:
+            raise UsageError("a delta brought more output after the one with a finish_reason")
+        if delta.usage is not None:
+            out.append(_merge(delta.usage, finish.usage or Usage()))
+
+
+def _merge(reported: Usage | None, counted: Usage) -> Usage:
+    """The engine's counts, and ours where it gave none."""
+    if reported is None:
+        return counted
+    gaps = (name for name in Usage.__struct_fields__ if getattr(reported, name) is None)
+    return replace(reported, **{name: getattr(counted, name) for name in gaps})
