@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+ENGINES := .venv-engines
 
 # An editable install in strict mode is a tree of links, which mypy can follow. It must be
 # made again when a source file comes or goes, so its stamp is named after the list of files.
@@ -24,6 +25,9 @@ format: $(VENV)/dev-$(SOURCES)
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .
 
+bench: $(ENGINES)/unspool-$(SOURCES)
+	$(ENGINES)/bin/python tests/benchmarks/speed.py
+
 clean:
 	rm -rf $(VENV) $(ENGINES) build *.egg-info
 
@@ -37,3 +41,11 @@ $(VENV)/core-$(SOURCES): pyproject.toml | $(BIN)/python
 $(VENV)/dev-$(SOURCES): pyproject.toml | $(BIN)/python
 	$(BIN)/python $(INSTALL) '.[dev]'
 	@rm -f $(VENV)/core-* $(VENV)/dev-* && touch $@ $(VENV)/core-$(SOURCES)
+
+$(ENGINES)/ready: tests/benchmarks/setup.sh
+	PYTHON=$(PYTHON) sh tests/benchmarks/setup.sh $(ENGINES)
+	@touch $@
+
+$(ENGINES)/unspool-$(SOURCES): pyproject.toml $(ENGINES)/ready
+	$(ENGINES)/bin/python $(INSTALL) .
+	@rm -f $(ENGINES)/unspool-* && touch $@

@@ -1,6 +1,5 @@
 """What the scanner tells the stages after it. A stock pipeline lets none of it out."""
 
-from enum import StrEnum
 from typing import Final
 
 from unspool.events.stream import Event, Span
@@ -21,25 +20,25 @@ GAP: Final = "call.gap"
 CALL_CHANNELS: Final = frozenset({HEADER, KEY, VALUE, JSON, GAP})
 
 
-class Role(StrEnum):
-    """What a marker means, whatever its spelling."""
+class Role:
+    """What a marker means, whatever its spelling. Not an enum, whose members are slow to reach."""
 
-    FRAMING = "framing"
-    REASONING_CLOSE = "reasoning_close"
-    CALL_OPEN = "call_open"
-    CALL_CLOSE = "call_close"
-    SECTION_CLOSE = "section_close"
-    END = "end"
-    MISPLACED = "misplaced"
-    CUT = "cut"
-    QUOTED = "quoted"
+    FRAMING: Final = "framing"
+    REASONING_CLOSE: Final = "reasoning_close"
+    CALL_OPEN: Final = "call_open"
+    CALL_CLOSE: Final = "call_close"
+    SECTION_CLOSE: Final = "section_close"
+    END: Final = "end"
+    MISPLACED: Final = "misplaced"
+    CUT: Final = "cut"
+    QUOTED: Final = "quoted"
 
     # Inside arguments.
-    PUNCTUATION = "punctuation"
-    CONTROL_CHARACTER = "control_character"
-    JSON_END = "json_end"
-    JSON_INVALID = "json_invalid"
-    TOO_DEEP = "too_deep"
+    PUNCTUATION: Final = "punctuation"
+    CONTROL_CHARACTER: Final = "control_character"
+    JSON_END: Final = "json_end"
+    JSON_INVALID: Final = "json_invalid"
+    TOO_DEEP: Final = "too_deep"
 
 
 class Text(Event, frozen=True, gc=False, tag="text"):
@@ -53,7 +52,7 @@ class Marker(Event, frozen=True, gc=False, tag="marker"):
     """Structure, found in `channel` and leading into `next_channel`."""
 
     text: str
-    role: Role
+    role: str
     channel: str
     next_channel: str
     span: Span | None = None

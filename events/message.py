@@ -103,7 +103,15 @@ class MessageBuilder:
 async def collect(frames: AsyncIterable[Frame]) -> Message:
     """Read a stream to its end and return its message."""
     builder = MessageBuilder()
-    add = builder.add
+    reasoning, content = builder._reasoning, builder._content
     async for frame in frames:
-        add(frame)
+        match frame:
+            case [event] if type(event) is ReasoningDelta:
+                reasoning.append(event.text)
+            case [event] if type(event) is ContentDelta:
+                content.append(event.text)
+            case [event] if type(event) is ArgumentsDelta:
+                pass
+            case _:
+                builder.add(frame)
     return builder.message()

@@ -130,20 +130,20 @@ async def _outlet(
 ) -> AsyncIterator[Frame]:
     try:
         async for frame in frames:
-            try:
-                usual = len(frame) == 1 and type(frame[0]) in _PER_TOKEN
-            except TypeError:
-                kind = type(frame).__name__
-                raise UsageError(f"a stage must yield lists of events, not {kind}") from None
-            if not usual:
-                for event in frame:
-                    if type(event) is Diagnostic:
-                        log.diagnostic(event)
-                if failure:
-                    frame = [event for event in frame if not _finishes(event)]
-                if not frame:
-                    continue
-            yield frame
+            match frame:
+                case [event] if type(event) in _PER_TOKEN:
+                    yield frame
+                case [*events]:
+                    for event in events:
+                        if type(event) is Diagnostic:
+                            log.diagnostic(event)
+                    if failure:
+                        events = [event for event in events if not _finishes(event)]
+                    if events:
+                        yield events
+                case _:
+                    kind = type(frame).__name__
+                    raise UsageError(f"a stage must yield lists of events, not {kind}")
         if failure:
             raise failure.pop()
     finally:

@@ -21,13 +21,18 @@ async def drain_calls(
     """Emit every call of a frame in that frame; in the mode "together", in the last one."""
     policy = CallPolicy(reader, tools, mode, limits)
     async for frame in frames:
-        if len(frame) == 1 and type(frame[0]) not in _READ:
-            yield frame
-            continue
-        out: Frame = []
+        match frame:
+            case [event] if type(event) not in _READ:
+                yield frame
+                continue
+            case [event] if type(event) is Text:
+                if out := policy.text(event):
+                    yield out
+                continue
+        out = []
         for event in frame:
             if type(event) is Text:
-                policy.text(event, out)
+                out += policy.text(event)
             elif type(event) is Marker:
                 policy.marker(event, out)
             elif type(event) is Finish:

@@ -13,7 +13,7 @@ from unspool.events import (
     Role,
     Text,
 )
-from unspool.events.lexical import REASONING
+from unspool.events.lexical import CALL_CHANNELS, REASONING
 
 _UNCLOSED = "The reasoning was never closed."
 
@@ -22,13 +22,16 @@ async def split_reasoning(frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
     """Turn text in the reasoning channel into `ReasoningDelta`s, and end each span."""
     reasoning = False
     async for frame in frames:
-        if len(frame) == 1 and type(event := frame[0]) is Text:
-            if event.channel == REASONING:
-                reasoning = True
-                yield [ReasoningDelta(event.text)]
-            else:
+        match frame:
+            case [event] if type(event) is Text:
+                if event.channel == REASONING:
+                    reasoning = True
+                    frame = [ReasoningDelta(event.text)]
                 yield frame
-            continue
+                continue
+            case [event] if type(event) is Marker and event.channel in CALL_CHANNELS:
+                yield frame
+                continue
         out: Frame = []
         for event in frame:
             if type(event) is Text:
@@ -38,7 +41,7 @@ async def split_reasoning(frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
             elif type(event) is Marker:
                 reasoning = event.next_channel == REASONING
                 if event.channel == REASONING and not reasoning:
-                    if event.role is not Role.REASONING_CLOSE:
+                    if event.role != Role.REASONING_CLOSE:
                         out.append(Diagnostic(Code.UNCLOSED_REASONING, _UNCLOSED))
                     out.append(ReasoningEnd())
             elif type(event) is Finish and reasoning:

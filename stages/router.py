@@ -28,18 +28,18 @@ async def route_channels(frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
     stray = Spill(Code.STRAY_TEXT, "Text stood between calls, or after the end of the turn.")
     straying = False
     async for frame in frames:
-        if len(frame) == 1 and not straying:
-            event = frame[0]
-            if type(event) is Text:
-                if event.channel == CONTENT:
-                    yield [ContentDelta(event.text)]
-                    continue
-                if event.channel in CALL_CHANNELS:
+        match frame:
+            case [event] if not straying:
+                if type(event) is Text or type(event) is Marker:
+                    if event.channel in CALL_CHANNELS:
+                        yield frame
+                        continue
+                    if event.channel == CONTENT and type(event) is Text:
+                        yield [ContentDelta(event.text)]
+                        continue
+                else:
                     yield frame
                     continue
-            elif type(event) is not Marker:
-                yield frame
-                continue
         out: Frame = []
         for event in frame:
             if type(event) is Text and event.channel == STRAY:

@@ -33,31 +33,35 @@ async def scan(
 ) -> AsyncIterator[Frame]:
     """Turn `TokenDelta`s into `Text` and `Marker`s, and the finishing one into `Finish`."""
     scanner = _Scanner(table, start, controls, limits)
-    ruler = scanner.ruler
-    plain = None if controls is None else controls.plain
-    breaks, channel = None, ""
+    plain, inert = (None, {}) if controls is None else (controls.plain, controls.inert)
+    breaks, channel, unread = None, "", 0
     async for frame in frames:
-        # Most steps are one ordinary token in the middle of some text.
-        if breaks is not None and len(frame) == 1 and type(delta := frame[0]) is TokenDelta:
-            text, ids = delta.text, delta.token_ids
-            if (
-                text
-                and breaks.isdisjoint(text)
-                and (plain is None or not ids or (len(ids) == 1 and ids[0] in plain))
+        out: Frame | None = None
+        match frame:
+            case [delta] if (
+                type(delta) is TokenDelta
                 and delta.finish_reason is None
                 and delta.logprobs is None
                 and delta.usage is None
             ):
-                ruler.count += len(ids)
-                yield [Text(text, channel)]
-                continue
-        out: Frame = []
-        for event in frame:
-            if type(event) is TokenDelta:
-                scanner.step(event, out)
-            else:
-                out.append(event)
-        breaks, channel = scanner.breaks, scanner.lexer.mode.channel
+                text, ids = delta.text, delta.token_ids
+                token = ids[0] if len(ids) == 1 else -1
+                # Most steps are one ordinary token in the middle of some text.
+                if breaks is not None:
+                    piece = inert.get(token)
+                    if piece is not None and (piece == text or text is None):
+                        unread += 1
+                        yield [Text(piece, channel)]
+                        continue
+                    ordinary = plain is None or not ids or token in plain
+                    if ordinary and text and breaks.isdisjoint(text):
+                        unread += len(ids)
+                        yield [Text(text, channel)]
+                        continue
+                out = scanner.step_in_time(token, text, unread)
+        if out is None:
+            out = scanner.read(frame, unread)
+        breaks, channel, unread = scanner.breaks, scanner.lexer.mode.channel, 0
         if out:
             yield out
 
@@ -76,7 +80,42 @@ class _Scanner:
         self._usage: Usage | None = None
         self._finish: Finish | None = None
 
-    def step(self, delta: TokenDelta, out: Frame) -> None:
+    def step_in_time(self, token: int, text: str | None, unread: int) -> Frame | None:
+        """Read a known token that came with its own text, and so needs no aligning; else None."""
+        controls, aligner, lexer, ruler = self._controls, self._aligner, self.lexer, self.ruler
+        if controls is None or aligner is None or self._finish is not None:
+            return None
+        piece = controls.plain.get(token) or controls.spellings.get(token)
+        if not (aligner.idle and piece and (piece == text or text is None)):
+            piece = controls.texts.get(token)
+            if not (piece and (piece == text or text is None) and aligner.read_ordinary(piece)):
+                return None
+        ruler.count += unread + 1
+        lexer.offset += unread
+        ruler.starts.append(lexer.offset + len(lexer.held))
+        out: Frame = []
+        lexer.feed(piece, out)
+        if aligner.idle:
+            self.breaks = lexer.breaks
+        else:
+            self._release(controls, aligner, out)
+        if len(ruler.starts) > 64:
+            ruler.forget(lexer.offset)
+        return out
+
+    def read(self, frame: Frame, unread: int) -> Frame:
+        """Read any frame, after `unread` tokens went by. Offsets need only keep their order."""
+        self.ruler.count += unread
+        self.lexer.offset += unread
+        out: Frame = []
+        for event in frame:
+            if type(event) is TokenDelta:
+                self._step(event, out)
+            else:
+                out.append(event)
+        return out
+
+    def _step(self, delta: TokenDelta, out: Frame) -> None:
         if self._finish is not None:
             self._step_after_finish(delta, self._finish, out)
             return
@@ -95,20 +134,9 @@ class _Scanner:
             ruler.starts += [offset if text else offset - 1] * len(ids)
             lexer.feed(text or "", out)
             self.breaks = lexer.breaks
-        elif (
-            len(ids) == 1
-            and aligner.idle
-            and (piece := controls.spellings.get(ids[0]) or controls.plain.get(ids[0]))
-            and (text is None or text == piece)
-        ):
-            # Text and id agree, so there is nothing to align.
-            ruler.count += 1
-            ruler.starts.append(offset)
-            lexer.feed(piece, out)
-            self.breaks = lexer.breaks
         else:
             self._align(text, ids, offset, controls, aligner, out)
-            self.breaks = lexer.breaks if aligner.idle else None
+            self._release(controls, aligner, out)
 
         if delta.finish_reason is not None:
             self._end(Finish(delta.finish_reason, delta.stop), out)
@@ -150,9 +178,13 @@ class _Scanner:
                 ruler.pins[offset + end - len(spelling)] = position
                 ruler.pins[offset + end] = position + 1
         lexer.feed(text[fed:], out)
-        held = lexer.held
-        if held and aligner.is_ordinary(held) and held.lstrip() not in controls.spelled_markers:
-            lexer.feed("", out, BARRIER)
+
+    def _release(self, controls: Controls, aligner: Aligner, out: Frame) -> None:
+        """Let go of what looks like the start of a control token, if the ids show it is none."""
+        held = self.lexer.held
+        if held and held.lstrip() not in controls.spelled_markers and aligner.is_ordinary(held):
+            self.lexer.feed("", out, BARRIER)
+        self.breaks = self.lexer.breaks if aligner.idle else None
 
     def _end(self, finish: Finish, out: Frame) -> None:
         lexer, ruler, controls, aligner = self.lexer, self.ruler, self._controls, self._aligner

@@ -71,6 +71,9 @@ class Format:
     """End tokens that look like prose, and so count only by id."""
     dialects: Dialects | None = None
 
+    def __repr__(self) -> str:
+        return f"<Format {self.name}>"
+
     def replace(self, **changes: Any) -> "Format":
         """A variant of this format."""
         return dataclasses.replace(self, **changes)

@@ -26,7 +26,7 @@ def is_json(value: str, nesting: int) -> bool:
     """Whether an argument's value is JSON. One that nests too deeply aborts the call."""
     if value.count("[") + value.count("{") >= nesting:
         _, role = JsonTracker(nesting).advance('{"":' + value, 0)
-        if role is Role.TOO_DEEP:
+        if role == Role.TOO_DEEP:
             raise over_limit("nesting", nesting)
     try:
         _decode(value)
@@ -67,17 +67,17 @@ class JsonArguments:
         return text
 
     def marker(self, marker: Marker) -> str:
-        if marker.role is Role.JSON_END:
+        if marker.role == Role.JSON_END:
             self.whole = True
-        elif marker.role is Role.CONTROL_CHARACTER:
+        elif marker.role == Role.CONTROL_CHARACTER:
             if not self._escaped:
                 self._escaped = True
                 message = "A JSON string held raw control characters, which were escaped."
                 self._reader.notes.append(Diagnostic(Code.CONTROL_CHARACTER, message, marker.text))
             return self.text(quote(marker.text)[1:-1])
-        elif marker.role is Role.TOO_DEEP:
+        elif marker.role == Role.TOO_DEEP:
             raise over_limit("nesting", self._reader.limits.nesting)
-        elif marker.role is Role.JSON_INVALID or self._parts:
+        elif marker.role == Role.JSON_INVALID or self._parts:
             raise invalid_json()
         return ""
 

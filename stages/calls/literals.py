@@ -116,11 +116,11 @@ class Transcoder:
         if self.whole:
             raise _bad_literal()
         _, role = self._tracker.advance(piece, 0)
-        if role is Role.TOO_DEEP:
+        if role == Role.TOO_DEEP:
             raise over_limit("nesting", self._nesting)
-        if role is Role.JSON_INVALID:
+        if role == Role.JSON_INVALID:
             raise _bad_literal()
-        self.whole = role is Role.JSON_END
+        self.whole = role == Role.JSON_END
         return piece
 
 

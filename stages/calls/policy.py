@@ -28,7 +28,6 @@ from unspool.stages.spill import Spill
 CallMode: TypeAlias = Literal["incremental", "complete", "together"]
 MakeReader: TypeAlias = Callable[[Toolbox, Limits], Reader]
 
-_OPEN: Final = Role.CALL_OPEN
 _BAD_MARKERS: Final = frozenset({Role.MISPLACED, Role.CUT})
 
 
@@ -65,27 +64,23 @@ class CallPolicy:
         self._held: Frame = []
         self._spans: list[Span] = []
 
-    def text(self, event: Text, out: Frame) -> None:
+    def text(self, event: Text) -> Frame:
         call, text = self._call, event.text
         if call is None:
-            if self._failed is None:
-                out.append(event)
-            else:
-                self._failed.add(text, out)
-            return
+            return self._text_outside_calls(event)
         size = call.size + len(text)
         if size > self._ceiling:
-            self._overflow(call, event, out)
-            return
+            return self._overflow(call, event)
         call.size = size
         call.raw.append(text)
         if fragment := call.reader.text(text, event.channel):
             call.fragments.append(fragment)
             if call.index is not None:
-                out.append(ArgumentsDelta(call.index, fragment))
+                return [ArgumentsDelta(call.index, fragment)]
+        return []
 
     def marker(self, marker: Marker, out: Frame) -> None:
-        opens = marker.role is _OPEN
+        opens = marker.role == Role.CALL_OPEN
         leaves = opens or marker.next_channel not in CALL_CHANNELS
         if (call := self._call) is not None:
             if not opens:
@@ -128,13 +123,13 @@ class CallPolicy:
     def _read_marker(self, call: _Call, marker: Marker, leaves: bool, out: Frame) -> None:
         role, reader = marker.role, call.reader
         if role in _BAD_MARKERS:
-            raise _cut() if role is Role.CUT else malformed("A marker stood inside the call.")
-        if leaves and role is Role.END:
+            raise _cut() if role == Role.CUT else malformed("A marker stood inside the call.")
+        if leaves and role == Role.END:
             raise _cut()
         if call.size > self._limits.call_chars:
             raise over_limit("call_chars", self._limits.call_chars)
-        unclosed = leaves and role is not Role.CALL_CLOSE
-        if unclosed and (marker.channel == HEADER or (role is _OPEN and not reader.whole)):
+        unclosed = leaves and role != Role.CALL_CLOSE
+        if unclosed and (marker.channel == HEADER or (role == Role.CALL_OPEN and not reader.whole)):
             raise malformed("The call was never closed.")
 
         fragment = reader.marker(marker)
@@ -160,16 +155,22 @@ class CallPolicy:
         if channel in self._bounds:
             self._ceiling = min(self._ceiling, call.size + self._bounds[channel][1])
 
-    def _overflow(self, call: _Call, event: Text, out: Frame) -> None:
+    def _text_outside_calls(self, event: Text) -> Frame:
+        if self._failed is None:
+            return [event]
+        out: Frame = []
+        self._failed.add(event.text, out)
+        return out
+
+    def _overflow(self, call: _Call, event: Text) -> Frame:
         """Abort at the very character that passes the limit, wherever the delta ends."""
         room = max(self._ceiling - call.size, 0)
-        if room:
-            self.text(Text(event.text[:room], event.channel), out)
+        out = self.text(Text(event.text[:room], event.channel)) if room else []
         if self._ceiling == self._limits.call_chars:
             self._abort(call, over_limit("call_chars", self._ceiling), out)
         else:
             self._abort(call, over_limit(*self._bounds[self._channel]), out)
-        self.text(Text(event.text[room:], event.channel), out)
+        return out + self.text(Text(event.text[room:], event.channel))
 
     def _name(self, call: _Call, name: str, out: Frame) -> None:
         call.named = True

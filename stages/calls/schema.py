@@ -1,6 +1,7 @@
 """Which JSON types a tool's schema allows for an argument."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Final, NamedTuple
 from urllib.parse import unquote
 
@@ -37,12 +38,21 @@ class Kinds(NamedTuple):
         return self.types <= {"string"}
 
 
+_COMBINING: Final = frozenset({"$ref", "anyOf", "oneOf", "allOf", "enum", "const", "nullable"})
+_SIMPLE: Final = {name: Kinds(frozenset({name})) for name in _TYPES_OF_VALUES.values()}
+
+
 def json_type(value: object) -> str:
     return _TYPES_OF_VALUES.get(type(value), "any")
 
 
 def argument_kinds(parameters: Any, key: str) -> Kinds:
     """The kinds of `key`, in whichever branches of `parameters` declare it."""
+    # Most arguments are declared with one type and at most a description.
+    with suppress(LookupError, TypeError, AttributeError):
+        schema = parameters["properties"][key]
+        if _COMBINING.isdisjoint(parameters) and _COMBINING.isdisjoint(schema):
+            return _SIMPLE[schema["type"]]
     branches = list(_branches(parameters, parameters, set(), _DEPTH))
     declared = [
         properties[key]

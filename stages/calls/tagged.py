@@ -54,7 +54,7 @@ class TaggedReader(Reader):
     def marker(self, marker: Marker) -> str:
         channel = marker.channel
         if channel == VALUE == marker.next_channel:
-            if marker.role is Role.QUOTED:
+            if marker.role == Role.QUOTED:
                 message = "A value held its own closing marker, which was kept as text."
                 self.notes.append(Diagnostic(Code.QUOTED_MARKER, message, marker.text))
             return self.text(marker.text, channel)

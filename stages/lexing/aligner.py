@@ -12,95 +12,68 @@ from collections.abc import Sequence
 
 from unspool.stages.lexing.vocabulary import Controls
 
-_Decoder = codecs.getincrementaldecoder("utf-8")
-
-
-class _Spotter:
-    """Finds the spellings of control tokens in text that comes in pieces."""
-
-    __slots__ = ("_controls", "tail")
-
-    def __init__(self, controls: Controls) -> None:
-        self._controls = controls
-        self.tail = ""
-        """The end of the text so far, if it begins a spelling."""
-
-    def spot(self, text: str) -> list[tuple[str, int]]:
-        """Each spelling that `text` completes, and where in `text` it ends."""
-        controls, carried = self._controls, len(self.tail)
-        window, self.tail = self.tail + text, ""
-        found, pos = [], 0
-        while match := controls.pattern.search(window, pos):
-            pos = match.end()
-            found.append((match[0], pos - carried))
-        pos = max(pos, len(window) - controls.longest)
-        while match := controls.first_character.search(window, pos):
-            if window[match.start() :] in controls.prefixes:
-                self.tail = window[match.start() :]
-                break
-            pos = match.end()
-        return found
-
 
 class Aligner:
     """Follows the ids and the text of one stream."""
 
-    __slots__ = ("_controls", "_decoder", "_ids", "_text", "_verdicts", "_waiting", "idle")
+    __slots__ = ("_bytes", "_controls", "_id_tail", "_text_tail", "_verdicts", "_waiting", "idle")
 
     def __init__(self, controls: Controls) -> None:
         self._controls = controls
-        self._decoder = _Decoder("replace")
-        self._ids, self._text = _Spotter(controls), _Spotter(controls)
+        self._bytes = b""  # of a character that is not whole yet
+        self._id_tail = self._text_tail = ""
         # A real token's position, or None for a look-alike.
         self._verdicts: defaultdict[str, deque[int | None]] = defaultdict(deque)
         self._waiting = 0
         self.idle = True
         """Nothing is half seen, so a step of plain tokens may pass unread."""
 
+    def read_ordinary(self, text: str) -> bool:
+        """Take an ordinary token with its own text; False if it needs the two methods below."""
+        if self._waiting or self._bytes or self._id_tail != self._text_tail:
+            return False
+        look_alikes, tail = self._controls.spot(self._id_tail, text)
+        if not look_alikes:
+            self._id_tail = self._text_tail = tail
+            self.idle = not tail
+        return not look_alikes
+
     def read_ids(self, ids: Sequence[int], position: int) -> list[str]:
         """The text of each token; the first is at `position`. Call `read_text` next."""
-        controls, decoder = self._controls, self._decoder
-        pieces = []
-        whole = not decoder.getstate()[0]
-        for at, token_id in enumerate(ids, position):
-            piece = controls.plain.get(token_id) if whole else None
-            if piece is None or self._ids.tail:
-                raw = controls.vocabulary.piece(token_id)
-                piece = decoder.decode(raw)
-                began_whole, whole = whole, not decoder.getstate()[0]
-                if token_id in controls.spellings:
-                    self._ids.tail = ""
-                    self._expect(controls.spellings[token_id], at)
-                else:
-                    for spelling, _ in self._ids.spot(piece):
-                        self._expect(spelling, None)
-                    loud = controls.first_character.search(piece) or token_id in controls.unspoken
-                    if began_whole and whole and not loud and "\ufffd" not in piece:
-                        controls.plain[token_id] = piece
+        controls, pieces = self._controls, []
+        for token_id in ids:
+            plain = None if self._bytes else controls.plain.get(token_id)
+            piece = plain or self._decode(token_id)
+            if plain is None and token_id in controls.spellings:
+                self._id_tail = ""
+                self._expect(controls.spellings[token_id], position)
+            elif plain is None or self._id_tail:
+                look_alikes, self._id_tail = controls.spot(self._id_tail, piece)
+                for spelling, _ in look_alikes:
+                    self._expect(spelling, None)
             pieces.append(piece)
+            position += 1
         return pieces
 
     def read_text(self, text: str) -> list[tuple[str, int, int | None]]:
         """Each spelling that has a verdict: it, its end, and its position if it is the token."""
         judged = []
-        for spelling, end in self._text.spot(text):
+        spellings, self._text_tail = self._controls.spot(self._text_tail, text)
+        for spelling, end in spellings:
             if verdicts := self._verdicts[spelling]:
                 self._waiting -= 1
                 judged.append((spelling, end, verdicts.popleft()))
-        half_seen = self._waiting or self._ids.tail or self._text.tail
-        self.idle = not (half_seen or self._decoder.getstate()[0])
+        self.idle = not (self._waiting or self._id_tail or self._text_tail or self._bytes)
         return judged
 
     def is_ordinary(self, held: str) -> bool:
         """Whether `held` begins like a control token, while the ids show that it is none."""
-        tail = self._text.tail
-        if not tail or held.lstrip() != tail or not self._ids.tail.startswith(tail):
-            return False
-        return not self._waiting
+        tail = self._text_tail
+        return not self._waiting and held.lstrip() == tail != "" and self._id_tail.startswith(tail)
 
     def undecoded(self) -> str:
         """A replacement character, if the ids ended inside a character."""
-        return self._decoder.decode(b"", final=True)
+        return self._bytes.decode(errors="replace")
 
     def unseen(self) -> dict[str, int]:
         """The control tokens that the text never showed, and where each first was."""
@@ -109,6 +82,15 @@ class Aligner:
             for spelling, verdicts in self._verdicts.items()
             if (positions := [position for position in verdicts if position is not None])
         }
+
+    def _decode(self, token_id: int) -> str:
+        controls, began_whole = self._controls, not self._bytes
+        raw = self._bytes + controls.vocabulary.piece(token_id)
+        text, used = codecs.utf_8_decode(raw, "replace", False)
+        self._bytes = raw[used:]
+        if began_whole and not self._bytes and "\ufffd" not in text:
+            controls.learn(token_id, text)
+        return text
 
     def _expect(self, spelling: str, verdict: int | None) -> None:
         self._verdicts[spelling].append(verdict)

@@ -1,6 +1,7 @@
 """Follows one JSON object character by character, without building it."""
 
 import re
+from functools import lru_cache
 from typing import Final
 
 from unspool.events import Role
@@ -69,9 +70,16 @@ class JsonTracker:
     def in_string(self) -> bool:
         return self.state in _IN_STRING
 
+    def skip_string(self, text: str) -> bool:
+        """Read `text` if it is short and wholly inside a string, as most of a long call is."""
+        state = _within_string(self.state, text) if len(text) < 16 else None
+        if state is not None:
+            self.state = state
+        return state is not None
+
     def advance(
         self, text: str, pos: int, pauses: frozenset[str] = frozenset()
-    ) -> tuple[int, Role | None]:
+    ) -> tuple[int, str | None]:
         """Read on from `pos`, and say where reading stopped and what the character there is.
 
         With no role, it is the end of `text` or one of `pauses` outside a string. The caller
@@ -118,3 +126,16 @@ class JsonTracker:
             pos += 1
         self.state = state
         return pos, role
+
+
+@lru_cache(maxsize=2048)
+def _within_string(state: str, text: str) -> str | None:
+    """The state after `text`, if that begins and ends inside one string."""
+    for char in text:
+        if state not in _IN_STRING:
+            return None
+        if state != "string":
+            state = _TABLE[state].get(char, "invalid")
+        elif char in STRING_BREAKS:
+            state = "escape" if char == "\\" else "outside"
+    return state if text and state in _IN_STRING else None

@@ -35,6 +35,12 @@ class Lexer:
         """Text with none of these characters is plain and need not be fed. None: feed it all."""
 
     def feed(self, text: str, out: Frame, then: int = MORE) -> None:
+        json = self._json
+        if json is not None and not self.held and json.skip_string(text):
+            out.append(Text(text, self.mode.channel))
+            self.offset += len(text)
+            self.breaks = STRING_BREAKS if json.state == "string" else None
+            return
         text = self.held + text
         size = len(text)
         start = pos = 0  # text[start:pos] is plain and has not been emitted
@@ -90,7 +96,7 @@ class Lexer:
 
     def _apply(self, rule: Rule, text: str, offset: int, out: Frame) -> None:
         channel = self.mode.channel
-        if self._table.settle is not None and text.strip() and rule.role is not Role.CUT:
+        if self._table.settle is not None and text.strip() and rule.role != Role.CUT:
             self._table = self._table.settle(text)
             self._enter(self.mode.name)
         if rule.slip is not None:
@@ -104,12 +110,12 @@ class Lexer:
             span = self._ruler.measure(offset, offset + len(text), channel)
         out.append(Marker(text, rule.role, channel, next_channel, span))
 
-    def _apply_json(self, role: Role, char: str, offset: int, out: Frame) -> None:
+    def _apply_json(self, role: str, char: str, offset: int, out: Frame) -> None:
         body, channel = self.mode.json, self.mode.channel
         assert body is not None
         if role in _JSON_FAULTS:
             self._enter(body.after_invalid)
-        elif role is Role.JSON_END:
+        elif role == Role.JSON_END:
             self._enter(body.after)
         out.append(Marker(char, role, channel, self.mode.channel))
 

@@ -20,7 +20,7 @@ class Rule:
     """One row: on `mark`, report `role` and enter the mode `to` (None: stay)."""
 
     mark: Mark
-    role: Role = Role.FRAMING
+    role: str = Role.FRAMING
     to: str | None = None
     slip: str | None = None
     """What the model left out to get here, as a sentence for a diagnostic."""

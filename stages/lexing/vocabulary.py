@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Protocol, runtime_checkable
 
+from unspool.stages.lexing.json_tracker import STRING_BREAKS
+from unspool.stages.lexing.marks import Mark
 from unspool.stages.lexing.modes import Table
 
 
@@ -30,16 +32,51 @@ class Controls:
         self.spellings = {known[token]: token for token in tokens}
         self.unspoken = {known[token]: token for token in table.unspoken if token in known}
         self.end_tokens = frozenset(table.end_tokens)
+        # Ordinary tokens that are whole text, learned as they are met.
+        self.texts: dict[int, str] = {}
         self.plain: dict[int, str] = {}
-        """The text of tokens that cannot begin a look-alike, learned as they are met."""
+        """Those that cannot begin a look-alike."""
+        self.inert: dict[int, str] = {}
+        """Those that can begin no marker, and mean nothing in a JSON string."""
 
-        self.pattern = _any_of(tokens)
-        self.first_character = _any_of({token[0] for token in tokens})
-        self.prefixes = frozenset(token[:n] for token in tokens for n in range(1, len(token)))
-        self.longest = max(map(len, tokens), default=0)
+        self._pattern = _any_of(tokens)
+        self._initials = frozenset(token[0] for token in tokens)
+        self._prefixes = frozenset(token[:n] for token in tokens for n in range(1, len(token)))
+        self._longest = max(map(len, tokens), default=0)
         texts = table.tokens | {mark.text.lstrip() for mark in table.marks}
         self.spelled_markers = "\0".join(t for t in texts if not t.startswith(tuple(tokens)))
         """The markers that begin with ordinary tokens."""
+        self._breaks = STRING_BREAKS.union(*(m.starts for m in table.marks if _spelled(m, tokens)))
+
+    def learn(self, token_id: int, text: str) -> None:
+        """Remember an ordinary token that is whole text."""
+        if text and token_id not in self.unspoken and token_id not in self.spellings:
+            self.texts[token_id] = text
+            if self._initials.isdisjoint(text):
+                self.plain[token_id] = text
+            if self._breaks.isdisjoint(text):
+                self.inert[token_id] = text
+
+    def spot(self, tail: str, text: str) -> tuple[list[tuple[str, int]], str]:
+        """Each spelling that `text` completes, with its end in `text`; and the next `tail`.
+
+        A tail is the end of the text so far, if that begins a spelling.
+        """
+        window, found, pos = tail + text, [], 0
+        if window in self._prefixes:
+            return [], window
+        while match := self._pattern.search(window, pos):
+            pos = match.end()
+            found.append((match[0], pos - len(tail)))
+        for start in range(max(pos, len(window) - self._longest), len(window)):
+            if window[start] in self._initials and window[start:] in self._prefixes:
+                return found, window[start:]
+        return found, ""
+
+
+def _spelled(mark: Mark, tokens: set[str]) -> bool:
+    """Whether ordinary tokens can begin this marker."""
+    return not (mark.text.startswith(tuple(tokens)) and tokens.issuperset(mark.tokens))
 
 
 def _any_of(texts: set[str]) -> re.Pattern[str]:
