@@ -103,11 +103,11 @@ async def _inlet(
                 frame = _as_frame(delta)
                 finished = finished or any(map(_finishes, frame))
                 yield frame
+                continue  # frames come from another pipeline, which has its own checkpoints
             countdown -= 1
             if not countdown and checkpoints:
                 countdown = _CHECKPOINT_EVERY
-                if _in_event_loop():
-                    await anyio.lowlevel.checkpoint()
+                await anyio.lowlevel.checkpoint()
     except Exception as error:
         # The stages first give up what they hold; the outlet then raises.
         failure.append(error)

@@ -36,7 +36,12 @@ def load_tokenizer(source: str | os.PathLike[str], *, revision: str | None = Non
         raise
     except Exception as error:  # `tokenizers` raises the bare class
         raise UsageError(f"the tokenizer in {source} cannot be read: {error}") from error
-    raise UsageError(f"{source} has neither tokenizer.json nor tiktoken.model")
+    if Path(source).expanduser().exists():
+        raise UsageError(f"{source} has neither tokenizer.json nor tiktoken.model")
+    raise SourceError(
+        f"{source} is no folder, and the hub gave neither its tokenizer.json nor its "
+        "tiktoken.model: check the id, your access to the model, and the connection"
+    )
 
 
 def read_config(read: ReadFile) -> dict[str, Any]:
@@ -63,15 +68,13 @@ def _read_local(folder: Path, name: str) -> bytes | None:
 
 def _read_from_hub(repository: str, revision: str | None, name: str) -> bytes | None:
     with needs_extra("tokenizers"):
-        from huggingface_hub import constants, errors, hf_hub_download
+        from huggingface_hub import errors, hf_hub_download
 
     try:
         return Path(hf_hub_download(repository, name, revision=revision)).read_bytes()
+    except errors.EntryNotFoundError:
+        # Offline, or behind a mirror, a file that is absent looks like one that is out of reach.
+        return None
     except Exception as error:
-        unreachable = isinstance(error, errors.LocalEntryNotFoundError)
-        absent = isinstance(error, errors.EntryNotFoundError) and not unreachable
-        if absent or (unreachable and constants.HF_HUB_OFFLINE):
-            return None
         cause = str(error).strip().splitlines()[0]
-        message = f"{repository} is no folder, and the hub did not give its {name}: {cause}"
-        raise SourceError(message) from error
+        raise SourceError(f"{repository} is no folder, and the hub refused it: {cause}") from error

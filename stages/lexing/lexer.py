@@ -61,8 +61,7 @@ class Lexer:
                 undecided, rule, width = mode.decide(text, pos)
                 if undecided and then == MORE:
                     break
-                unfinished = undecided and then == END and (rule is None or rule.damaged)
-                if unfinished and mode.ends_inside_marker(text, pos):
+                if undecided and then == END and mode.ends_inside_marker(text, pos, rule):
                     rule, width = _CUT, size - pos
                 if rule := rule or mode.otherwise:
                     if start < pos:

@@ -78,9 +78,12 @@ class Mode:
             verdict = self._verdicts[rest] = self._match(rest, 0)
         return verdict
 
-    def ends_inside_marker(self, text: str, pos: int) -> bool:
+    def ends_inside_marker(self, text: str, pos: int, match: Rule | None) -> bool:
         """Whether the rest of `text` is plainly part of a marker. One character is not."""
-        return len(text[pos:].strip()) > 1 and bool(self._cut.match(text, pos, partial=True))
+        if len(text[pos:].strip()) < 2 or (match is not None and not match.damaged):
+            return False
+        known = match is not None and match.role != Role.MISPLACED
+        return bool((self._cut_known if known else self._cut).match(text, pos, partial=True))
 
     def _match(self, text: str, pos: int) -> Verdict:
         undecided = self._unfinished.match(text, pos, partial=True) is not None
@@ -100,6 +103,10 @@ class Mode:
     @cached_property
     def _cut(self) -> "regex.Pattern[str]":
         return _reaches_the_end(rule for rule in self.rules if rule.mark.tokens)
+
+    @cached_property
+    def _cut_known(self) -> "regex.Pattern[str]":
+        return _reaches_the_end(rule for rule in self.rules if not rule.damaged)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The remembered verdicts hold scraps of model output, which must not travel.

@@ -1,0 +1,99 @@
+"""What token ids add: look-alikes, detokenizing, spans and usage."""
+
+import pytest
+
+import unspool
+from support.streams import calls_of, codes_of, deliveries, frames_of, groups, message_of, with_text
+from support.vocabularies import encode, kimi, stand_in
+from unspool import Code, ContentDelta, Logprobs, TokenDelta, Usage, UsageError
+
+QUOTING = ["a ", {"ordinary": "</think>"}, " b</think>c"]
+K2 = stand_in("kimi_k2")
+
+
+@pytest.mark.parametrize("lag", range(0, 24, 3))
+def test_a_look_alike_stays_text_however_far_the_text_lags(lag):
+    deltas = with_text(K2, groups(encode(K2, QUOTING), 2), lag)
+    message = message_of("kimi_k2", deltas, tokenizer=K2)
+    assert (message.reasoning, message.content) == ("a </think> b", "c")
+
+
+@pytest.mark.parametrize("options", [{}, {"tokenizer": K2, "constrained": True}])
+def test_spelling_decides_without_a_tokenizer_or_under_a_grammar(options):
+    deltas = with_text(K2, groups(encode(K2, QUOTING), 1))
+    assert message_of("kimi_k2", deltas, **options).reasoning == "a "
+
+
+def test_spelling_decides_where_ids_are_missing():
+    deltas = [
+        TokenDelta("a", K2.encode("a")),
+        "</thi",
+        "nk>",
+        TokenDelta("東", K2.encode("東")[-1:]),
+    ]
+    message = message_of("kimi_k2", deltas, tokenizer=K2)
+    assert (message.reasoning, message.content) == ("a", "東")
+
+
+def test_an_ordinary_bracket_is_not_held_where_only_control_tokens_begin_markers():
+    tokenizer = stand_in("kimi_k3")
+    deltas = with_text(tokenizer, groups(tokenizer.encode("a<"), 1))
+    frames = frames_of("kimi_k3", deltas, tokenizer=tokenizer, thinking=False)
+    assert frames[1] == [ContentDelta("<")]
+
+
+def test_an_engine_that_strips_control_tokens_is_named():
+    delta = TokenDelta("ab", K2.encode("a</think>b"))
+    assert Code.STRIPPED_TOKENS in codes_of(message_of("kimi_k2", [delta], tokenizer=K2))
+
+
+@pytest.mark.parametrize("stop", ["<|im_end|>", "[EOS]"])
+@pytest.mark.parametrize("text", [None, "hi"])
+def test_the_stop_token_is_framing_whether_or_not_the_text_has_it(stop, text):
+    ids = K2.encode("hi" + stop)
+    message = message_of("kimi_k2", [TokenDelta(text, ids)], tokenizer=K2, thinking=False)
+    assert (message.content, message.diagnostics) == ("hi", [])
+    assert message.spans.content == ((0, len(ids) - 1),)
+
+
+def test_ids_that_are_no_text_never_raise():
+    ids = [10**7, *K2.encode("東")[:-1]]
+    assert unspool.pipeline_for("kimi_k2", tokenizer=K2).parse(ids).reasoning == "\ufffd\ufffd"
+
+
+def test_ids_alone_need_a_tokenizer():
+    with pytest.raises(UsageError, match="tokenizer="):
+        unspool.pipeline_for("kimi_k2").parse([1, 2])
+
+
+def test_spans_cover_each_part_exactly():
+    tokenizer = kimi("kimi_k3")
+    call = '<|open|>call tool="f" index="1"<|sep|><|close|>call<|sep|>'
+    ids = tokenizer.encode(
+        "Let me see 🌸<|close|>think<|sep|><|open|>response<|sep|>On it.<|close|>response<|sep|>"
+        f"<|open|>tools<|sep|>{call}{call}<|close|>tools<|sep|><|close|>message<|sep|>"
+    )
+    for deltas in (*deliveries(tokenizer, ids), with_text(tokenizer, groups(ids, 1), lag=9)):
+        message = message_of("kimi_k3", deltas, tokenizer=tokenizer)
+        spans = (*message.spans.reasoning, *message.spans.content, *message.spans.calls)
+        parts = [tokenizer.decode(ids[start:end]) for start, end in spans]
+        assert parts == ["Let me see 🌸", "On it.", call, call]
+        assert message.usage == Usage(None, len(ids), len(tokenizer.encode("Let me see 🌸")))
+        assert calls_of(message) == [("f", {})] * 2
+
+
+def test_logprobs_and_usage_travel_through():
+    entries = [{"token": "a", "logprob": -1.0}]
+    deltas = [
+        TokenDelta("a", (5,), logprobs=entries),
+        TokenDelta("", (), "length"),
+        TokenDelta(usage=Usage(7, 1)),
+    ]
+    frames = frames_of("kimi_k2", deltas)
+    assert frames[0][0] == Logprobs(entries)
+    assert frames[2] == [Usage(7, 1, 1)]
+
+
+def test_output_after_the_finish_is_the_callers_fault():
+    with pytest.raises(UsageError, match="after"):
+        frames_of("kimi_k2", [TokenDelta("a", (), "stop"), "b"])

@@ -1,0 +1,66 @@
+"""The code in the manual runs, and prints what the manual says."""
+
+import itertools
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+import unspool
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks_of(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```$", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def pages_with(language):
+    chosen = [page for page in PAGES if any(kind == language for kind, _ in blocks_of(page))]
+    return pytest.mark.parametrize("page", chosen, ids=lambda page: page.name)
+
+
+def run(*arguments, cwd):
+    command = [sys.executable, "-X", "utf8", *arguments]
+    done = subprocess.run(command, cwd=cwd, capture_output=True, encoding="utf-8", timeout=100)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pages_with("python")
+def test_python_blocks(page, tmp_path):
+    blocks = blocks_of(page)
+    script = "\n".join(code for kind, code in blocks if kind == "python")
+    pairs = itertools.pairwise(blocks)
+    shown = [text for (before, _), (kind, text) in pairs if (before, kind) == ("python", "text")]
+    (tmp_path / "docs").symlink_to(ROOT / "docs")
+    assert run("-c", script, cwd=tmp_path) == "".join(shown)
+
+
+@pages_with("sh")
+def test_shell_blocks(page):
+    lines = [line for kind, code in blocks_of(page) if kind == "sh" for line in code.splitlines()]
+    for program, *arguments in (shlex.split(line, comments=True) for line in lines):
+        if program == "make":
+            assert re.search(rf"^{arguments[0]}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
+        else:
+            assert run("-m", program, *arguments, cwd=ROOT)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_table_of_formats_is_whole():
+    page = (ROOT / "docs" / "formats.md").read_text("utf-8")
+    for format in unspool.formats.all_formats():
+        assert f"| `{format.name}` | {format.title} | {format.start.value} |" in page
