@@ -8,7 +8,7 @@ from unspool.compose import Pipeline, token_ids, with_setup
 from unspool.events import UsageError
 from unspool.formats.format import Format
 from unspool.formats.parts import Opening, start_mode
-from unspool.formats.registry import format_for
+from unspool.formats.registry import format_for, is_shadow
 from unspool.options import Setup
 from unspool.stages import assign_ids, drain_calls, route_channels, scan, split_reasoning
 from unspool.stages.calls.policy import CallMode
@@ -73,6 +73,7 @@ def pipeline_for(
         calls,
         constrained,
         limits,
+        is_shadow(format),
     )
     return assemble(format, setup, vocabulary, new_id)
 

@@ -19,3 +19,5 @@ class Setup(msgspec.Struct, frozen=True):
     calls: CallMode = "incremental"
     constrained: bool = False
     limits: Limits = DEFAULT_LIMITS
+    unregistered: bool = False
+    """The format is a variant that kept another's name, so the name cannot bring it back."""

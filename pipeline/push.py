@@ -12,6 +12,7 @@ from unspool.logs import StreamLog
 from unspool.runner import Delta, Stage, Stream
 
 _HUNGRY: Final = object()
+_END: Final = object()
 _AWAITED: Final = (
     "a stage awaited something other than its upstream, which needs an event loop: "
     "iterate over pipeline(deltas) instead of using parse or parser"
@@ -27,12 +28,12 @@ def _wait_for_input() -> Generator[object, None, None]:
     yield _HUNGRY
 
 
-async def _source(queue: deque[Delta | None]) -> AsyncIterator[Delta]:
+async def _source(queue: deque[Any]) -> AsyncIterator[Delta]:
     while True:
         while not queue:
             await _wait_for_input()
         delta = queue.popleft()
-        if delta is None:
+        if delta is _END:
             return
         yield delta
 
@@ -43,7 +44,7 @@ class Parser:
     _step: Coroutine[Any, Any, Frame] | None = None
 
     def __init__(self, stages: Sequence[Stage], log: StreamLog) -> None:
-        self._queue: deque[Delta | None] = deque()
+        self._queue: deque[Any] = deque()
         self._open = True
         self._early: Frame = []
         # A running loop's hooks would adopt the generators, and try to close them again later.
@@ -64,7 +65,7 @@ class Parser:
     def finish(self) -> Frame:
         """End the stream, which counts as `stop` unless a delta gave a reason."""
         self._open = False
-        self._queue.append(None)
+        self._queue.append(_END)
         return self._pump()
 
     def close(self) -> None:

@@ -1,7 +1,9 @@
 """Runs stages over a source: wraps deltas into frames, signals the end, and owns closing."""
 
+import inspect
+import math
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
+from contextlib import AsyncExitStack, nullcontext
 from types import AsyncGeneratorType
 from typing import Any, Final, Self, TypeAlias
 
@@ -155,25 +157,27 @@ async def close_all(links: list[Any]) -> None:
     pending = {id(link): link for link in links if _needs_closing(link)}.values()
     links.clear()
     if pending:
-        shield: AbstractContextManager[object] = nullcontext()
-        if _in_event_loop():
-            shield = anyio.move_on_after(_CLOSING_SECONDS, shield=True)
-        with shield:
+        # Shielded only at need: a source may be suspended inside a cancel scope of its own.
+        with anyio.move_on_after(_CLOSING_SECONDS, shield=True) if _cancelled() else nullcontext():
             async with AsyncExitStack() as stack:
                 for link in pending:
-                    stack.push_async_callback(link.aclose)
+                    stack.push_async_callback(_close, link)
 
 
 def _needs_closing(link: object) -> bool:
     if isinstance(link, AsyncGeneratorType):
         return link.ag_frame is not None
-    return hasattr(link, "aclose")
+    return hasattr(link, "aclose") or hasattr(link, "close")
 
 
-def _in_event_loop() -> bool:
-    """False where the push driver steps a stage that runs a pipeline of its own."""
+async def _close(link: Any) -> None:
+    closing = link.aclose() if hasattr(link, "aclose") else link.close()
+    if inspect.isawaitable(closing):
+        await closing
+
+
+def _cancelled() -> bool:
     try:
-        anyio.current_effective_deadline()
-    except RuntimeError:
+        return anyio.current_effective_deadline() == -math.inf
+    except RuntimeError:  # the push driver runs with no event loop
         return False
-    return True

@@ -1,6 +1,8 @@
 """The scanner: what is structure and what is text, and in which channel."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Sequence
+from itertools import groupby
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -99,6 +101,7 @@ class _Scanner:
             self.breaks = lexer.breaks
         else:
             self._release(controls, aligner, out)
+            out = _joined(out) if len(out) > 1 else out
         if len(ruler.starts) > 64:
             ruler.forget(lexer.offset)
         return out
@@ -136,7 +139,6 @@ class _Scanner:
             self.breaks = lexer.breaks
         else:
             self._align(text, ids, offset, controls, aligner, out)
-            self._release(controls, aligner, out)
 
         if delta.finish_reason is not None:
             self._end(Finish(delta.finish_reason, delta.stop), out)
@@ -159,16 +161,17 @@ class _Scanner:
             self._detokenizing = text is None
         if text is None:
             text = "".join(pieces)
-        if ids and ids[-1] in controls.unspoken:
-            text = text.removesuffix(controls.unspoken[ids[-1]])
-            self._unspoken_at = ruler.count + len(ids) - 1
+        for at, token in enumerate(ids, ruler.count) if controls.unspoken else ():
+            if token in controls.unspoken:
+                before, _, after = text.rpartition(controls.unspoken[token])
+                text, self._unspoken_at = before + after, at
         ruler.count += len(ids)
         at, limit = offset, offset + len(text)
         for piece in pieces:
             ruler.starts.append(at if at < limit else limit)
             at += len(piece)
 
-        fed = 0
+        fed, first = 0, len(out)
         for spelling, end, position in aligner.read_text(text):
             if position is None:
                 # Cut off from its last character, a look-alike can be part of no marker.
@@ -178,6 +181,9 @@ class _Scanner:
                 ruler.pins[offset + end - len(spelling)] = position
                 ruler.pins[offset + end] = position + 1
         lexer.feed(text[fed:], out)
+        self._release(controls, aligner, out)
+        if len(out) > first + 1:
+            out[first:] = _joined(out[first:])
 
     def _release(self, controls: Controls, aligner: Aligner, out: Frame) -> None:
         """Let go of what looks like the start of a control token, if the ids show it is none."""
@@ -217,6 +223,15 @@ class _Scanner:
             raise UsageError("a delta brought more output after the one with a finish_reason")
         if delta.usage is not None:
             out.append(_merge(delta.usage, finish.usage or Usage()))
+
+
+def _joined(events: Frame) -> Frame:
+    """Undo the cuts that barriers leave in text."""
+    joined: Frame = []
+    for channel, group in groupby(events, lambda event: type(event) is Text and event.channel):
+        run: list[Any] = list(group)
+        joined += [Text("".join(text.text for text in run), channel)] if channel else run
+    return joined
 
 
 def _merge(reported: Usage | None, counted: Usage) -> Usage:

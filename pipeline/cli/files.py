@@ -30,7 +30,11 @@ def read_json(name: str) -> Any:
         raise UnreadableFile(name, line, f"it is not JSON: {json_fault(error)}") from None
 
 
-def read_tools(name: str) -> Any:
-    """A list of tools, one tool, or a request that has them."""
+def read_tools(name: str) -> dict[str, Any]:
+    """Arguments for `pipeline_for`, from a list of tools, one tool, or a whole request."""
     data = read_json(name)
-    return data.get("tools", [data]) if isinstance(data, dict) else data
+    if not isinstance(data, dict):
+        return {"tools": data}
+    if "tools" not in data and "messages" not in data:
+        return {"tools": [data]}
+    return {"tools": data.get("tools") or [], "tool_choice": data.get("tool_choice")}

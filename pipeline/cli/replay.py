@@ -38,7 +38,7 @@ def add_pipeline_arguments(parser: argparse.ArgumentParser) -> None:
 def pipeline_options(options: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `pipeline_for` that the command line sets."""
     given = {
-        "tools": options.tools and read_tools(options.tools),
+        **(read_tools(options.tools) if options.tools else {}),
         "thinking": options.thinking,
         "tokenizer": options.tokenizer and load_tokenizer(options.tokenizer),
     }

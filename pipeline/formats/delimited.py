@@ -2,19 +2,20 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 from unspool.events import Role, ToolCall
-from unspool.events.lexical import STRAY
+from unspool.events.lexical import CONTENT, STRAY
 from unspool.formats.parts import Calls, Spelling
 from unspool.stages.lexing.marks import NOTHING, Mark, marker
-from unspool.stages.lexing.modes import Mode, Rule
+from unspool.stages.lexing.modes import RESUME, Mode, Rule, spaced
 
 CALL: Final = "call"
 """The mode that a call's opening marker leads to."""
 SECTION: Final = "section"
 BETWEEN: Final = "between"
+"""After a call that stands in no section, where text is content again."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,24 +34,22 @@ class Delimited(Calls):
         """What stands between a call's two markers."""
 
     def entries(self) -> list[Rule]:
-        call = marker(self.call[0])
+        call = Rule(marker(self.call[0]), Role.CALL_OPEN, CALL, resume=BETWEEN)
         if self.section is None:
-            return [Rule(call, Role.CALL_OPEN, CALL)]
-        slip = "A call began with no section around it."
-        return [Rule(marker(self.section[0]), to=SECTION), Rule(call, Role.CALL_OPEN, CALL, slip)]
+            return [call]
+        section = Rule(marker(self.section[0]), to=SECTION, resume=SECTION)
+        return [section, replace(call, slip="A call began with no section around it.")]
 
     def modes(self, exit_to: str, stops: Sequence[Mark]) -> list[Mode]:
         opening, closing = map(marker, self.call)
-        next_call = Rule(opening, Role.CALL_OPEN, CALL)
-        if self.section is None:
-            again = Rule(opening.after_space(), Role.CALL_OPEN, CALL)
-            around = Mode(BETWEEN, "content", (again,), Rule(NOTHING, to=exit_to))
-            exits: tuple[Rule, ...] = (next_call,)
-        else:
-            exits = (next_call, Rule(marker(self.section[1]), Role.SECTION_CLOSE, exit_to))
-            around = Mode(SECTION, STRAY, exits, unclosed="The section of calls was never closed.")
-        close = Rule(closing, Role.CALL_CLOSE, around.name)
-        return [around, *self.call_modes((close, *exits), stops)]
+        exits, modes = [Rule(opening, Role.CALL_OPEN, CALL)], []
+        if self.section is not None:
+            exits.append(Rule(marker(self.section[1]), Role.SECTION_CLOSE, exit_to))
+            unclosed = "The section of calls was never closed."
+            modes.append(Mode(SECTION, STRAY, tuple(exits), unclosed=unclosed))
+        modes.append(Mode(BETWEEN, CONTENT, spaced(exits), Rule(NOTHING, to=exit_to)))
+        close = Rule(closing, Role.CALL_CLOSE, RESUME)
+        return [*modes, *self.call_modes((close, *exits), stops)]
 
     def write(self, calls: Sequence[ToolCall]) -> str:
         opening, closing = (marker(spelling).text for spelling in self.call)

@@ -123,11 +123,10 @@ def _complete(mode: Mode, stops: Sequence[Mark], misplaced: Sequence[Mark]) -> M
         then = mode.json.after_invalid if mode.json else None
         last = [Rule(mark, Role.MISPLACED, then, damaged=True) for mark in misplaced]
     damaged = [
-        Rule(
-            dataclasses.replace(rule.mark, pattern=rule.mark.loose, loose=None),
-            rule.role,
-            rule.to,
-            rule.slip or "A marker was incomplete.",
+        dataclasses.replace(
+            rule,
+            mark=dataclasses.replace(rule.mark, pattern=rule.mark.loose, loose=None),
+            slip=rule.slip or "A marker was incomplete.",
             damaged=True,
         )
         for rule in rules

@@ -11,7 +11,7 @@ from unspool.formats.parts import Spelling
 from unspool.stages.calls.header_json import HeaderJsonReader, ReadHeader, plain_header
 from unspool.stages.calls.policy import MakeReader
 from unspool.stages.lexing.marks import Mark, marker
-from unspool.stages.lexing.modes import JsonBody, Mode, Rule
+from unspool.stages.lexing.modes import JsonBody, Mode, Rule, slipping
 
 WriteHeader = Callable[[ToolCall, int], str]
 
@@ -30,9 +30,9 @@ class HeaderJson(Delimited):
 
     def call_modes(self, exits: tuple[Rule, ...], stops: Sequence[Mark]) -> list[Mode]:
         close, *others = exits
-        bare = Rule(close.mark, close.role, close.to, "A call had no marker for its arguments.")
+        bare = slipping([close], "A call had no marker for its arguments.")
         return [
-            Mode(CALL, HEADER, (Rule(marker(self.arguments), to=JSON), bare, *others)),
+            Mode(CALL, HEADER, (Rule(marker(self.arguments), to=JSON), *bare, *others)),
             Mode(JSON, JSON, exits, json=JsonBody(after=GAP, after_invalid=GAP)),
             Mode(GAP, GAP, exits),
         ]

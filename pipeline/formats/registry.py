@@ -20,6 +20,11 @@ def register(*formats: Format) -> None:
     _find.cache_clear()
 
 
+def is_shadow(format: Format) -> bool:
+    """Whether the name of `format` stands for another format."""
+    return _formats.get(format.name, format) is not format
+
+
 def all_formats() -> list[Format]:
     return sorted(_formats.values(), key=lambda format: format.name)
 
@@ -38,6 +43,8 @@ def _find(model: str) -> Format:
     if model in _formats:
         return _formats[model]
     parts = [part for part in re.split(r"[/\\]", re.sub("[_ ]", "-", model.lower())) if part]
+    names = sorted(_formats)
+    wanted = parts[-1].replace("-", "_") if parts else ""
     # The last part of a path says most, and a derived model names its base first.
     for part in reversed(parts):
         matches = [
@@ -47,9 +54,12 @@ def _find(model: str) -> Format:
             if (found := re.search(rf"(?<![a-z0-9])(?:{pattern})", part))
         ]
         if matches:
-            return min(matches, key=lambda match: match[:2])[2]
-    names = sorted(_formats)
-    wanted = parts[-1].replace("-", "_") if parts else ""
+            format = min(matches, key=lambda match: match[:2])[2]
+            # A slip in a variant's name must not quietly choose the rest of its family.
+            meant = difflib.get_close_matches(model, names, n=1, cutoff=0.92)
+            if meant in ([], [format.name]) or len(meant[0]) <= len(format.name):
+                return format
+            break
     nearest = difflib.get_close_matches(wanted, names, n=1, cutoff=0.4)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     raise UsageError(f"no format is known for {model!r}.{hint} Formats: {', '.join(names)}")

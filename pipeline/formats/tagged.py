@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from unspool.events import Role, ToolCall
@@ -14,8 +14,8 @@ from unspool.formats.parts import Spelling
 from unspool.stages.calls.header_json import ReadHeader, plain_header
 from unspool.stages.calls.policy import MakeReader
 from unspool.stages.calls.tagged import Key, ReadKey, TaggedReader
-from unspool.stages.lexing.marks import Mark, marker, next_is
-from unspool.stages.lexing.modes import JsonBody, Mode, Rule
+from unspool.stages.lexing.marks import SPACE, Mark, marker, next_is
+from unspool.stages.lexing.modes import JsonBody, Mode, Rule, slipping
 from unspool.stages.limits import HELD_WHITESPACE
 
 _BEFORE_VALUE = "call.before_value"
@@ -70,7 +70,7 @@ class Tagged(Delimited):
         header = body
         if self.name_end is not None:
             slip = "A call's name lacked its closing marker."
-            early = (Rule(r.mark, r.role, r.to, slip) for r in body if r not in exits[1:])
+            early = slipping((rule for rule in body if rule not in exits[1:]), slip)
             header = [Rule(marker(self.name_end), to=GAP), *early, *exits[1:]]
         after_key = VALUE
         if self.value[0] is not None:
@@ -90,8 +90,11 @@ class Tagged(Delimited):
         close = marker(self.value[1])
         # Whitespace past the limit closes the value too, and the drainer then names the limit.
         ahead = rf"{next_is(*followers)}|\s{{{HELD_WHITESPACE + 1}}}"
-        quoted = Mark(close.text, close.pattern, close.starts, close.tokens)
-        return Rule(close.followed_by(ahead), to=GAP), Rule(quoted, Role.QUOTED)
+        # The end of one call and the start of another is text too, but likely a lost closer.
+        opening, closing = map(marker, self.call)
+        suspects = close, closing.followed_by(SPACE + opening.any_spelling)
+        quoted = (Rule(replace(mark, loose=None), Role.QUOTED) for mark in suspects)
+        return Rule(close.followed_by(ahead), to=GAP), *quoted
 
     def reader(self) -> MakeReader:
         return partial(TaggedReader, read_header=self.read_header, read_key=self.read_key)

@@ -7,7 +7,7 @@ from unspool.events import Message, Role, UsageError
 from unspool.events.lexical import CALL_CHANNELS, CONTENT, REASONING, STRAY
 from unspool.formats.parts import Calls, Channels, Opening, Spelling, start_mode
 from unspool.stages.lexing.marks import NOTHING, Mark, marker
-from unspool.stages.lexing.modes import Mode, Rule
+from unspool.stages.lexing.modes import Mode, Rule, slipping
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,7 @@ class ThinkTags(Channels):
         for name, (opening, closing) in self.extra.items():
             content.append(Rule(opening, to=f"channel.{name}"))
             unclosed = f"The channel {name} was never closed."
-            interruptions = (Rule(r.mark, r.role, r.to, unclosed) for r in calls.entries())
-            rules = (Rule(closing, to=CONTENT), *interruptions)
+            rules = (Rule(closing, to=CONTENT), *slipping(calls.entries(), unclosed))
             modes.append(Mode(f"channel.{name}", name, rules, unclosed=unclosed))
         return [*modes, Mode(CONTENT, CONTENT, tuple(content))]
 

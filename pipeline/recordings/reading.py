@@ -23,7 +23,8 @@ _status_line = re.compile(r"HTTP/[0-9.]+ ([0-9]{3})\b").match
 _sse_data = re.compile(r"\s*data: ?(\{|\[DONE\])").match
 _sse_other = re.compile(r"\s*(:|event:|id:|retry:|$)").match
 _own_line = re.compile(rf'\s*\{{.*"type":\s*"({TAG}|delta)"').match
-_chunk = re.compile(r'\s*\{.*"(choices|meta_info|tokens_predicted)"\s*:', re.DOTALL).match
+_chunk = re.compile(r'\s*\{.*"(choices"\s*:\s*\[\s*[]{]|meta_info"|tokens_predicted")', re.S).match
+_error = re.compile(r'\s*\{\s*("error"\s*:\s*\{.*"message"|"object"\s*:\s*"error")', re.S).match
 
 
 def replay(
@@ -70,14 +71,16 @@ def read_recording(file: BufferedIOBase, name: str) -> Recording:
     text = "".join(line for _, line in seen)
     if not text:
         raise UnreadableFile(name, None, "it is empty")
-    if _chunk(text) and _is_json(text):
+    if f'{{"type": "{TAG}"'.startswith(text.strip()) and len(text.strip()) > 10:
+        raise UnreadableFile(name, 1, "the recording's header is cut off")
+    if (_chunk(text) or _error(text)) and _is_json(text):
         return read_capture(iter([(seen[0][0], text)]), name)
     for number, line in seen:
         if "\0" in line:
             raise UnreadableFile(name, number, "it holds a NUL byte, so it is not text")
         # Taking a damaged capture for the model's own words would be a silent misreading.
         if (_sse_data(line) and _chunk(line.partition(":")[2])) or f'"{TAG}"' in line:
-            cause = "a capture or a recording begins here, after other text; remove what is above"
+            cause = "a capture or a recording must begin its file, and keep each entry on one line"
             raise UnreadableFile(name, number, cause)
     return Recording([(0.0, TokenDelta(_as_written(text)))])
 

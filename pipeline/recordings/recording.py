@@ -64,6 +64,8 @@ class Recording:
         if saved is None:
             return pipeline_for(model or self._own_model(), new_id=new_id, **options)
 
+        if saved.unregistered and model is None:
+            raise UsageError(f"the recording used a variant of {saved.format}: pass it as model")
         format = format_for(model or saved.format)
         kept = ("tools", "tool_choice", "calls", "constrained", "limits")
         options = {"tokenizer": self.vocabulary} | {k: getattr(saved, k) for k in kept} | options

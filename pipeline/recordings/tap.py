@@ -5,16 +5,19 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, Self, TextIO
 
 import msgspec
+from msgspec.structs import replace
 
 from unspool.compose import Pipeline, function_of, setup_of
 from unspool.events import TokenDelta, UsageError
+from unspool.logs import host_logger
 from unspool.recordings.lines import VERSION, CallId, End, Header, Line, Outcome, Step
 from unspool.runner import Delta, Source, Stream, close_all, iterator_of
-from unspool.stages import assign_ids, scan
+from unspool.stages import assign_ids, drain_calls, scan
 from unspool.stages.ids import random_id
 from unspool.stages.lexing.vocabulary import Vocabulary
 
@@ -37,6 +40,8 @@ def record(
         vocabulary, table = scanner["controls"].vocabulary, scanner["table"]
         known = vocabulary.controls
         controls = {t: known[t] for t in sorted({*table.tokens, *table.unspoken}) if t in known}
+    if drainer := _options(pipeline, drain_calls):
+        setup = replace(setup, calls=drainer.get("mode", "incremental"))
     response_id = response_id or f"chatcmpl-{secrets.token_hex(12)}"
     tap = _Tap(deltas, file, vocabulary, clock)
     tap.write(Header(VERSION, response_id, round(time.time(), 3), setup, controls))
@@ -68,6 +73,7 @@ class _Tap:
         self._clock, self._began = clock, clock()
         self._outcome: Outcome = "consumer_left"
         self._error: str | None = None
+        self._broken = False
         self._owns_file = isinstance(file, str | os.PathLike)
         if isinstance(file, str | os.PathLike):
             file = open(file, "w", encoding="utf-8", newline="\n")  # noqa: SIM115
@@ -94,7 +100,8 @@ class _Tap:
         try:
             self.write(End(self._elapsed(), self._outcome, self._error))
             if self._owns_file:
-                self._file.close()
+                with suppress(OSError):
+                    self._file.close()
         finally:
             await close_all([self._source, self._deltas])
 
@@ -104,10 +111,18 @@ class _Tap:
         return made
 
     def write(self, line: Line) -> None:
-        text = json.dumps(msgspec.to_builtins(line), ensure_ascii=False)
-        # A lone surrogate has no UTF-8 form, and its backslash escape is JSON's too.
-        self._file.write(text.encode(errors="backslashreplace").decode() + "\n")
-        self._file.flush()
+        if self._broken:
+            return
+        try:
+            text = json.dumps(msgspec.to_builtins(line, enc_hook=float), ensure_ascii=False)
+            # A lone surrogate has no UTF-8 form, and its backslash escape is JSON's too.
+            self._file.write(text.encode(errors="backslashreplace").decode() + "\n")
+            self._file.flush()
+        except (OSError, TypeError, ValueError) as error:
+            # The live stream matters more than its recording, which will read as cut off.
+            self._broken = True
+            if (logger := host_logger()) is not None:
+                logger.error("recording failed", error=str(error))
 
     def _write_step(self, delta: TokenDelta) -> None:
         ids, pieces = [int(token_id) for token_id in delta.token_ids], {}

@@ -6,6 +6,7 @@ from typing import Any, Final, NamedTuple
 from urllib.parse import unquote
 
 _DEPTH: Final = 64
+_LISTS: Final = (list, tuple)
 
 # Schemas written by hand, or derived from other languages, use many words for a type.
 _ALIASES: Final = {
@@ -39,6 +40,7 @@ class Kinds(NamedTuple):
 
 
 _COMBINING: Final = frozenset({"$ref", "anyOf", "oneOf", "allOf", "enum", "const", "nullable"})
+_ANYTHING: Final = Kinds(frozenset({"string", "any"}))
 _SIMPLE: Final = {name: Kinds(frozenset({name})) for name in _TYPES_OF_VALUES.values()}
 
 
@@ -77,7 +79,7 @@ def resolve(schema: dict[str, Any], root: Any) -> Any:
 
 
 def _members(schema: dict[str, Any], *keywords: str) -> list[Any]:
-    return [m for word in keywords if isinstance(schema.get(word), list) for m in schema[word]]
+    return [m for word in keywords if isinstance(schema.get(word), _LISTS) for m in schema[word]]
 
 
 def _branches(schema: Any, root: Any, seen: set[int], depth: int) -> Iterator[dict[str, Any]]:
@@ -96,7 +98,7 @@ def _kinds(schema: Any, root: Any, seen: dict[int, Kinds], depth: int) -> Kinds:
     seen[id(schema)] = Kinds()  # what a circular reference finds
 
     declared = schema.get("type")
-    words = declared if isinstance(declared, list) else [declared] if declared else []
+    words = declared if isinstance(declared, _LISTS) else [declared] if declared else []
     constants = _members(schema, "enum") + ([schema["const"]] if "const" in schema else [])
     constraints = [
         Kinds(frozenset(map(_type_named, words))),
@@ -104,7 +106,12 @@ def _kinds(schema: Any, root: Any, seen: dict[int, Kinds], depth: int) -> Kinds:
             frozenset(map(json_type, constants)),
             frozenset(value for value in constants if isinstance(value, str)),
         ),
-        _union([_kinds(m, root, seen, depth - 1) for m in _members(schema, "anyOf", "oneOf")]),
+        _union(
+            [
+                _ANYTHING if m in (True, {}) else _kinds(m, root, seen, depth - 1)
+                for m in _members(schema, "anyOf", "oneOf")
+            ]
+        ),
         *(
             _kinds(m, root, seen, depth - 1)
             for m in [resolve(schema, root), *_members(schema, "allOf")]

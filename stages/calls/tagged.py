@@ -55,7 +55,7 @@ class TaggedReader(Reader):
         channel = marker.channel
         if channel == VALUE == marker.next_channel:
             if marker.role == Role.QUOTED:
-                message = "A value held its own closing marker, which was kept as text."
+                message = "A value held a closing marker, which was kept as text."
                 self.notes.append(Diagnostic(Code.QUOTED_MARKER, message, marker.text))
             return self.text(marker.text, channel)
         text = "".join(self._buffer)

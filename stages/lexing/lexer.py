@@ -6,7 +6,7 @@ from unspool.events import Code, Diagnostic, Frame, Marker, Role, Text
 from unspool.events.lexical import CALL_CHANNELS
 from unspool.stages.lexing.json_tracker import STRING_BREAKS, JsonTracker
 from unspool.stages.lexing.marks import NOTHING
-from unspool.stages.lexing.modes import Rule, Table
+from unspool.stages.lexing.modes import RESUME, Rule, Table
 from unspool.stages.lexing.ruler import Ruler
 
 # What comes after the text that is being read.
@@ -23,11 +23,22 @@ _JSON_FAULTS: Final = frozenset({Role.JSON_INVALID, Role.TOO_DEEP})
 class Lexer:
     """Holds back only what may still become a marker."""
 
-    __slots__ = ("_json", "_nesting", "_ruler", "_table", "breaks", "held", "mode", "offset")
+    __slots__ = (
+        "_json",
+        "_nesting",
+        "_resume",
+        "_ruler",
+        "_table",
+        "breaks",
+        "held",
+        "mode",
+        "offset",
+    )
 
     def __init__(self, table: Table, start: str, nesting: int, ruler: Ruler) -> None:
         self._table, self._nesting, self._ruler = table, nesting, ruler
         self._enter(start)
+        self._resume = start
         self.held = ""
         self.offset = 0
         """Where `held` begins, counting the text that was fed."""
@@ -101,7 +112,8 @@ class Lexer:
         if rule.slip is not None:
             out.append(Diagnostic(Code.MISSING_MARKER, rule.slip, text))
         if rule.to is not None:
-            self._enter(rule.to)
+            self._resume = rule.resume or self._resume
+            self._enter(self._resume if rule.to == RESUME else rule.to)
         next_channel, span = self.mode.channel, None
         if rule.role in _CALL_EDGES or not (
             channel in CALL_CHANNELS and next_channel in CALL_CHANNELS

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Final, TypeAlias
 
@@ -10,6 +10,9 @@ import regex
 
 from unspool.events import Role
 from unspool.stages.lexing.marks import Mark
+
+RESUME: Final = "resume"
+"""As a rule's target: the mode that the way into the calls named."""
 
 _REMEMBERED_CHARS: Final = 96
 _REMEMBERED_VERDICTS: Final = 512
@@ -24,8 +27,20 @@ class Rule:
     to: str | None = None
     slip: str | None = None
     """What the model left out to get here, as a sentence for a diagnostic."""
+    resume: str | None = None
+    """Where `RESUME` leads from now on."""
     damaged: bool = False
     """What it matches may be the beginning of a whole marker that was cut off."""
+
+
+def spaced(rules: Iterable[Rule]) -> tuple[Rule, ...]:
+    """The same rules, each taking the whitespace before its marker as framing."""
+    return tuple(replace(rule, mark=rule.mark.after_space()) for rule in rules)
+
+
+def slipping(rules: Iterable[Rule], slip: str) -> tuple[Rule, ...]:
+    """The same rules, each leaving a diagnostic."""
+    return tuple(replace(rule, slip=slip) for rule in rules)
 
 
 @dataclass(frozen=True)

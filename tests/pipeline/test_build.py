@@ -17,6 +17,7 @@ from unspool.formats import format_for
         ("/models/Kimi-K2.6-AWQ/", "kimi_k2"),
         ("C:\\models\\kimi_k2.5\\weights", "kimi_k2"),
         ("hub/models--moonshotai--Kimi-K2-Instruct-0905/snapshots/ac6c", "kimi_k2_instruct"),
+        ("Kimi-K2-FP8-Instruct", "kimi_k2_instruct"),
         ("unsloth/Kimi-K2-Thinking-GGUF", "kimi_k2_thinking"),
         ("moonshotai/Kimi-K2.7-Code", "kimi_k2_7"),
         ("/kimi-k2-experiments/Hy3-FP8", "hy_v3"),
@@ -35,9 +36,12 @@ def test_an_unknown_model_gets_the_list(model):
         format_for(model)
 
 
-def test_a_typo_gets_the_nearest_match():
-    with pytest.raises(UsageError, match="Did you mean 'kimi_k3'"):
-        format_for("kimmi_k3")
+@pytest.mark.parametrize(
+    ("typo", "name"), [("kimmi_k3", "kimi_k3"), ("kimi_k2_instuct", "kimi_k2_instruct")]
+)
+def test_a_typo_gets_the_nearest_match(typo, name):
+    with pytest.raises(UsageError, match=f"Did you mean '{name}'"):
+        format_for(typo)
 
 
 @pytest.mark.parametrize(

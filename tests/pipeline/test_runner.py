@@ -166,3 +166,42 @@ def test_a_finished_parser_takes_no_more():
     assert parser.finish() == [ContentDelta("<"), Finish("stop")]
     with pytest.raises(UsageError, match="finished"):
         parser.feed("a")
+
+
+def test_a_source_may_hold_a_cancel_scope(run):
+    async def source():
+        with anyio.fail_after(0.05):
+            yield "a"
+            await anyio.sleep(1)
+
+    async def main():
+        async with PLAIN(source()) as frames:
+            await anext(frames)
+        await anyio.sleep(0.08)
+        return "alive"
+
+    assert run(main) == "alive"
+
+
+def test_cleanup_finishes_when_the_consumer_is_cancelled_between_frames(run):
+    async def main():
+        watched = Watched("a")
+        with anyio.move_on_after(0.02):
+            async with watched.stream() as frames:
+                await anext(frames)
+                await anyio.sleep_forever()
+        return watched.closed
+
+    assert run(main) == ["stage", "source"]
+
+
+async def test_a_plain_generator_is_closed():
+    source = (char for char in "ab")
+    async with PLAIN(source) as frames:
+        await anext(frames)
+    assert list(source) == []
+
+
+def test_none_is_no_delta():
+    with pytest.raises(UsageError, match="NoneType"):
+        PLAIN.parser().feed(None)

@@ -38,6 +38,7 @@ DEFINITIONS = {
         ({"type": "array"}, "['a', None, (1, 2),]", '["a", null, [1, 2]]'),
         ({"enum": [1, 2]}, "2", "2"),
         ({"enum": ["1", 2]}, "1", '"1"'),
+        ({"anyOf": [{"type": "integer"}, {}]}, "hello", '"hello"'),
         ({"const": True}, "true", "true"),
         ({"$ref": "#/$defs/a~1b"}, "3", "3"),
         ({"$ref": "#/$defs/loop"}, "false", "false"),

@@ -22,7 +22,7 @@ from unspool.stages.lexing.marks import Mark, marker
 _SUFFIX = r"(?::[A-Za-z0-9_.-]{1,32})?"
 _TAGS = ("think", "tool_calls", "tool_call", "arg_key", "arg_value")
 _RESERVED_TAGS = ("tool_responses", "tool_response")
-_RESERVED_WORDS = ("hy_User", "hy_Assistant", "hy_begin_of_sentence", "reasoning_mode")
+_RESERVED_WORDS = ("hy_User", "hy_Assistant", "hy_begin_of_sentence", "hy_pad", "reasoning_mode")
 _NAMES = "|".join((*_TAGS, *_RESERVED_TAGS, *_RESERVED_WORDS, "tool_sep", "hy_eos"))
 
 ANY_MARKER = re.compile(f"<[/｜]?(?:{_NAMES})({_SUFFIX})｜?>")

@@ -20,14 +20,17 @@ FORMATS = (
     KIMI_K2.replace(
         name="kimi_k2_instruct",
         title="Kimi K2 Instruct, 0905",
-        models=(r"kimi-?k2-?(instruct|base|0711|0905|turbo)",),
+        models=(
+            r"kimi-?k2(-[a-z]\w*)*?-?(instruct|base|0711|0905)",
+            "kimi-k2-turbo",
+        ),
         start=Start.CONTENT,
     ),
     # This model opens its reasoning itself.
     KIMI_K2.replace(
         name="kimi_k2_thinking",
         title="Kimi K2 Thinking",
-        models=(r"kimi-?k2-?thinking",),
+        models=(r"kimi-?k2(-[a-z]\w*)*?-?thinking",),
         start=Start.CONTENT,
     ),
     KIMI_K2.replace(

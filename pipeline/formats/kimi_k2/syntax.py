@@ -19,7 +19,8 @@ SECTION = ("<|tool_calls_section_begin|>", "<|tool_calls_section_end|>")
 CALL = ("<|tool_call_begin|>", "<|tool_call_end|>")
 ARGUMENTS = "<|tool_call_argument_begin|>"
 STOP = "<|im_end|>"
-RESERVED = ("<|im_user|>", "<|im_assistant|>", "<|im_system|>", "<|im_middle|>")
+MEDIA = ("<|media_begin|>", "<|media_content|>", "<|media_pad|>", "<|media_end|>")
+RESERVED = ("<|im_user|>", "<|im_assistant|>", "<|im_system|>", "<|im_middle|>", *MEDIA)
 
 _header = re.compile(r"(functions\.)?([^\n{}]*):[0-9]+").fullmatch
 
@@ -33,7 +34,7 @@ def _read_header(text: str, tools: Toolbox) -> Header | None:
     text = text.strip()
     found = _header(text)
     name = found[2].strip() if found else ""
-    if found and name and (found[1] or name in tools.names()):
+    if found and name and (found[1] or name in tools.names() or not name.startswith("function")):
         return Header(name, text)
     squashed = re.compile(r"[\W_]+").sub
     mangled = squashed("", text).lower()

@@ -1,6 +1,7 @@
 """Moonshot's Kimi K3 and K3.1."""
 
 from unspool.formats.format import Format, Start
+from unspool.formats.kimi_k2.syntax import MEDIA
 from unspool.formats.kimi_k3 import syntax
 
 KIMI_K3 = Format(
@@ -11,7 +12,7 @@ KIMI_K3 = Format(
     channels=syntax.Elements(),
     calls=syntax.CALLS,
     stop=(syntax.END_OF_MESSAGE, syntax.MESSAGE_END),
-    reserved=(syntax.ANY_TAG,),
+    reserved=(syntax.ANY_TAG, *MEDIA),
     unspoken=("[EOS]",),
 )
 

@@ -21,7 +21,7 @@ from unspool.stages.calls.schema import json_type
 from unspool.stages.calls.tagged import Key
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.lexing.marks import NOTHING, SPACE, Mark
-from unspool.stages.lexing.modes import Mode, Rule
+from unspool.stages.lexing.modes import Mode, Rule, slipping, spaced
 
 OPEN, CLOSE, SEP, END_OF_MESSAGE = "<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"
 TOKENS = (OPEN, CLOSE, SEP)
@@ -100,7 +100,7 @@ class Elements(Channels):
         think, respond = Rule(THINK[0], to=REASONING), Rule(RESPONSE[0], to=CONTENT)
         end_response = Rule(RESPONSE[1], to="outside")
         end_think = Rule(THINK[1], Role.REASONING_CLOSE, "before_response")
-        unclosed = [Rule(r.mark, r.role, r.to, "The response was never closed.") for r in exits]
+        unclosed = slipping(exits, "The response was never closed.")
         unopened = Rule(NOTHING, to=CONTENT, slip="The response element was never opened.")
         outside = [
             *exits,
@@ -113,9 +113,9 @@ class Elements(Channels):
             Mode(start_mode("reasoning"), REASONING, otherwise=Rule(NOTHING, to=REASONING)),
             Mode(start_mode("turn"), CONTENT, otherwise=Rule(NOTHING, to=CONTENT)),
             Mode(REASONING, REASONING, (end_think, respond, end_response, *exits)),
-            Mode("before_response", CONTENT, _spaced([respond]), unopened),
+            Mode("before_response", CONTENT, spaced([respond]), unopened),
             Mode(CONTENT, CONTENT, (end_response, think, *unclosed)),
-            Mode("outside", CONTENT, (*_spaced(outside), trailing_space), unopened),
+            Mode("outside", CONTENT, (*spaced(outside), trailing_space), unopened),
         ]
 
     def opening(self, prompt: str, tokens: frozenset[str]) -> Opening | None:
@@ -129,10 +129,6 @@ class Elements(Channels):
         if opening != "reasoning":
             head = THINK[0].text + head if message.reasoning else ""
         return head + message.content + RESPONSE[1].text + calls + MESSAGE_END.text
-
-
-def _spaced(rules: Sequence[Rule]) -> tuple[Rule, ...]:
-    return tuple(Rule(rule.mark.after_space(), rule.role, rule.to, rule.slip) for rule in rules)
 
 
 CALLS = Tagged(

@@ -148,3 +148,17 @@ def test_under_tool_choice_none_a_call_is_a_diagnostic():
 def test_only_a_natural_stop_becomes_tool_calls(reason):
     message = read("kimi_k2", "S[C[f:0|A|{}]C]S", reason)
     assert (calls_of(message), message.finish_reason) == (F, reason)
+
+
+def test_a_call_with_no_section_does_not_take_the_answer_with_it():
+    message = read("kimi_k2", "a C[f:0|A|{}]C C[f:1|A|{}]C b")
+    assert (message.content, calls_of(message)) == ("a  b", F * 2)
+
+
+def test_a_well_formed_header_is_never_taken_for_another_tool():
+    assert calls_of(read("kimi_k2", "S[C[f2:0|A|{}]C]S")) == [("f2", {})]
+
+
+def test_a_value_that_swallows_the_next_call_is_reported():
+    body = '[argument key="a"]x[/call][call tool="f"][argument key="b"]y[/argument]'
+    assert codes_of(read("kimi_k3", K3_CALL.format(body))) == ["quoted_marker"]

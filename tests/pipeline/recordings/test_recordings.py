@@ -1,4 +1,5 @@
 import asyncio
+import io
 import json
 import time
 
@@ -10,6 +11,7 @@ from support.strategies import FORMATS, SAMPLE, SAMPLE_TOOLS
 from support.streams import calls_of, codes_of, deliveries
 from support.vocabularies import encode, stand_in
 from unspool import Code, SourceError, collect, record, replay
+from unspool.formats import format_for, think_tags
 from unspool.recordings import UnreadableFile, open_recording
 
 K2 = unspool.pipeline_for("kimi_k2")
@@ -87,6 +89,22 @@ async def test_the_recorded_pace(path):
     began = time.monotonic()
     await collect(replay(path, pace=True))
     assert time.monotonic() - began > 0.04
+
+
+async def test_a_variant_under_a_stock_name_must_be_given_again(path):
+    variant = format_for("kimi_k2").replace(channels=think_tags("<r>", "</r>"))
+    await collect(record(unspool.pipeline_for(variant), ["a</r>b"], path))
+    with pytest.raises(unspool.UsageError, match="variant"):
+        replay(path)
+    assert (await collect(replay(path, variant))).content == "b"
+
+
+async def test_a_failing_disk_does_not_end_the_stream():
+    class Full(io.StringIO):
+        def write(self, text):
+            raise OSError("no space left")
+
+    assert (await collect(record(K2, ["a"], Full()))).reasoning == "a"
 
 
 async def test_options_override_the_header(path):
@@ -187,8 +205,9 @@ async def test_each_engines_shape(path, text):
         ("$ curl\n" + CAPTURE, "line 2: a capture"),
         ("a\n\udce9 and more", "line 2: it is not valid UTF-8"),
         ("", "empty"),
+        ('{"error": {"message": "no such model"}}', "no such model"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 async def test_a_bad_capture_is_an_error(path, text, cause):
     path.write_bytes(text.encode(errors="surrogateescape"))
