@@ -8,13 +8,16 @@ ENGINES := .venv-engines
 SOURCES := $(shell find pipeline stages events -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 INSTALL := -m pip install --quiet --config-settings editable_mode=strict --editable
 
-.PHONY: demo test lint format bench clean
+.PHONY: demo test test-engines lint format bench clean
 
 demo: $(VENV)/core-$(SOURCES)
 	@$(BIN)/unspool replay --pace docs/examples/demo.jsonl
 
 test: $(VENV)/dev-$(SOURCES)
 	$(BIN)/pytest -q -n auto
+
+test-engines: $(ENGINES)/unspool-$(SOURCES)
+	$(ENGINES)/bin/python -m pytest -q tests/engines
 
 lint: $(VENV)/dev-$(SOURCES)
 	$(BIN)/ruff check .
@@ -47,5 +50,5 @@ $(ENGINES)/ready: tests/benchmarks/setup.sh
 	@touch $@
 
 $(ENGINES)/unspool-$(SOURCES): pyproject.toml $(ENGINES)/ready
-	$(ENGINES)/bin/python $(INSTALL) .
+	$(ENGINES)/bin/python $(INSTALL) . pytest pytest-asyncio hypothesis
 	@rm -f $(ENGINES)/unspool-* && touch $@

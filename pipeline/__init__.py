@@ -30,11 +30,13 @@ from unspool.events import (
     collect,
 )
 from unspool.formats import Format
+from unspool.prompting.prompt import Prompt
 from unspool.push import Parser
 from unspool.recordings import record, replay
 from unspool.runner import Stage, Stream
 from unspool.stages import Limits
 from unspool.tokenizers import load_tokenizer
+from unspool.turn import Turn, prepare, render, structural_tag
 
 __all__ = [
     "ArgumentsDelta",
@@ -55,6 +57,7 @@ __all__ = [
     "MessageBuilder",
     "Parser",
     "Pipeline",
+    "Prompt",
     "ReasoningDelta",
     "ReasoningEnd",
     "RequestError",
@@ -64,6 +67,7 @@ __all__ = [
     "Stream",
     "TokenDelta",
     "ToolCall",
+    "Turn",
     "UnspoolError",
     "Usage",
     "UsageError",
@@ -71,6 +75,9 @@ __all__ = [
     "load_tokenizer",
     "map_events",
     "pipeline_for",
+    "prepare",
     "record",
+    "render",
     "replay",
+    "structural_tag",
 ]

@@ -56,13 +56,11 @@ def pipeline_for(
     if not isinstance(limits, Limits):
         raise UsageError(f"limits must be an unspool.Limits, not {type(limits).__name__}")
     vocabulary = None if tokenizer is None else vocabulary_of(tokenizer)
-    dialect = None
-    if format.dialects is not None and vocabulary is not None:
-        dialect = _dialect_of(vocabulary, format)
+    dialect = None if vocabulary is None else dialect_of(vocabulary, format)
     if prompt is None:
         opening = format.start.opening(None if thinking is None else bool(thinking))
     else:
-        opening, dialect = _read_prompt(prompt, format, dialect, vocabulary)
+        opening, dialect = read_prompt(prompt, format, dialect, vocabulary)
     setup = Setup(
         format.name,
         model if isinstance(model, str) else format.name,
@@ -90,11 +88,18 @@ def assemble(
     tools = toolbox_for(setup.tools, read_choice(setup.tool_choice))
     return with_setup(
         setup,
-        partial(scan, table=table, start=start, controls=controls, limits=limits),
+        partial(
+            scan,
+            table=table,
+            start=start,
+            controls=controls,
+            limits=limits,
+            constrained=setup.constrained,
+        ),
         split_reasoning,
         route_channels,
         partial(drain_calls, reader=format.reader, tools=tools, mode=setup.calls, limits=limits),
-        partial(assign_ids, new_id=new_id),
+        partial(assign_ids, new_id=new_id, report_repeats=not setup.constrained),
     )
 
 
@@ -102,13 +107,14 @@ _controls = once_per_object(Controls)
 
 
 @once_per_object
-def _dialect_of(vocabulary: Vocabulary, format: Format) -> str | None:
-    assert format.dialects is not None
+def dialect_of(vocabulary: Vocabulary, format: Format) -> str | None:
+    if format.dialects is None:
+        return None
     # A vocabulary may keep the bare spellings beside those with a suffix; the longer are used.
     return format.dialects.named_in(sorted(vocabulary.controls, key=len, reverse=True))
 
 
-def _read_prompt(
+def read_prompt(
     prompt: str | Sequence[int], format: Format, dialect: str | None, vocabulary: Vocabulary | None
 ) -> tuple[Opening, str | None]:
     """Look at as little of the prompt's end as shows what it leaves open."""

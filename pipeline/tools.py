@@ -1,21 +1,15 @@
 """Reads OpenAI's `tools` and `tool_choice`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import msgspec
 
 from unspool.events import RequestError
+from unspool.events.request import ToolChoice
 from unspool.stages.calls.toolbox import Toolbox
 
 _CHOICES = '"auto", "none", "required", a named function or allowed_tools'
-
-
-class Choice(NamedTuple):
-    """A `tool_choice`. `names` is None where every tool is allowed."""
-
-    mode: Literal["auto", "none", "required", "named"]
-    names: tuple[str, ...] | None = None
 
 
 def copy_tools(tools: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
@@ -49,12 +43,12 @@ def declared_function(tool: Any, field: str) -> dict[str, Any] | None:
     return function  # type: ignore[no-any-return]
 
 
-def read_choice(choice: Any) -> Choice:
+def read_choice(choice: Any) -> ToolChoice:
     if choice is None or choice in ("auto", "none", "required"):
-        return Choice(choice or "auto")
+        return ToolChoice(choice or "auto")
     kind = choice.get("type", "function") if isinstance(choice, dict) else None
     if kind == "function":
-        return Choice("named", _names([choice], "tool_choice"))
+        return ToolChoice("named", _names([choice], "tool_choice"))
     if kind != "allowed_tools":
         raise RequestError("tool_choice", f"must be {_CHOICES}, not {choice!r:.80}")
     allowed = choice.get("allowed_tools", choice)
@@ -63,14 +57,14 @@ def read_choice(choice: Any) -> Choice:
         raise RequestError("tool_choice.allowed_tools.mode", 'must be "auto" or "required"')
     if not isinstance(allowed.get("tools"), list):
         raise RequestError("tool_choice.allowed_tools.tools", "must be a list")
-    return Choice(mode, _names(allowed["tools"], "tool_choice.allowed_tools.tools"))
+    return ToolChoice(mode, _names(allowed["tools"], "tool_choice.allowed_tools.tools"))
 
 
 def _names(tools: list[Any], field: str) -> tuple[str, ...]:
     return tuple(found["name"] for tool in tools if (found := declared_function(tool, field)))
 
 
-def toolbox_for(tools: list[dict[str, Any]] | None, choice: Choice) -> Toolbox:
+def toolbox_for(tools: list[dict[str, Any]] | None, choice: ToolChoice) -> Toolbox:
     schemas = {
         function["name"]: function.get("parameters") or function.get("input_schema")
         for i, tool in enumerate(tools or ())

@@ -16,9 +16,15 @@ def random_id() -> str:
 
 
 async def assign_ids(
-    frames: AsyncIterable[Frame], *, new_id: Callable[[], str] = random_id
+    frames: AsyncIterable[Frame],
+    *,
+    new_id: Callable[[], str] = random_id,
+    report_repeats: bool = True,
 ) -> AsyncIterator[Frame]:
-    """Keep the model's own id, and make one where there is none or it repeats."""
+    """Keep the model's own id, and make one where there is none or it repeats.
+
+    A grammar cannot count, so under one a repeat is not worth reporting.
+    """
     ids: dict[int | None, str] = {}
     taken: set[str] = set()
     async for frame in frames:
@@ -29,7 +35,7 @@ async def assign_ids(
         out: Frame = []
         for event in frame:
             if type(event) is CallStart:
-                if event.id in taken:
+                if event.id in taken and report_repeats:
                     message = "The model gave two calls one id; the later got a new one."
                     out.append(Diagnostic(Code.REPEATED_ID, message, event.id))
                 if not event.id or event.id in taken:

@@ -32,9 +32,10 @@ async def scan(
     start: str,
     controls: Controls | None = None,
     limits: Limits = DEFAULT_LIMITS,
+    constrained: bool = False,
 ) -> AsyncIterator[Frame]:
     """Turn `TokenDelta`s into `Text` and `Marker`s, and the finishing one into `Finish`."""
-    scanner = _Scanner(table, start, controls, limits)
+    scanner = _Scanner(table, start, controls, limits, constrained)
     plain, inert = (None, {}) if controls is None else (controls.plain, controls.inert)
     breaks, channel, unread = None, "", 0
     async for frame in frames:
@@ -71,11 +72,13 @@ async def scan(
 class _Scanner:
     """The state of one stream, for the steps that need a closer look."""
 
-    def __init__(self, table: Table, start: str, controls: Controls | None, limits: Limits) -> None:
+    def __init__(
+        self, table: Table, start: str, controls: Controls | None, limits: Limits, constrained: bool
+    ) -> None:
         self.ruler = Ruler()
         self.lexer = Lexer(table, start, limits.nesting, self.ruler)
         self.breaks: frozenset[str] | None = None
-        self._controls = controls
+        self._controls, self._constrained = controls, constrained
         self._aligner = None if controls is None else Aligner(controls)
         self._detokenizing = False
         self._unspoken_at: int | None = None
@@ -195,11 +198,13 @@ class _Scanner:
     def _end(self, finish: Finish, out: Frame) -> None:
         lexer, ruler, controls, aligner = self.lexer, self.ruler, self._controls, self._aligner
         text_end = ruler.count
+        # A grammar lets the model stop only after whole markers.
+        then = BARRIER if self._constrained and finish.natural else END
         if controls is None or aligner is None:
-            lexer.feed("", out, END)
+            lexer.feed("", out, then)
         else:
             rest = aligner.undecoded() if self._detokenizing else ""
-            lexer.feed(rest, out, BARRIER if aligner.is_ordinary(lexer.held) else END)
+            lexer.feed(rest, out, BARRIER if aligner.is_ordinary(lexer.held) else then)
             unseen = aligner.unseen()
             # The stop token is usually in the ids alone, and belongs to no span.
             if ruler.count - 1 in (self._unspoken_at, *unseen.values()):

@@ -11,6 +11,8 @@ from typing import Any
 from unspool.events import Message, Role
 from unspool.events.lexical import STRAY
 from unspool.formats.parts import ENDED, Calls, Channels, Opening, Spelling
+from unspool.prompting.grammar import Grammar
+from unspool.prompting.prompt import Renderer
 from unspool.stages.calls.policy import MakeReader
 from unspool.stages.lexing.marks import Mark, marker, next_is
 from unspool.stages.lexing.modes import Mode, Rule, Table
@@ -38,6 +40,8 @@ class Dialects:
     pattern: re.Pattern[str]
     """Matches any marker of any dialect; its first group names the dialect."""
     build: "Callable[[str], Format]"
+    usual: Callable[[str], str]
+    """The dialect of a model id, for a grammar that has no tokenizer or prompt to go by."""
 
     def named_in(self, texts: Iterable[str]) -> str | None:
         """The dialect of the first of `texts` that has a marker, going by its last marker."""
@@ -70,6 +74,8 @@ class Format:
     unspoken: Sequence[str] = ()
     """End tokens that look like prose, and so count only by id."""
     dialects: Dialects | None = None
+    prompt: Renderer | None = None
+    grammar: Grammar | None = None
 
     def __repr__(self) -> str:
         return f"<Format {self.name}>"
@@ -80,6 +86,12 @@ class Format:
 
     def in_dialect(self, dialect: str | None) -> "Format":
         return self if self.dialects is None or dialect is None else self.dialects.build(dialect)
+
+    def tokens_in(self, prompt: str) -> frozenset[str]:
+        """The control tokens, as `prompt` spells them."""
+        return self.in_dialect(
+            self.dialects.named_in([prompt]) if self.dialects else None
+        ).table.tokens
 
     def write(self, message: Message, thinking: bool | None = None) -> str:
         """The output with which a model would say `message`, without its stop token."""

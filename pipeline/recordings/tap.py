@@ -47,7 +47,8 @@ def record(
     tap.write(Header(VERSION, response_id, round(time.time(), 3), setup, controls))
     if (assigner := _options(pipeline, assign_ids)) is not None:
         new_id = partial(tap.note_id, assigner.get("new_id", random_id))
-        pipeline = pipeline.replace(assign_ids, partial(assign_ids, new_id=new_id))
+        noting: dict[str, Any] = assigner | {"new_id": new_id}
+        pipeline = pipeline.replace(assign_ids, partial(assign_ids, **noting))
     return pipeline(tap, log_context={"response_id": response_id, **(log_context or {})})
 
 

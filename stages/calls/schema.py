@@ -65,6 +65,12 @@ def argument_kinds(parameters: Any, key: str) -> Kinds:
     return _union([_kinds(schema, parameters, seen, _DEPTH) for schema in declared])
 
 
+def declared_keys(parameters: Any) -> list[str]:
+    branches = _branches(parameters, parameters, set(), _DEPTH)
+    found = (branch.get("properties") for branch in branches)
+    return list(dict.fromkeys(key for keys in found if isinstance(keys, dict) for key in keys))
+
+
 def resolve(schema: dict[str, Any], root: Any) -> Any:
     """What the local `$ref` of `schema` points to, or None."""
     reference = schema.get("$ref")
@@ -101,7 +107,7 @@ def _kinds(schema: Any, root: Any, seen: dict[int, Kinds], depth: int) -> Kinds:
     words = declared if isinstance(declared, _LISTS) else [declared] if declared else []
     constants = _members(schema, "enum") + ([schema["const"]] if "const" in schema else [])
     constraints = [
-        Kinds(frozenset(map(_type_named, words))),
+        Kinds(frozenset(map(type_named, words))),
         Kinds(
             frozenset(map(json_type, constants)),
             frozenset(value for value in constants if isinstance(value, str)),
@@ -139,7 +145,7 @@ def _common(one: frozenset[str], other: frozenset[str]) -> frozenset[str]:
     return one & other | ({"integer"} if one & numeric and other & numeric else set())
 
 
-def _type_named(word: object) -> str:
+def type_named(word: object) -> str:
     name = "null" if word is None else str(word).strip().lower()
     if name.startswith(("int", "uint", "long", "short", "unsigned")):
         return "integer"

@@ -13,7 +13,7 @@ from unspool.formats import format_for
     ("model", "name"),
     [
         ("moonshotai/Kimi-K3", "kimi_k3"),
-        ("Kimi-K3.1-Pro", "kimi_k3"),
+        ("Kimi-K3.1-Pro", "kimi_k3_1"),
         ("/models/Kimi-K2.6-AWQ/", "kimi_k2"),
         ("C:\\models\\kimi_k2.5\\weights", "kimi_k2"),
         ("hub/models--moonshotai--Kimi-K2-Instruct-0905/snapshots/ac6c", "kimi_k2_instruct"),

@@ -17,6 +17,6 @@ def reference(path):
 
 
 def tool(name, /, **properties):
-    schemas = {k: {"type": v} if isinstance(v, str) else v for k, v in properties.items()}
+    schemas = {k: {"type": v} if isinstance(v, str | list) else v for k, v in properties.items()}
     parameters = {"type": "object", "properties": schemas}
     return {"type": "function", "function": {"name": name, "parameters": parameters}}

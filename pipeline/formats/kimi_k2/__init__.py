@@ -1,7 +1,11 @@
 """Moonshot's Kimi K2 family. Its members differ in where the output starts."""
 
+from functools import partial
+
 from unspool.formats.format import Format, Start
 from unspool.formats.kimi_k2 import syntax
+from unspool.formats.kimi_k2.grammar import grammar
+from unspool.formats.kimi_k2.prompt import WITHOUT_VIDEO, KimiTemplate
 
 KIMI_K2 = Format(
     "kimi_k2",
@@ -13,12 +17,15 @@ KIMI_K2 = Format(
     stop=(syntax.STOP,),
     reserved=syntax.RESERVED,
     unspoken=("[EOS]", "[EOT]"),
+    prompt=KimiTemplate(),
+    grammar=grammar,
 )
 
 FORMATS = (
     KIMI_K2,
     KIMI_K2.replace(
         name="kimi_k2_instruct",
+        prompt=WITHOUT_VIDEO,
         title="Kimi K2 Instruct, 0905",
         models=(
             r"kimi-?k2(-[a-z]\w*)*?-?(instruct|base|0711|0905)",
@@ -29,12 +36,15 @@ FORMATS = (
     # This model opens its reasoning itself.
     KIMI_K2.replace(
         name="kimi_k2_thinking",
+        prompt=WITHOUT_VIDEO,
+        grammar=partial(grammar, opens_reasoning=True),
         title="Kimi K2 Thinking",
         models=(r"kimi-?k2(-[a-z]\w*)*?-?thinking",),
         start=Start.CONTENT,
     ),
     KIMI_K2.replace(
         name="kimi_k2_7",
+        prompt=KimiTemplate(always_thinks=True),
         title="Kimi K2.7",
         models=(r"kimi-?k2[.p-]?7(?![0-9b])",),
         start=Start.REASONING,

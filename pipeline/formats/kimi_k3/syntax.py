@@ -64,8 +64,7 @@ def escape(value: str) -> str:
     return value.replace("&", "&amp;").replace('"', "&quot;")
 
 
-def type_tag(value: object) -> str:
-    kind = json_type(value)
+def type_tag(kind: str) -> str:
     return "number" if kind == "integer" else kind
 
 
@@ -87,7 +86,7 @@ def _write_header(call: ToolCall, index: int) -> str:
 
 
 def _write_key(key: str, value: object) -> str:
-    return f' key="{escape(key)}" type="{type_tag(value)}"'
+    return f' key="{escape(key)}" type="{type_tag(json_type(value))}"'
 
 
 class Elements(Channels):

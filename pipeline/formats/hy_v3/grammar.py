@@ -1,0 +1,49 @@
+"""HY-V3's structural tag."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from unspool.events.request import Json
+from unspool.formats.hy_v3.syntax import Markers
+from unspool.prompting import tags
+from unspool.prompting.arguments import any_value, tagged_arguments
+from unspool.prompting.grammar import Demand, enforced_schema
+from unspool.stages.calls.schema import argument_kinds, declared_keys
+
+
+def grammar(demand: Demand) -> Json:
+    markers = Markers(demand.dialect)
+    opening, closing = (mark.text for mark in markers.pair("tool_calls"))
+    calls = demand.calls(partial(_call, markers, demand.markers), "\n")
+    section = calls and tags.tag(opening + "\n", calls, "\n" + closing)
+    return tags.sequence(demand.reasoning(markers.tag("/think").text), demand.bare_turn(section))
+
+
+def _call(markers: Markers, excluded: Sequence[str], function: Json) -> Json:
+    call, key, value = (
+        [m.text for m in markers.pair(n)] for n in ("tool_call", "arg_key", "arg_value")
+    )
+    parameters = function.get("parameters")
+
+    def argument(name: str, kind: str, node: Json) -> Json:
+        return tags.tag(f"{key[0]}{name}{key[1]}\n{value[0]}", node, value[1] + "\n")
+
+    def other_argument(taken: Sequence[str]) -> Json:
+        """Even an unconstrained value must have a type that the parser will look for."""
+
+        def valued(name: Json, typed_as: str) -> Json:
+            types = argument_kinds(parameters, typed_as).types
+            kinds = ["string"] if not types or types & {"string", "any"} else sorted(types)
+            nodes = (
+                tags.tag(value[0], any_value(kind, excluded), value[1] + "\n") for kind in kinds
+            )
+            return tags.sequence(key[0], name, key[1] + "\n", tags.any_of(nodes))
+
+        declared = declared_keys(parameters)
+        known = [valued(tags.const(name), name) for name in declared if name not in taken]
+        return tags.any_of([*known, valued(tags.word_except([*declared, *taken], "<"), "\0")])
+
+    arguments = tagged_arguments(enforced_schema(function), argument, other_argument, excluded)
+    return tags.tag(
+        f"{call[0]}{function['name']}{markers.tag('tool_sep').text}\n", arguments, call[1]
+    )

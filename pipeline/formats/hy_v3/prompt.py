@@ -1,0 +1,28 @@
+"""What HY-V3's chat template needs."""
+
+from unspool.events.request import ChatRequest, Json
+from unspool.fields import one_of
+from unspool.prompting.templates import ChatTemplate
+
+# The template knows three words, and raises on any other.
+_EFFORTS = {
+    **dict.fromkeys(("none", "no_think"), "no_think"),
+    **dict.fromkeys(("minimal", "low"), "low"),
+    **dict.fromkeys(("medium", "high", "xhigh", "max"), "high"),
+}
+
+
+class HyTemplate(ChatTemplate):
+    def thinking(self, request: ChatRequest) -> bool | None:
+        effort = self._effort(request)
+        return None if effort is None else effort != "no_think"
+
+    def variables(self, request: ChatRequest, tools: list[Json]) -> Json:
+        effort = self._effort(request)
+        return {"tools": tools or None} | ({"reasoning_effort": effort} if effort else {})
+
+    def _effort(self, request: ChatRequest) -> str | None:
+        """The effort is the template's only switch, so it outranks the others."""
+        if request.effort is not None:
+            return _EFFORTS[one_of(request.effort.word, _EFFORTS, request.effort.field)]
+        return {None: None, True: "high", False: "no_think"}[request.thinking]

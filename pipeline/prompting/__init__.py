@@ -1,0 +1,1 @@
+"""What the formats' prompts and grammars share."""

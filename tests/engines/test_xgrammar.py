@@ -1,0 +1,181 @@
+"""Our structural tags under the real xgrammar."""
+
+import json
+import random
+from functools import cache
+
+import pytest
+import xgrammar
+
+import unspool
+from support import tool
+from unspool import Message, ToolCall
+from unspool.formats import format_for
+
+MODELS = ["kimi_k3", "kimi_k2", "hy_v3"]
+pytestmark = pytest.mark.parametrize("model", MODELS)
+
+WEATHER = tool("weather", unit={"enum": ["c", "f"]}, city="string", days=["integer", "null"])
+WEATHER["function"]["parameters"]["required"] = ["city"]
+TREE = tool("tree", at={"$ref": "#/$defs/point"}, kids={"type": "array", "items": {"$ref": "#"}})
+TREE["function"]["parameters"]["$defs"] = {
+    "point": {"type": "object", "properties": {"x": {"$ref": "#/$defs/n"}}, "required": ["x"]},
+    "n": {"type": "integer", "minimum": 0},
+}
+LOOSE = tool("loose", n="integer", name="string")
+LOOSE["function"]["strict"] = False
+SHAPE = tool("shape")
+SHAPE["function"]["parameters"] = {
+    "oneOf": [
+        {"type": "object", "properties": {"r": {"type": "number"}}, "required": ["r"]},
+        {"type": "object", "properties": {'a&"b': {"type": "boolean"}, "o": {"type": "object"}}},
+    ]
+}
+TOOLS = [WEATHER, TREE, LOOSE, SHAPE, tool("now")]
+ANSWER = {
+    "type": "json_schema",
+    "json_schema": {"schema": tool("", a="string")["function"]["parameters"]},
+}
+NAMED = {"type": "function", "function": {"name": "weather"}}
+PARIS, NOW = ("weather", {"city": "Paris"}), ("now", {})
+
+
+def body_of(thinking=True, **fields):
+    messages = [{"role": "user", "content": "?"}]
+    return {"messages": messages, "tools": TOOLS, "enable_thinking": thinking, **fields}
+
+
+def dialect(model):
+    return format_for(model).in_dialect(":opensource")
+
+
+def output(model, *calls, content="", thinking=True):
+    made = [ToolCall("", name, json.dumps(arguments)) for name, arguments in calls]
+    return dialect(model).write(Message("Hm." * thinking, content, made), thinking)
+
+
+@cache
+def vocabulary(model):
+    """Characters, and pieces that tempt a sampler into markers."""
+    pieces = [*map(chr, range(32, 127)), "\n", "é", *sorted(dialect(model).table.tokens)]
+    pieces += ["<|", "</", "think", "response", '"}', '"]']
+    return pieces, xgrammar.TokenizerInfo([*pieces, "<eos>"], stop_token_ids=[len(pieces)])
+
+
+@cache
+def compiled(model, tag):
+    return xgrammar.GrammarCompiler(vocabulary(model)[1]).compile_structural_tag(tag)
+
+
+def matcher(model, body, **options):
+    return xgrammar.GrammarMatcher(
+        compiled(model, json.dumps(unspool.structural_tag(body, model, **options)))
+    )
+
+
+def accepts(model, text, after_reasoning=False, **fields):
+    found = matcher(model, body_of(**fields), after_reasoning=after_reasoning)
+    return found.accept_string(text) and found.accept_token(len(vocabulary(model)[0]))
+
+
+@pytest.mark.parametrize("thinking", [True, False])
+@pytest.mark.parametrize(
+    ("call", "valid"),
+    [
+        (PARIS, True),
+        (NOW, True),
+        (("weather", {"unit": "c", "city": 'a "b" <c>\n', "days": 3}), True),
+        (("weather", {"city": "", "days": None, "unit": "f"}), True),
+        (("tree", {"at": {"x": 1}, "kids": [{"kids": []}]}), True),
+        (("loose", {"name": "x", "n": 1, "na": [1], "other": "y"}), True),
+        (("shape", {"r": 1.5}), True),
+        (("shape", {'a&"b': True, "o": {"any": [1]}}), True),
+        (("unknown", {}), False),
+        (("weather", {"city": "Paris", "days": "many"}), False),
+        (("weather", {"unit": "k", "city": "Paris"}), False),
+        (("weather", {"days": 3}), False),
+        (("weather", {"city": "Paris", "extra": 1}), False),
+        (("tree", {"at": {"x": -1}}), False),
+    ],
+)
+def test_required_holds_calls_to_their_schemas(model, thinking, call, valid):
+    text = output(model, call, thinking=thinking)
+    assert accepts(model, text, thinking=thinking, tool_choice="required") == valid
+
+
+def allowed(mode):
+    return {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": [NAMED]}}
+
+
+STRICT = [{"type": "function", "function": WEATHER["function"] | {"strict": True}}, tool("now")]
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        # An answer; JSON; one call; another; two.
+        ({"tool_choice": "required"}, "--+++"),
+        ({"tool_choice": NAMED}, "--+--"),
+        ({"tool_choice": "none"}, "++---"),
+        ({"tool_choice": allowed("auto")}, "+++-+"),
+        ({"tool_choice": allowed("required")}, "--+-+"),
+        ({"tools": STRICT}, "+++++"),
+        ({"parallel_tool_calls": False}, "++++-"),
+        ({"response_format": ANSWER}, "-++++"),
+        ({"response_format": {"type": "json_object"}, "tools": []}, "-+---"),
+    ],
+)
+def test_each_choice(model, fields, expected):
+    texts = [output(model, content=content) for content in ("Hello.", '{"a": "b"}')]
+    texts += [output(model, *calls) for calls in ([PARIS], [NOW], [PARIS, PARIS])]
+    assert "".join("+" if accepts(model, text, **fields) else "-" for text in texts) == expected
+
+
+def test_after_reasoning_the_grammar_has_none(model):
+    whole = output(model, PARIS)
+    rest = whole.split(">", 1)[1].removeprefix("think<|sep|>")
+    assert accepts(model, rest, after_reasoning=True, tool_choice="required")
+    assert not accepts(model, whole, after_reasoning=True, tool_choice="required")
+
+
+def test_free_text_holds_no_marker(model):
+    for token in dialect(model).table.tokens - {"<|close|>"}:
+        assert not accepts(model, output(model, content=f"a{token}b"), tool_choice="none")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"tool_choice": "required"},
+        {"tool_choice": "none"},
+        {"tools": STRICT, "thinking": False},
+        {"response_format": ANSWER},
+    ],
+    ids=["required", "none", "strict", "json"],
+)
+def test_what_the_grammar_accepts_parses_without_a_diagnostic(model, fields):
+    """Samples at random under the token mask, as an engine does."""
+    body, (pieces, info) = body_of(**fields), vocabulary(model)
+    prompt = (
+        None
+        if model != "hy_v3"
+        else "<think:opensource>" + "</think:opensource>" * ("thinking" in fields)
+    )
+    options = {"tools": body["tools"], "thinking": body["enable_thinking"], "prompt": prompt}
+    pipeline = unspool.pipeline_for(model, constrained=True, **options)
+    weights = [40 if len(piece) > 1 or piece in '"}]<' else 1 for piece in pieces] + [60]
+    mask, finished = xgrammar.allocate_token_bitmask(1, info.vocab_size), 0
+    for seed in range(40):
+        rng, state, text = random.Random(seed), matcher(model, body), ""
+        while len(text) < 1500 and not state.is_terminated():
+            state.fill_next_token_bitmask(mask)
+            words = mask[0].tolist()
+            permitted = [i for i in range(info.vocab_size) if words[i // 32] >> i % 32 & 1]
+            [token] = rng.choices(permitted, [weights[i] for i in permitted])
+            assert state.accept_token(token)
+            text += "".join(pieces[token : token + 1])
+        if state.is_terminated():
+            finished += 1
+            codes = {diagnostic.code for diagnostic in pipeline.parse(text).diagnostics}
+            assert codes <= {"repeated_argument"}, text
+    assert finished >= 10
