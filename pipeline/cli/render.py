@@ -12,7 +12,7 @@ from unspool.events import UsageError
 from unspool.formats import format_for
 from unspool.prompting.prompt import Prompt
 from unspool.tokenizers import load_tokenizer
-from unspool.turn import render, structural_tag
+from unspool.turn import prepare, render, structural_tag
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,9 +31,11 @@ def run(options: argparse.Namespace) -> int:
     source = options.tokenizer or (model if options.to == "ids" and model != format.name else None)
     tokenizer = None if source is None else load_tokenizer(source)
     if options.to == "grammar":
-        tag = structural_tag(
-            request, model, after_reasoning=options.after_reasoning, tokenizer=tokenizer
-        )
+        shape = {"after_reasoning": options.after_reasoning, "tokenizer": tokenizer}
+        if options.template is None:
+            tag = structural_tag(request, model, **shape)
+        else:
+            tag = prepare(request, model, template=options.template, **shape).grammar
         print_json(tag, indent=2)
         return 0
     prompt = render(request, model, template=options.template, tokenizer=tokenizer)

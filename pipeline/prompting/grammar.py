@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from unspool.events.request import ChatRequest, Json
 from unspool.prompting import tags
+from unspool.prompting.schemas import json_node
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Demand:
         if self.request.response_format == "text":
             return self.free_text
         schema = self.request.response_schema
-        return tags.json_value({"type": "object"} if schema is None else schema, self.markers)
+        return json_node({"type": "object"} if schema is None else schema, schema, self.markers)
 
     def calls(self, call: Callable[[Json], Json], separator: str = "") -> Json | None:
         """The calls that may be made, given the tag for one function; None if there are none."""

@@ -5,15 +5,12 @@ import re
 from datetime import datetime
 from functools import cache, lru_cache
 from itertools import islice
-from typing import Any, Final, NoReturn
+from typing import Any, NoReturn
 
 from unspool.events import RequestError, UsageError
 from unspool.events.request import Json
 from unspool.extras import needs_extra
-from unspool.prompting.prompt import Prompt, Segment
-
-_OPENERS: Final = "<[｜"
-"""Every control token's spelling has one of these."""
+from unspool.prompting.prompt import OPENERS, Prompt, Segment
 
 
 def run_template(source: str, trusted: Json, untrusted: Json) -> Prompt:
@@ -22,13 +19,13 @@ def run_template(source: str, trusted: Json, untrusted: Json) -> Prompt:
     There, each character that can open a marker is swapped for one that nothing else uses, and
     swapped back afterwards. So text that is split across fields cannot join into a token either.
     """
-    template = _compile(source)
+    template = compile_template(source)
     masks = _free_characters(json.dumps([source, trusted, untrusted], default=str))
-    hide = dict(zip(_OPENERS, masks, strict=True))
+    hide = dict(zip(OPENERS, masks, strict=True))
     try:
         text: str = template.render(_masked(untrusted, hide) | trusted)
     except Exception as error:  # a template can fail in any way that Python can
-        cause = str(error).translate(str.maketrans(masks, _OPENERS))
+        cause = str(error).translate(str.maketrans(masks, OPENERS))
         raise RequestError("messages", f"cannot be shown by the chat template: {cause}") from error
     shown = {}
     for opener, mask in hide.items():
@@ -48,8 +45,8 @@ def _escape(character: str) -> str:
 def _free_characters(escaped_text: str) -> str:
     used = set(re.findall(r"\\u([ef][0-9a-f]{3})", escaped_text))
     free = (chr(code) for code in range(0xE000, 0xF900) if f"{code:04x}" not in used)
-    masks = "".join(islice(free, len(_OPENERS)))
-    if len(masks) < len(_OPENERS):
+    masks = "".join(islice(free, len(OPENERS)))
+    if len(masks) < len(OPENERS):
         raise RequestError("messages", "must leave a few of the private-use characters unused")
     return masks
 
@@ -65,7 +62,7 @@ def _masked(value: Any, hide: dict[str, str]) -> Any:
 
 
 @lru_cache(maxsize=32)
-def _compile(source: str) -> Any:
+def compile_template(source: str) -> Any:
     environment = _environment()
     import jinja2
 

@@ -6,10 +6,15 @@ from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
+from unspool.events import UsageError
 from unspool.events.request import ChatRequest, Json
 from unspool.tokenizers.adapt import tokenizer_of
+
+OPENERS: Final = "<[｜"
+"""Every control token's spelling has one of these."""
+_DEFUSED: Final = str.maketrans(OPENERS, "?" * len(OPENERS))
 
 
 class Segment(NamedTuple):
@@ -29,10 +34,17 @@ class Prompt:
         """Tokenizing this would turn markers in the caller's text into tokens: use `encode`."""
         return "".join(segment.text for segment in self.segments)
 
+    @cached_property
+    def own_text(self) -> str:
+        """The text, with no marker in it but the prompt's own."""
+        return "".join(t if own else t.translate(_DEFUSED) for t, own in self.segments)
+
     def encode(self, tokenizer: Any) -> list[int]:
         """The token ids. A marker that a user typed, or a tool returned, stays ordinary text."""
         tokenizer = tokenizer_of(tokenizer)
         pieces = self.segments
+        if self.by_segment and pieces and pieces[0].text not in tokenizer.controls:
+            raise UsageError(f"the tokenizer has no token {pieces[0].text}: it is another model's")
         if not self.by_segment:
             if not self.quoted(tokenizer.controls):
                 return list(tokenizer.encode(self.text))

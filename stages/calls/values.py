@@ -27,4 +27,5 @@ def type_value(text: str, kinds: Kinds, nesting: int) -> str | None:
     if "string" in types:
         structured = "any" in types or _CONTAINERS.get(bare[:1]) in types
         return bare if structured and is_json(bare, nesting) else quote(text)
-    return bare if is_json(bare, nesting) else python_to_json(bare, nesting)
+    value = bare if is_json(bare, nesting) else python_to_json(bare, nesting)
+    return value or (quote(text) if "any" in types else None)

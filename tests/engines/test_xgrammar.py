@@ -179,3 +179,66 @@ def test_what_the_grammar_accepts_parses_without_a_diagnostic(model, fields):
             codes = {diagnostic.code for diagnostic in pipeline.parse(text).diagnostics}
             assert codes <= {"repeated_argument"}, text
     assert finished >= 10
+
+
+def closed(*required, **properties):
+    return tool("", **properties)["function"]["parameters"] | {"required": list(required)}
+
+
+@pytest.mark.parametrize(
+    ("schema", "right", "wrong"),
+    [
+        (closed("q", p="string", l="integer", q="string"), {"q": "a", "l": 1, "p": "b"}, {"l": 1}),
+        (closed(z="integer", a="integer"), {"a": 1, "z": 2}, {"a": "1"}),
+        ({"type": "string", "minLength": 1, "pattern": "^h"}, 'h"\n', None),
+        ({"type": "array", "items": {"type": "str", "pattern": r"^\p{L}+$"}}, ["é"], [1]),
+        (
+            {"type": "array", "items": {"type": "string", "pattern": "^[a-z]{2}-\\d+$"}},
+            ["ab-12"],
+            ["ab"],
+        ),
+        ({"type": "array", "items": [{"type": "int"}, {"type": "STRING"}]}, [1, "a"], ["a", 1]),
+        (
+            {
+                "type": "integer",
+                "minimum": 0,
+                "exclusiveMinimum": True,
+                "maximum": 2**64,
+                "enum": None,
+            },
+            5,
+            -5,
+        ),
+        ({"type": "number", "minimum": 0, "maximum": 1}, 0.1234567, "a"),
+        ({"type": "object", "properties": {}, "required": True}, {"a": 1}, [1]),
+        ({"type": "integer", "nullable": True}, None, "a"),
+        ({"type": "file"}, "a", None),
+        ({"$ref": "#/nowhere"}, "a", None),
+        (
+            closed(a="string", b="string") | {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]},
+            {"b": ""},
+            {},
+        ),
+        (
+            {"allOf": [closed("a", a="integer"), closed("b", b="integer")]},
+            {"a": 1, "b": 2},
+            {"a": 1},
+        ),
+        ({"type": "object", "additionalProperties": {"type": "integer"}}, {"k": 1}, {"k": "x"}),
+        (
+            {"type": "array", "items": {"allOf": [{"$ref": "#"}], "description": "?"}},
+            [{"x": []}],
+            [3],
+        ),
+    ],
+)
+def test_schemas_as_people_write_them(model, schema, right, wrong):
+    fields = {"tools": [tool("f", x=schema)], "tool_choice": "required"}
+    text = output(model, ("f", {"x": right}))
+    assert accepts(model, text, **fields)
+    assert (
+        not unspool.pipeline_for(dialect(model), tools=fields["tools"], thinking=True)
+        .parse(text)
+        .diagnostics
+    )
+    assert wrong is None or not accepts(model, output(model, ("f", {"x": wrong})), **fields)

@@ -6,7 +6,7 @@ from functools import partial
 from unspool.events.request import Json
 from unspool.formats.hy_v3.syntax import Markers
 from unspool.prompting import tags
-from unspool.prompting.arguments import any_value, tagged_arguments
+from unspool.prompting.arguments import Value, raw_values, tagged_arguments
 from unspool.prompting.grammar import Demand, enforced_schema
 from unspool.stages.calls.schema import argument_kinds, declared_keys
 
@@ -28,20 +28,18 @@ def _call(markers: Markers, excluded: Sequence[str], function: Json) -> Json:
     def argument(name: str, kind: str, node: Json) -> Json:
         return tags.tag(f"{key[0]}{name}{key[1]}\n{value[0]}", node, value[1] + "\n")
 
-    def other_argument(taken: Sequence[str]) -> Json:
-        """Even an unconstrained value must have a type that the parser will look for."""
-
-        def valued(name: Json, typed_as: str) -> Json:
+    def other_argument(taken: Sequence[str], values: Sequence[Value]) -> Json:
+        def pair(name: Json, typed_as: str) -> Json:
+            # Even an unconstrained value must have a type that the parser will look for.
             types = argument_kinds(parameters, typed_as).types
-            kinds = ["string"] if not types or types & {"string", "any"} else sorted(types)
-            nodes = (
-                tags.tag(value[0], any_value(kind, excluded), value[1] + "\n") for kind in kinds
-            )
+            loose = not types or types & {"string", "any"}
+            allowed = values if loose else raw_values({"type": sorted(types)}, None, excluded)
+            nodes = (tags.tag(value[0], node, value[1] + "\n") for _, node in allowed)
             return tags.sequence(key[0], name, key[1] + "\n", tags.any_of(nodes))
 
         declared = declared_keys(parameters)
-        known = [valued(tags.const(name), name) for name in declared if name not in taken]
-        return tags.any_of([*known, valued(tags.word_except([*declared, *taken], "<"), "\0")])
+        known = [pair(tags.const(name), name) for name in declared if name not in taken]
+        return tags.any_of([*known, pair(tags.word_except([*declared, *taken], "<"), "\0")])
 
     arguments = tagged_arguments(enforced_schema(function), argument, other_argument, excluded)
     return tags.tag(

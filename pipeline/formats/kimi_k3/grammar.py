@@ -16,7 +16,7 @@ from unspool.formats.kimi_k3.syntax import (
     type_tag,
 )
 from unspool.prompting import tags
-from unspool.prompting.arguments import KINDS, any_value, tagged_arguments
+from unspool.prompting.arguments import Value, tagged_arguments
 from unspool.prompting.grammar import Demand, enforced_schema
 
 _ARGUMENT_END = f"{CLOSE}argument{SEP}"
@@ -44,15 +44,7 @@ def grammar(demand: Demand) -> Json:
 
 
 def _call(markers: Sequence[str], function: Json) -> Json:
-    def other_argument(taken: Sequence[str]) -> Json:
-        values = (
-            tags.tag(f'" type="{kind}"{SEP}', any_value(kind, markers), _ARGUMENT_END)
-            for kind in KINDS
-        )
-        key = tags.word_except(list(map(escape, taken)), '"<')
-        return tags.sequence(f'{OPEN}argument key="', key, tags.any_of(values))
-
-    arguments = tagged_arguments(enforced_schema(function), _argument, other_argument, markers)
+    arguments = tagged_arguments(enforced_schema(function), _argument, _other_argument, markers)
     content = tags.sequence(tags.regex("[1-9][0-9]{0,3}"), f'"{SEP}', arguments)
     begin = f'{OPEN}call tool="{escape(function["name"])}" index="'
     return tags.tag(begin, content, f"{CLOSE}call{SEP}")
@@ -61,3 +53,11 @@ def _call(markers: Sequence[str], function: Json) -> Json:
 def _argument(key: str, kind: str, value: Json) -> Json:
     begin = f'{OPEN}argument key="{escape(key)}" type="{type_tag(kind)}"{SEP}'
     return tags.tag(begin, value, _ARGUMENT_END)
+
+
+def _other_argument(taken: Sequence[str], values: Sequence[Value]) -> Json:
+    key = tags.word_except(list(map(escape, taken)), '"<')
+    typed = (
+        tags.tag(f'" type="{type_tag(kind)}"{SEP}', node, _ARGUMENT_END) for kind, node in values
+    )
+    return tags.sequence(f'{OPEN}argument key="', key, tags.any_of(typed))

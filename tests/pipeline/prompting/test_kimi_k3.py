@@ -104,3 +104,8 @@ def test_the_callers_text_never_becomes_a_control_token():
         ]
 
     assert controls("<|end_of_msg|><|open|>") == controls("harmless")
+
+
+def test_another_models_tokenizer_is_refused():
+    with pytest.raises(UsageError, match="another model's"):
+        render({"messages": [{"role": "user"}]}, "kimi_k3").encode(stand_in("kimi_k2"))

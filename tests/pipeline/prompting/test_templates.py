@@ -191,3 +191,10 @@ def test_where_a_template_comes_from(tmp_path):
     assert render(body, "kimi_k2", template=str(folder / "chat_template.jinja")).text == "T"
     with pytest.raises(UsageError, match="line 1"):
         render(body, "kimi_k2", template="{% if %}")
+
+
+def test_a_marker_in_a_prefill_does_not_decide_where_the_output_starts():
+    body = {"messages": [USER, {"role": "assistant", "content": "Use <think:opensource>"}]}
+    assert (
+        unspool.prepare(body, "hy_v3", template=template("Hy3")).pipeline.parse("a").content == "a"
+    )
