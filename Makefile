@@ -2,13 +2,14 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 ENGINES := .venv-engines
+LLAMA_SERVER ?= .venv-llama/bin/llama-server
 
 # An editable install in strict mode is a tree of links, which mypy can follow. It must be
 # made again when a source file comes or goes, so its stamp is named after the list of files.
 SOURCES := $(shell find pipeline stages events -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 INSTALL := -m pip install --quiet --config-settings editable_mode=strict --editable
 
-.PHONY: demo test test-engines lint format bench clean
+.PHONY: demo test test-engines lint format bench load clean
 
 demo: $(VENV)/core-$(SOURCES)
 	@$(BIN)/unspool replay --pace docs/examples/demo.jsonl
@@ -16,8 +17,8 @@ demo: $(VENV)/core-$(SOURCES)
 test: $(VENV)/dev-$(SOURCES)
 	$(BIN)/pytest -q -n auto
 
-test-engines: $(ENGINES)/unspool-$(SOURCES)
-	$(ENGINES)/bin/python -m pytest -q tests/engines
+test-engines: $(ENGINES)/unspool-$(SOURCES) $(LLAMA_SERVER)
+	LLAMA_SERVER=$(LLAMA_SERVER) $(ENGINES)/bin/python -m pytest -q tests/engines
 
 lint: $(VENV)/dev-$(SOURCES)
 	$(BIN)/ruff check .
@@ -31,8 +32,11 @@ format: $(VENV)/dev-$(SOURCES)
 bench: $(ENGINES)/unspool-$(SOURCES)
 	$(ENGINES)/bin/python tests/benchmarks/speed.py
 
+load: $(VENV)/dev-$(SOURCES)
+	$(BIN)/python tests/benchmarks/load.py
+
 clean:
-	rm -rf $(VENV) $(ENGINES) build *.egg-info
+	rm -rf $(VENV) $(ENGINES) .venv-llama build *.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -50,5 +54,9 @@ $(ENGINES)/ready: tests/benchmarks/setup.sh
 	@touch $@
 
 $(ENGINES)/unspool-$(SOURCES): pyproject.toml $(ENGINES)/ready
-	$(ENGINES)/bin/python $(INSTALL) . pytest pytest-asyncio hypothesis
+	$(ENGINES)/bin/python $(INSTALL) '.[serve]' anthropic gguf hypothesis pytest pytest-asyncio
 	@rm -f $(ENGINES)/unspool-* && touch $@
+
+# Without micromamba, name a build of your own: make test-engines LLAMA_SERVER=/path/to/llama-server
+.venv-llama/bin/llama-server:
+	micromamba create --yes --quiet --prefix ./.venv-llama --channel conda-forge llama.cpp

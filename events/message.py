@@ -41,6 +41,7 @@ class Message(msgspec.Struct, frozen=True):
     usage: Usage | None = None
     spans: Spans | None = None
     channels: dict[str, str] = {}
+    stop: str | None = None
 
     def to_openai(self, reasoning_field: str = "reasoning") -> dict[str, Any]:
         """The message in the shape of OpenAI's chat API, ready to append to a history."""
@@ -81,7 +82,7 @@ class MessageBuilder:
         aborted: list[CallAborted] = []
         diagnostics: list[Diagnostic] = []
         channels: dict[str, list[str]] = {}
-        reason = usage = spans = None
+        reason = stop = usage = spans = None
         for event in self._others:
             if type(event) is CallEnd:
                 calls.append(ToolCall(event.id, event.name, event.arguments))
@@ -92,12 +93,14 @@ class MessageBuilder:
             elif type(event) is ChannelDelta:
                 channels.setdefault(event.channel, []).append(event.text)
             elif type(event) is Finish:
-                reason, usage, spans = event.reason, event.usage, event.spans
+                reason, stop, usage, spans = event.reason, event.stop, event.usage, event.spans
             elif type(event) is Usage:
                 usage = event
         reasoning, content = "".join(self._reasoning), "".join(self._content)
         extra = {name: "".join(parts) for name, parts in channels.items()}
-        return Message(reasoning, content, calls, reason, aborted, diagnostics, usage, spans, extra)
+        return Message(
+            reasoning, content, calls, reason, aborted, diagnostics, usage, spans, extra, stop
+        )
 
 
 async def collect(frames: AsyncIterable[Frame]) -> Message:

@@ -9,8 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from unspool.events import SourceError, TokenDelta, Usage
-
-Json = dict[str, Any]
+from unspool.events.request import Json
 
 NO_FINISH_REASON = "the engine's stream ended without a finish reason"
 

@@ -30,6 +30,8 @@ class Turn:
     grammar: Json | None
     """A structural tag for xgrammar, or None if nothing needs constraining."""
     pipeline: Pipeline
+    markers: frozenset[str]
+    """The format's control tokens, for an engine that must be told which to keep."""
 
     @property
     def engine_settings(self) -> Json:
@@ -38,7 +40,7 @@ class Turn:
 
 
 def prepare(
-    request: Mapping[str, Any],
+    request: Mapping[str, Any] | ChatRequest,
     model: str | Format,
     *,
     tokenizer: Any = None,
@@ -55,10 +57,11 @@ def prepare(
     With `constrain=False`, for an engine that takes no grammar, what only a grammar can
     enforce is refused. Other arguments are those of `render`, `structural_tag` and `pipeline_for`.
     """
-    format, chat = format_for(model), read_request(request)
+    format = format_for(model)
+    chat = request if isinstance(request, ChatRequest) else read_request(request)
     prompt = _render(chat, model, tokenizer, template, True, image_prompts)
     # The prompt has the last word, since a template need not do as it was asked.
-    opening, dialect = read_prompt(prompt.text, format, _dialect(format, tokenizer), None)
+    opening, dialect = read_prompt(prompt.own_text, format, _dialect(format, tokenizer), None)
     grammar = None
     if constrain:
         grammar = _grammar(chat, model, opening, dialect, after_reasoning)
@@ -72,14 +75,14 @@ def prepare(
         model,
         tools=[*chat.tools, *chat.dynamic_tools],
         tool_choice=mode if names is None else allowed,
-        prompt=prompt.text,
+        prompt=prompt.own_text,
         calls=calls,
         tokenizer=tokenizer,
         constrained=grammar is not None,
         new_id=new_id,
         limits=limits,
     )
-    return Turn(prompt, grammar, pipeline)
+    return Turn(prompt, grammar, pipeline, format.in_dialect(dialect).table.tokens)
 
 
 def render(

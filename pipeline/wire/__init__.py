@@ -2,5 +2,12 @@
 
 from unspool.wire.chat import ChatEncoder
 from unspool.wire.encoder import TurnFailed
+from unspool.wire.messages import MessagesEncoder
+from unspool.wire.responses import ResponsesEncoder
 
-__all__ = ["ChatEncoder", "TurnFailed"]
+__all__ = [
+    "ChatEncoder",
+    "MessagesEncoder",
+    "ResponsesEncoder",
+    "TurnFailed",
+]

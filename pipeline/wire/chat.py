@@ -19,7 +19,8 @@ from unspool.events import (
     ReasoningDelta,
     Usage,
 )
-from unspool.wire.encoder import Encoder, Json, TurnFailed, outcome, outcome_of, to_json
+from unspool.events.request import Json
+from unspool.wire.encoder import Encoder, TurnFailed, outcome, outcome_of, to_json
 
 _HOLE = "\0hole\0"
 

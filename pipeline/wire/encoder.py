@@ -3,18 +3,15 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
-from typing import Any, Final, TypeAlias, TypeVar
+from typing import TypeVar
 
 import msgspec
 
 from unspool.events import CallAborted, Frame, Message, SourceError, UnspoolError
+from unspool.events.request import Json
 from unspool.runner import close_all
 
-Json: TypeAlias = dict[str, Any]
 T = TypeVar("T")
-
-KEEP_ALIVE: Final = b": keep-alive\n\n"
-"""A comment, which both official SDKs skip."""
 
 _encode = msgspec.json.Encoder().encode
 
@@ -54,6 +51,10 @@ def outcome_of(message: Message) -> str:
 
 class Encoder(ABC):
     """Encodes one response. Push it with `feed`, then `finish` or `fail`; or iterate over it."""
+
+    id: str
+    keep_alive = b": keep-alive\n\n"
+    """What to send during a silence. Both official SDKs skip it."""
 
     def __init__(self) -> None:
         self.ended = False

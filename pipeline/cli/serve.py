@@ -1,0 +1,131 @@
+"""Serve OpenAI's and Anthropic's protocols in front of an engine."""
+
+import argparse
+import json
+import logging
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from unspool.engines import Engine, LlamaServer, Sglang, Vllm
+from unspool.events import UsageError
+from unspool.extras import needs_extra
+from unspool.recordings import Recording, open_recording
+from unspool.tokenizers import load_tokenizer
+
+_ENGINES = {engine.name: engine for engine in (Vllm, Sglang, LlamaServer)}
+_OPTIONS_VARIABLE = "UNSPOOL_SERVE_OPTIONS"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", metavar="M", help="a model id, path or format")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--upstream", metavar="URL", help="the engine's address")
+    source.add_argument("--replay", metavar="FILE", help="answer every request from this file")
+    add("--engine", choices=_ENGINES, help="what runs at --upstream")
+    add("--tokenizer", metavar="DIR", help="a tokenizer's folder or hub id")
+    add("--template", metavar="F", help="a Jinja chat template")
+    add("--host", default="127.0.0.1", help="default: %(default)s")
+    add("--port", metavar="P", type=int, default=8400, help="default: %(default)s")
+    add("--workers", metavar="N", type=int, default=1, help="processes; default: %(default)s")
+    add(
+        "--api-key",
+        metavar="KEY",
+        default=os.environ.get("UNSPOOL_API_KEY"),
+        help="or UNSPOOL_API_KEY",
+    )
+    add(
+        "--upstream-key",
+        metavar="KEY",
+        default=os.environ.get("UNSPOOL_UPSTREAM_KEY"),
+        help="or UNSPOOL_UPSTREAM_KEY",
+    )
+    add("--upstream-model", metavar="NAME", help="the engine's name for the model, if it needs one")
+    add(
+        "--timeout",
+        metavar="S",
+        type=float,
+        default=600,
+        help="of an engine's silence; default: 600",
+    )
+    add("--keep-alive", metavar="S", type=float, default=10, help="default: %(default)s")
+    add("--max-tokens", metavar="N", type=int, default=32_768, help="where a request has none")
+    add("--after-reasoning", action="store_true", help="the engine runs a reasoning parser")
+    add("--reasoning-field", metavar="NAME", default="reasoning", help="default: %(default)s")
+    add("--record", metavar="DIR", help="save streams here, for unspool replay")
+    add("--record-when", choices=("all", "abnormal"), default="all", help="default: %(default)s")
+
+
+def run(options: argparse.Namespace) -> int:
+    with needs_extra("serve"):
+        import uvicorn
+
+    if not 0 <= options.port < 65_536 or options.workers < 1:
+        raise UsageError("--port must be from 0 to 65535, and --workers at least 1")
+    app = _create(options)  # with several workers too, so that a mistake is reported once
+    settings: dict[str, Any] = {"host": options.host, "port": options.port, "access_log": False}
+    if options.workers == 1:
+        uvicorn.run(app, **settings)
+        return 0
+    with tempfile.TemporaryDirectory() as shared_metrics:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared_metrics
+        os.environ[_OPTIONS_VARIABLE] = json.dumps(
+            {k: v for k, v in vars(options).items() if k != "run"}
+        )
+        uvicorn.run(f"{__name__}:worker", factory=True, workers=options.workers, **settings)
+    return 0
+
+
+def worker() -> Any:
+    return _create(argparse.Namespace(**json.loads(os.environ[_OPTIONS_VARIABLE])))
+
+
+def _create(options: argparse.Namespace) -> Any:
+    import structlog
+
+    from unspool.gateway import create_app
+
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper("iso"),
+            structlog.processors.format_exc_info,
+            structlog.processors.LogfmtRenderer(key_order=["timestamp", "level", "event"]),
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )
+    source = _source(options)
+    model = options.model or (source.model if isinstance(source, Recording) else None)
+    if model is None:
+        raise UsageError("give --model")
+    has_own = any(Path(model, name).is_file() for name in ("tokenizer.json", "tiktoken.model"))
+    folder = options.tokenizer or (model if has_own else None)
+    passed = (
+        "template",
+        "after_reasoning",
+        "reasoning_field",
+        "api_key",
+        "record",
+        "record_when",
+        "keep_alive",
+    )
+    settings = {name: getattr(options, name) for name in passed}
+    return create_app(model, source, tokenizer=folder and load_tokenizer(folder), **settings)
+
+
+def _source(options: argparse.Namespace) -> Engine | Recording:
+    if options.replay is not None:
+        return open_recording(options.replay)
+    if options.engine is None:
+        raise UsageError(f"give --engine: {', '.join(_ENGINES)}")
+    return _ENGINES[options.engine](
+        options.upstream,
+        model=options.upstream_model,
+        api_key=options.upstream_key,
+        timeout=options.timeout,
+        max_tokens=options.max_tokens,
+    )

@@ -1,0 +1,37 @@
+"""SGLang's `/v1/completions` and `/generate`.
+
+The first cannot be told to leave out the spaces that some tokenizers put around control tokens,
+so there the ids are read and the text is not. The second can, but repeats all its text in every
+chunk, so it serves only where the text is needed.
+"""
+
+import json
+
+from unspool.engines.base import COMMON_OPTIONS, Completion, Engine
+from unspool.events.request import Json
+
+_NATIVE_NAMES = {
+    "max_tokens": "max_new_tokens",
+    "min_tokens": "min_new_tokens",
+    "seed": "sampling_seed",
+}
+
+
+class Sglang(Engine):
+    name = "sglang"
+    options = COMMON_OPTIONS | {"min_tokens", "stop_token_ids"}
+
+    def reads_ids_alone(self, completion: Completion) -> bool:
+        # A stop string is cut from the text, and not from the ids.
+        return completion.detokenizes and not completion.sampling.get("stop")
+
+    def request(self, completion: Completion) -> tuple[str, Json]:
+        if self.reads_ids_alone(completion) or "logprobs" in completion.sampling:
+            return "/v1/completions", self._openai_body(completion)
+        sampling = {"max_tokens": self._max_tokens} | completion.sampling
+        settings = {_NATIVE_NAMES.get(name, name): value for name, value in sampling.items()}
+        settings |= {"skip_special_tokens": False, "spaces_between_special_tokens": False}
+        if completion.grammar is not None:
+            settings["structural_tag"] = json.dumps(completion.grammar)
+        field = "text" if isinstance(completion.prompt, str) else "input_ids"
+        return "/generate", {field: completion.prompt, "sampling_params": settings, "stream": True}

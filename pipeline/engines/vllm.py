@@ -1,0 +1,21 @@
+"""vLLM's `/v1/completions`."""
+
+from unspool.engines.base import COMMON_OPTIONS, Completion, Engine
+from unspool.events.request import Json
+
+
+class Vllm(Engine):
+    name = "vllm"
+    options = COMMON_OPTIONS | {
+        "min_tokens",
+        "stop_token_ids",
+        "bad_words",
+        "allowed_token_ids",
+        "priority",
+        "cache_salt",
+    }
+
+    def request(self, completion: Completion) -> tuple[str, Json]:
+        # A rendered prompt already has its BOS, if it needs one.
+        own = {"spaces_between_special_tokens": False, "add_special_tokens": False}
+        return "/v1/completions", self._openai_body(completion) | own

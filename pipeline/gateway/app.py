@@ -1,0 +1,184 @@
+"""The gateway's routes, and the guards in front of them."""
+
+import hmac
+import json
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Final, Literal, NoReturn
+
+import anyio.to_thread
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from unspool.engines import Engine
+from unspool.events import RequestError, UsageError
+from unspool.events.request import Json
+from unspool.fields import expect, plain_copy
+from unspool.formats import Format, format_for
+from unspool.gateway.backends import Backend, EngineBackend, ReplayBackend, Runs
+from unspool.gateway.chat import Chat
+from unspool.gateway.exchange import Exchange, Refusal
+from unspool.gateway.messages import Messages
+from unspool.gateway.observer import Observer, Recorder
+from unspool.gateway.protocol import Ask, Protocol
+from unspool.gateway.responses import Responses
+from unspool.prompting.jinja import compile_template
+from unspool.prompting.templates import TemplateSource
+from unspool.recordings import Recording
+from unspool.turn import template_for
+
+_INLINE_BYTES: Final = 32_768
+"""A larger request is rendered and tokenized in a thread, so that open streams do not wait."""
+
+
+def create_app(
+    model: str | Format,
+    engine: Engine | Recording,
+    *,
+    tokenizer: Any = None,
+    template: TemplateSource | None = None,
+    after_reasoning: bool = False,
+    reasoning_field: str = "reasoning",
+    api_key: str | None = None,
+    record: str | os.PathLike[str] | None = None,
+    record_when: Literal["all", "abnormal"] = "all",
+    keep_alive: float = 10,
+    max_body_bytes: int = 16 * 2**20,
+) -> Starlette:
+    """The gateway as an ASGI app, to serve or to mount. docs/gateway.md describes the options."""
+    format = format_for(model)
+    name = model if isinstance(model, str) else format.name
+    if not keep_alive > 0:
+        raise UsageError(f"keep_alive must be a positive number of seconds, not {keep_alive}")
+    backend: Backend
+    if isinstance(engine, Recording):
+        backend = ReplayBackend(model, engine, tokenizer)
+    else:
+        if (found := template_for(model, tokenizer, template)) is not None:
+            compile_template(found.source)
+        backend = EngineBackend(model, engine, tokenizer, found, after_reasoning)
+    observer = Observer(None if record is None else _recorder(Path(record), record_when))
+    gateway = _Gateway(
+        name, backend, observer, api_key, keep_alive, max_body_bytes, int(time.time())
+    )
+    protocols = Chat(reasoning_field), Responses(), Messages()
+    return Starlette(
+        routes=[
+            *(Route(p.path, _Endpoint(gateway, p), methods=["POST"]) for p in protocols),
+            Route("/v1/models", gateway.models),
+            Route("/metrics", gateway.metrics),
+            Route("/health", gateway.health),
+        ]
+    )
+
+
+def _recorder(folder: Path, when: str) -> Recorder:
+    if when not in ("all", "abnormal"):
+        raise UsageError(f'record_when must be "all" or "abnormal", not {when!r}')
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"recordings cannot be kept in {folder}: {error.strerror}") from None
+    return Recorder(folder, when == "abnormal")
+
+
+@dataclass(frozen=True)
+class _Gateway:
+    model: str
+    backend: Backend
+    observer: Observer
+    api_key: str | None
+    keep_alive: float
+    max_body_bytes: int
+    created: int
+
+    def admits(self, request: Request) -> bool:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        offered = request.headers.get("x-api-key", ""), token if scheme.lower() == "bearer" else ""
+        key = self.api_key
+        return not key or any(
+            hmac.compare_digest(k.encode("latin-1"), key.encode()) for k in offered
+        )
+
+    async def health(self, request: Request) -> Response:
+        return JSONResponse({"status": "ok"})
+
+    async def models(self, request: Request) -> Response:
+        model = {
+            "id": self.model,
+            "object": "model",
+            "created": self.created,
+            "owned_by": "unspool",
+        }
+        return (
+            JSONResponse({"object": "list", "data": [model]}) if self.admits(request) else _LOCKED
+        )
+
+    async def metrics(self, request: Request) -> Response:
+        if not self.admits(request):
+            return _LOCKED
+        return Response(self.observer.metrics(), media_type=CONTENT_TYPE_LATEST)
+
+
+_NO_KEY: Final = "The API key is missing or wrong."
+_LOCKED: Final = JSONResponse(Responses().error(401, _NO_KEY, None, None), 401)
+
+
+@dataclass(frozen=True)
+class _Endpoint:
+    """Plain ASGI, since Starlette's streaming response does not close its iterator."""
+
+    gateway: _Gateway
+    protocol: Protocol
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        gateway = self.gateway
+        exchange = Exchange(self.protocol, gateway.observer, gateway.keep_alive, send)
+        try:
+            data = await self._receive(Request(scope, receive))
+            if len(data) > _INLINE_BYTES:
+                prepared = await anyio.to_thread.run_sync(self._prepare, data)
+            else:
+                prepared = self._prepare(data)
+        except ClientDisconnect:
+            pass
+        except Exception as error:
+            await exchange.refuse(error)
+        else:
+            await exchange.answer(*prepared, receive)
+        gateway.observer.requests.labels(self.protocol.name, exchange.status or 499).inc()
+
+    async def _receive(self, request: Request) -> bytearray:
+        if not self.gateway.admits(request):
+            raise Refusal(401, _NO_KEY)
+        limit, declared = self.gateway.max_body_bytes, request.headers.get("content-length", "")
+        too_large = Refusal(413, f"The request's body must be at most {limit} bytes.")
+        if declared.isdecimal() and int(declared) > limit:
+            raise too_large
+        data = bytearray()
+        async for block in request.stream():
+            data += block
+            if len(data) > limit:
+                raise too_large
+        return data
+
+    def _prepare(self, data: bytearray) -> tuple[Ask, Runs, bool]:
+        try:
+            decoded = json.loads(data, parse_constant=_no_constant)
+        except RecursionError:
+            raise RequestError("request", "nests too deeply") from None
+        except ValueError as error:
+            raise RequestError("request", f"must be JSON: {error}") from None
+        body: Json = expect(plain_copy(decoded, "request"), dict, "request")
+        ask = self.protocol.read(body, self.gateway.model)
+        return ask, self.gateway.backend(ask), expect(body.get("stream"), bool, "stream", False)
+
+
+def _no_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a number")

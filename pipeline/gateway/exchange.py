@@ -1,0 +1,182 @@
+"""Answers one request, streamed or whole, for as long as its client stays."""
+
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import anyio
+from starlette.types import Receive, Send
+
+from unspool.engines import EngineError
+from unspool.events import Frame, Logprobs, MessageBuilder, RequestError, SourceError
+from unspool.events.request import Json
+from unspool.gateway.backends import Runs
+from unspool.gateway.observer import Observer
+from unspool.gateway.protocol import Ask, Protocol
+from unspool.logs import host_logger
+from unspool.wire import ChatEncoder, TurnFailed
+from unspool.wire.encoder import to_json
+
+_EVENT_STREAM = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+_PASSED_ON = {400: 400, 413: 400, 422: 400, 429: 429, 503: 503, 504: 504}
+"""An engine's statuses that concern the client. Its 401 or 404 is the operator's fault."""
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Exchange:
+    """The headers wait for the first output or keep-alive, so an early failure gets its status."""
+
+    def __init__(
+        self, protocol: Protocol, observer: Observer, keep_alive: float, send: Send
+    ) -> None:
+        self._protocol, self._observer, self._keep_alive, self._send = (
+            protocol,
+            observer,
+            keep_alive,
+            send,
+        )
+        self._lock = anyio.Lock(fast_acquire=True)
+        self._last_write = anyio.current_time()
+        self._client_stays = anyio.CancelScope()
+        self.status: int | None = None
+
+    async def answer(self, ask: Ask, runs: Runs, streaming: bool, receive: Receive) -> None:
+        async with anyio.create_task_group() as group:
+            self._client_stays = group.cancel_scope
+            group.start_soon(_until_the_client_leaves, receive, group.cancel_scope)
+            try:
+                await (self._stream(ask, runs) if streaming else self._whole(ask, runs))
+            except Exception as error:
+                if self.status is None:
+                    await self.refuse(error)
+                else:
+                    _, message, _, code = _describe(error)
+                    await self._write(
+                        ask.encoder.sse(ask.encoder.fail(message, code or "engine_error")),
+                        last=True,
+                    )
+            group.cancel_scope.cancel()
+
+    async def refuse(self, error: Exception) -> None:
+        description = _describe(error)
+        await self._json(description[0], self._protocol.error(*description))
+
+    async def _stream(self, ask: Ask, runs: Runs) -> None:
+        encoder = ask.encoder
+
+        async def deliver(choice: int, frame: Frame) -> None:
+            data = (
+                encoder.feed_sse(frame, choice)
+                if isinstance(encoder, ChatEncoder)
+                else encoder.feed_sse(frame)
+            )
+            if data:
+                await self._write(data)
+            if encoder.ended:
+                raise TurnFailed("The client has been sent an error, and reads no more.")
+
+        async def keep_alive() -> None:
+            while True:
+                due = self._last_write + self._keep_alive
+                await anyio.sleep_until(due)
+                if self._last_write + self._keep_alive == due:
+                    await self._write(encoder.sse(encoder.start()) + encoder.keep_alive)
+
+        await self._run_all(ask, runs, deliver, keep_alive)
+        await self._write(encoder.finish_sse(), last=True)
+
+    async def _whole(self, ask: Ask, runs: Runs) -> None:
+        builders = [MessageBuilder() for _ in runs]
+        logprobs: list[list[Json]] = [[] for _ in runs]
+
+        async def deliver(choice: int, frame: Frame) -> None:
+            builders[choice].add(frame)
+            if type(frame[0]) is Logprobs:
+                logprobs[choice] += frame[0].entries
+
+        await self._run_all(ask, runs, deliver, anyio.sleep_forever)
+        messages = [builder.message() for builder in builders]
+        await self._json(200, self._protocol.respond(ask.encoder, messages, logprobs))
+
+    async def _run_all(
+        self,
+        ask: Ask,
+        runs: Runs,
+        deliver: Callable[[int, Frame], Awaitable[None]],
+        meanwhile: Callable[[], Coroutine[Any, Any, None]],
+    ) -> None:
+        """Run the choices side by side. The first that fails stops the rest."""
+        failures: list[Exception] = []
+        running = len(runs)
+
+        async def run(choice: int) -> None:
+            nonlocal running
+            id = ask.encoder.id + (f"-{choice}" if choice else "")
+            try:
+                await self._observer.run(*runs[choice], id, partial(deliver, choice))
+            except Exception as error:
+                failures.append(error)
+            running -= 1
+            if failures or not running:
+                group.cancel_scope.cancel()
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(meanwhile)
+            for choice in range(len(runs)):
+                group.start_soon(run, choice)
+        if failures and not ask.encoder.ended:
+            raise failures[0]
+
+    async def _write(self, data: bytes, last: bool = False) -> None:
+        async with self._lock:
+            try:
+                if self.status is None:
+                    self.status = 200
+                    await self._send(
+                        {"type": "http.response.start", "status": 200, "headers": _EVENT_STREAM}
+                    )
+                await self._send(
+                    {"type": "http.response.body", "body": data, "more_body": not last}
+                )
+            except OSError:  # from ASGI 2.4 on, this is how a server says that the client has left
+                self._client_stays.cancel()
+            self._last_write = anyio.current_time()
+
+    async def _json(self, status: int, body: Json) -> None:
+        self.status, data = status, to_json(body)
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(data))]
+        with suppress(OSError):
+            await self._send({"type": "http.response.start", "status": status, "headers": headers})
+            await self._send({"type": "http.response.body", "body": data})
+
+
+async def _until_the_client_leaves(receive: Receive, scope: anyio.CancelScope) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    scope.cancel()
+
+
+def _describe(error: Exception) -> tuple[int, str, str | None, str | None]:
+    """An error's status, message, field and code."""
+    if isinstance(error, RequestError):
+        return 400, str(error), error.field, None
+    if isinstance(error, Refusal):
+        return error.status, str(error), None, None
+    if isinstance(error, TurnFailed):
+        return 502, str(error), None, error.code
+    if isinstance(error, SourceError):
+        status = _PASSED_ON.get(error.status, 502) if isinstance(error, EngineError) else 502
+        return status, str(error), None, "engine_error"
+    if (logger := host_logger()) is not None:
+        logger.error("request failed", exc_info=error)
+    return 500, "The request failed on the server.", None, "server_error"

@@ -1,0 +1,120 @@
+"""What the gateway needs to know of a client protocol."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Final
+
+from unspool.events import Message, RequestError
+from unspool.events.request import Json
+from unspool.fields import expect
+from unspool.wire.encoder import Encoder
+
+_NUMBER: Final = (float, int)
+SAMPLING: Final[dict[str, type | tuple[type, ...]]] = {
+    **dict.fromkeys(("temperature", "top_p", "min_p", "typical_p"), _NUMBER),
+    **dict.fromkeys(("frequency_penalty", "presence_penalty", "repetition_penalty"), _NUMBER),
+    **dict.fromkeys(("top_k", "seed", "min_tokens", "priority"), int),
+    **dict.fromkeys(("stop_token_ids", "allowed_token_ids", "bad_words"), list),
+    "logit_bias": dict,
+    "ignore_eos": bool,
+    "cache_salt": str,
+}
+"""Options that go to the engine as they are, in any protocol."""
+
+LABELS: Final = (
+    "model",
+    "stream",
+    "user",
+    "metadata",
+    "store",
+    "service_tier",
+    "safety_identifier",
+)
+CACHE_HINTS: Final = ("prompt_cache_key", "prompt_cache_retention", "cache_control")
+
+
+@dataclass(frozen=True)
+class Ask:
+    """A request in any protocol, as a chat body and the options that concern the engine."""
+
+    chat: Json
+    sampling: Json
+    encoder: Encoder
+    n: int = 1
+
+
+class Protocol(ABC):
+    name: str
+    path: str
+
+    @abstractmethod
+    def read(self, body: Json, model: str) -> Ask: ...
+
+    def respond(
+        self, encoder: Any, messages: Sequence[Message], logprobs: list[list[Json]]
+    ) -> Json:
+        response: Json = encoder.response(messages[0])
+        return response
+
+    def error(self, status: int, message: str, field: str | None, code: str | None) -> Json:
+        kind = "server_error" if status >= 500 else "invalid_request_error"
+        return {"error": {"message": message, "type": kind, "param": field, "code": code}}
+
+
+def read_sampling(body: Json, known: Collection[str], limit: str, stop: str | None = None) -> Json:
+    """The sampling options. A field that is not one of them, and not `known`, is refused."""
+    sampling: Json = {}
+    for name, value in body.items():
+        if value is None or name in (*known, *LABELS, *CACHE_HINTS):
+            continue
+        if name == limit:
+            if expect(value, int, name) < 1:
+                raise RequestError(name, "must be at least 1")
+            sampling["max_tokens"] = value
+        elif name == stop:
+            strings = [value] if isinstance(value, str) else expect(value, (list, str), name)
+            if strings := [expect(string, str, name) for string in strings if string != ""]:
+                sampling["stop"] = strings
+        elif name in SAMPLING:
+            sampling[name] = expect(value, SAMPLING[name], name)
+        else:
+            raise RequestError(name, "is not supported by this server")
+    return sampling
+
+
+def text_parts(content: Any, field: str, kinds: Collection[str] = ("text",)) -> str | list[Json]:
+    """Content as a chat body has it. Only text can be passed on to an engine's completions."""
+    if isinstance(expect(content, (str, list), field), str):
+        return str(content)
+    parts = []
+    for i, part in enumerate(content):
+        kind = expect(part, dict, f"{field}[{i}]").get("type")
+        if kind not in kinds:
+            raise RequestError(
+                f"{field}[{i}].type", f"is {kind!r:.40}; this server takes only text"
+            )
+        text = part.get("refusal" if kind == "refusal" else "text")
+        parts.append({"type": "text", "text": expect(text, str, f"{field}[{i}].text")})
+    return parts
+
+
+def function_tool(tool: Json, parameters: str) -> Json:
+    """A flat tool as a chat body has it, with no field that the client left out."""
+    names = {
+        "name": "name",
+        "description": "description",
+        parameters: "parameters",
+        "strict": "strict",
+    }
+    function = {new: tool[old] for old, new in names.items() if tool.get(old) is not None}
+    return {"type": "function", "function": function}
+
+
+def function_call(id: Any, name: Any, arguments: Any) -> Json:
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def text_of(content: Any, field: str, kinds: Collection[str] = ("text",)) -> str:
+    parts = text_parts(content, field, kinds)
+    return parts if isinstance(parts, str) else "".join(part["text"] for part in parts)

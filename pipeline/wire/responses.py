@@ -1,0 +1,224 @@
+"""OpenAI Responses."""
+
+import secrets
+import time
+from dataclasses import dataclass, field
+
+from unspool.events import (
+    ArgumentsDelta,
+    CallAborted,
+    CallEnd,
+    CallStart,
+    ContentDelta,
+    Finish,
+    Frame,
+    Message,
+    ReasoningDelta,
+    Usage,
+)
+from unspool.events.request import Json
+from unspool.wire.encoder import Encoder, TurnFailed, outcome, outcome_of
+
+_INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_PREFIXES = {"reasoning": "rs", "message": "msg", "function_call": "fc"}
+_DELTAS = {
+    "reasoning": "reasoning_text",
+    "message": "output_text",
+    "function_call": "function_call_arguments",
+}
+
+
+@dataclass
+class _Item:
+    kind: str
+    position: int = 0
+    call: Json = field(default_factory=dict)
+    parts: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.id = f"{_PREFIXES[self.kind]}_{secrets.token_hex(12)}"
+        self.address: Json = {"item_id": self.id, "output_index": self.position}
+        if not self.call:
+            self.address["content_index"] = 0
+        self.extras: Json = {"logprobs": []} if self.kind == "message" else {}
+
+    def part(self) -> Json:
+        part: Json = {"type": _DELTAS[self.kind], "text": "".join(self.parts)}
+        return part | {"annotations": [], "logprobs": []} if self.kind == "message" else part
+
+    def item(self, status: str) -> Json:
+        item: Json = {"id": self.id, "type": self.kind, "status": status}
+        if self.call:
+            return item | self.call | {"arguments": "".join(self.parts)}
+        item["content"] = [self.part()] if self.parts else []
+        return item | {"role": "assistant"} if self.kind == "message" else item | {"summary": []}
+
+
+class ResponsesEncoder(Encoder):
+    """`echo` holds the fields of the request that a response repeats, such as `tools`."""
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        id: str | None = None,
+        created: int | None = None,
+        echo: Json | None = None,
+    ) -> None:
+        super().__init__()
+        self.id = id or f"resp_{secrets.token_hex(12)}"
+        self._head: Json = {
+            "tools": [],
+            "tool_choice": "auto",
+            "parallel_tool_calls": True,
+            **(echo or {}),
+        }
+        self._head |= {"id": self.id, "object": "response", "model": model, "store": False}
+        self._head["created_at"] = int(time.time()) if created is None else created
+        self._sequence = self._items = self._completed = 0
+        self._text: _Item | None = None
+        self._calls: dict[int | None, _Item] = {}
+        self._output: list[Json] = []
+        self._aborted: list[CallAborted] = []
+        self._reason: str | None = None
+        self._usage: Usage | None = None
+
+    def feed(self, frame: Frame) -> list[Json]:
+        if self.ended:
+            return []
+        out: list[Json] = []
+        if not self._sequence:
+            for name in ("created", "in_progress"):
+                out.append(self._event(name, response=self._response("in_progress", [])))
+        for event in frame:
+            if isinstance(event, ReasoningDelta | ContentDelta):
+                kind = "message" if isinstance(event, ContentDelta) else "reasoning"
+                if self._text is None or self._text.kind != kind:
+                    self._text = self._open(kind, {}, out)
+                self._write(self._text, event.text, out)
+            elif isinstance(event, CallStart):
+                call = {"call_id": event.id, "name": event.name}
+                self._calls[event.index] = self._open("function_call", call, out)
+            elif isinstance(event, ArgumentsDelta) and event.index in self._calls:
+                self._write(self._calls[event.index], event.text, out)
+            elif isinstance(event, CallEnd) and (item := self._calls.pop(event.index, None)):
+                item.parts = [event.arguments]
+                self._completed += 1
+                self._close(item, "completed", out)
+            elif isinstance(event, CallAborted):
+                self._aborted.append(event)
+                if item := self._calls.pop(event.index, None):
+                    self._close(item, "incomplete", out)
+            elif isinstance(event, Finish):
+                self._reason, self._usage = event.reason, event.usage
+            elif isinstance(event, Usage):
+                self._usage = event
+        return out
+
+    def finish(self) -> list[Json]:
+        if self.ended:
+            return []
+        try:
+            reason = outcome(self._reason, self._completed, self._aborted)
+        except TurnFailed as failure:
+            return self.fail(str(failure), failure.code)
+        out = self._close_all("incomplete" if reason in _INCOMPLETE else "completed")
+        response = self._final(reason, self._output, self._usage)
+        return [*out, self._event(response["status"], response=response)]
+
+    def fail(self, message: str, code: str = "engine_error") -> list[Json]:
+        if self.ended:
+            return []
+        out = self._close_all("incomplete")
+        error = {"code": "server_error", "message": message}
+        response = self._response("failed", self._output) | {"error": error}
+        return [*out, self._event("failed", response=response)]
+
+    def response(self, message: Message) -> Json:
+        """The unstreamed response. May raise `TurnFailed`."""
+        reason = outcome_of(message)
+        texts = ("reasoning", message.reasoning), ("message", message.content)
+        items = [_Item(kind, parts=[text]) for kind, text in texts if text]
+        for call in message.tool_calls:
+            items.append(
+                _Item("function_call", 0, {"call_id": call.id, "name": call.name}, [call.arguments])
+            )
+        output = [item.item("completed") for item in items]
+        if reason in _INCOMPLETE and output and not (message.tool_calls or message.aborted_calls):
+            output[-1]["status"] = "incomplete"
+        return self._final(reason, output, message.usage)
+
+    def _open(self, kind: str, call: Json, out: list[Json]) -> _Item:
+        if self._text is not None:
+            self._close(self._text, "completed", out)
+            self._text = None
+        item = _Item(kind, self._items, call)
+        self._items += 1
+        out.append(
+            self._event(
+                "output_item.added", output_index=item.position, item=item.item("in_progress")
+            )
+        )
+        if kind == "message":
+            out.append(self._event("content_part.added", **item.address, part=item.part()))
+        return item
+
+    def _write(self, item: _Item, text: str, out: list[Json]) -> None:
+        item.parts.append(text)
+        out.append(
+            self._event(f"{_DELTAS[item.kind]}.delta", **item.address, delta=text, **item.extras)
+        )
+
+    def _close(self, item: _Item, status: str, out: list[Json]) -> None:
+        done, text = f"{_DELTAS[item.kind]}.done", "".join(item.parts)
+        withdrawn = bool(item.call) and status != "completed"
+        if withdrawn:
+            # Clients read empty arguments as `{}`, so it gets some that cannot parse.
+            item.parts = [text or "{"]
+        elif item.call:
+            out.append(self._event(done, **item.address, name=item.call["name"], arguments=text))
+        else:
+            out.append(self._event(done, **item.address, text=text, **item.extras))
+        if item.kind == "message":
+            out.append(self._event("content_part.done", **item.address, part=item.part()))
+        out.append(
+            self._event("output_item.done", output_index=item.position, item=item.item(status))
+        )
+        if not withdrawn:
+            self._output.append(item.item(status))
+
+    def _close_all(self, status: str) -> list[Json]:
+        out = self.feed([])
+        for item in self._calls.values():
+            self._close(item, "incomplete", out)
+        if self._text is not None:
+            self._close(self._text, status, out)
+        self.ended = True
+        return out
+
+    def _event(self, kind: str, /, **fields: object) -> Json:
+        self._sequence += 1
+        return {"type": f"response.{kind}", "sequence_number": self._sequence - 1, **fields}
+
+    def _response(self, status: str, output: list[Json]) -> Json:
+        return self._head | {
+            "status": status,
+            "output": output,
+            "error": None,
+            "incomplete_details": None,
+        }
+
+    def _final(self, reason: str, output: list[Json], usage: Usage | None) -> Json:
+        response = self._response("incomplete" if reason in _INCOMPLETE else "completed", output)
+        if reason in _INCOMPLETE:
+            response["incomplete_details"] = {"reason": _INCOMPLETE[reason]}
+        usage = usage or Usage()
+        prompt, completion = usage.prompt_tokens or 0, usage.completion_tokens or 0
+        response["usage"] = {
+            "input_tokens": prompt,
+            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "output_tokens": completion,
+            "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens or 0},
+            "total_tokens": prompt + completion,
+        }
+        return response
