@@ -1,0 +1,177 @@
+"""vLLM's `Parser` interface, over one pass of the pipeline."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from vllm.entrypoints.generate.base.protocol import (
+    DeltaFunctionCall,
+    DeltaMessage,
+    DeltaToolCall,
+    FunctionCall,
+)
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+from vllm.exceptions import VLLMValidationError
+from vllm.parser.abstract_parser import Parser as VllmParser
+
+from unspool.build import dialect_of, pipeline_for
+from unspool.compose import Pipeline
+from unspool.engines.vllm_plugin.reasoning import opens_reasoning
+from unspool.engines.vllm_plugin.request import constrain, switch_opens_reasoning, tool_fields
+from unspool.events import (
+    CallEnd,
+    ContentDelta,
+    Finish,
+    Frame,
+    ReasoningDelta,
+    RequestError,
+    TokenDelta,
+)
+from unspool.formats import Format
+from unspool.push import Parser
+from unspool.tokenizers.adapt import vocabulary_of
+
+
+class PipelineParser(VllmParser):
+    """vLLM makes one to adjust a request, and one for each choice of its response."""
+
+    format: ClassVar[Format]
+    always_adjust_request = True  # markers must survive under tool_choice="none" too
+
+    def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(tokenizer, *args, **kwargs)
+        self._vocabulary = vocabulary_of(tokenizer)
+        self._template_options = kwargs.get("chat_template_kwargs") or {}
+        self._may_call = self.tool_parser_cls is not None
+        self._prompt: Sequence[int] | None = None
+        self._stream: Parser | None = None
+        self._tokens = self._reasoning_tokens = 0
+
+    def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:
+        self._prompt = prompt_token_ids or None
+
+    def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
+        return not opens_reasoning(input_ids, self.format, self.model_tokenizer)
+
+    def adjust_request(self, request: Any) -> Any:
+        request.skip_special_tokens = request.spaces_between_special_tokens = False
+        if request._grammar_from_parser:
+            return request
+        try:
+            constrain(request, self.format, self.model_tokenizer, self._may_call, self._thinks())
+        except RequestError as error:
+            raise VLLMValidationError(str(error), parameter=error.field) from error
+        return request
+
+    def parse_delta(
+        self,
+        delta_text: str,
+        delta_token_ids: Sequence[int],
+        request: Any,
+        prompt_token_ids: Sequence[int] | None = None,
+        *,
+        finished: bool,
+    ) -> Any:
+        if self._stream is None:
+            self._prompt = prompt_token_ids or self._prompt
+            self._stream = self._pipeline(request).parser()
+            self._tokens = self._reasoning_tokens = 0
+        self._tokens += len(delta_token_ids)
+        if finished:
+            stream, self._stream = self._stream, None
+            frame = self._finish(stream, delta_text, delta_token_ids)
+        else:
+            frame = self._stream.feed(TokenDelta(delta_text, tuple(delta_token_ids)))
+        reasoning, content, calls = _gather(frame)
+        if reasoning and not finished:
+            self._reasoning_tokens += len(delta_token_ids)  # an estimate, until the end
+
+        # vLLM sends the fields that were set, even empty ones.
+        fields: dict[str, Any] = {}
+        if reasoning and request.include_reasoning:
+            fields["reasoning"] = reasoning
+        if content:
+            fields["content"] = content
+        if calls:
+            fields["tool_calls"] = list(map(_whole_call, calls))
+        return DeltaMessage(**fields) if fields else None
+
+    def parse(
+        self,
+        model_output: str,
+        request: Any,
+        enable_auto_tools: bool = False,
+        model_output_token_ids: Sequence[int] = (),
+    ) -> tuple[str | None, str | None, list[Any]]:
+        self._tokens = len(model_output_token_ids)
+        frame = self._finish(self._pipeline(request).parser(), model_output, model_output_token_ids)
+        reasoning, content, calls = _gather(frame)
+        made = [FunctionCall(id=c.id, name=c.name, arguments=c.arguments) for c in calls]
+        return reasoning or None, content or None, made
+
+    def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:
+        if len(token_ids) == self._tokens:
+            return self._reasoning_tokens
+        # vLLM asks about tokens that it did not have us parse.
+        usage = self._build(self._prompt).parse(token_ids, "length").usage
+        return (usage and usage.reasoning_tokens) or 0
+
+    def _thinks(self) -> bool:
+        """Whether the prompt leaves reasoning open."""
+        if self._prompt:
+            return opens_reasoning(self._prompt, self.format, self.model_tokenizer)
+        return switch_opens_reasoning(self._template_options, self.format)
+
+    def _pipeline(self, request: Any) -> Pipeline:
+        return self._build(
+            "" if self._reasoning_is_ruled_out(request) else self._prompt,
+            **tool_fields(request, self._may_call),
+            # vLLM can take back no fragment, and would finish a failed call with "tool_calls".
+            calls="complete",
+            constrained=request._grammar_from_parser,
+        )
+
+    def _build(self, prompt: str | Sequence[int] | None, **options: Any) -> Pipeline:
+        thinking = self._thinks() if prompt is None else None
+        return pipeline_for(
+            self.format, prompt=prompt, thinking=thinking, tokenizer=self.model_tokenizer, **options
+        )
+
+    def _reasoning_is_ruled_out(self, request: Any) -> bool:
+        """Whether vLLM constrains the answer from the first token, though reasoning is open."""
+        wanted = request.extract_structured_outputs()
+        if wanted is None or wanted.structural_tag is not None:
+            return False
+        hidden = not request.include_reasoning and isinstance(request, ChatCompletionRequest)
+        return hidden or self.reasoning_parser_cls is None
+
+    def _finish(self, stream: Parser, text: str, ids: Sequence[int]) -> Frame:
+        reason = "stop" if ids and self._ends_turn(ids[-1]) else "length"
+        with stream:
+            frame = stream.feed(TokenDelta(text, tuple(ids), reason)) + stream.finish()
+        for event in frame:
+            if type(event) is Finish:
+                self._reasoning_tokens = (event.usage and event.usage.reasoning_tokens) or 0
+        return frame
+
+    def _ends_turn(self, token: int) -> bool:
+        """vLLM does not say why an output ended, but its last token shows a natural stop."""
+        table = self.format.in_dialect(dialect_of(self._vocabulary, self.format)).table
+        stops = map(self._vocabulary.controls.get, (*table.end_tokens, *table.unspoken))
+        return token in (*stops, getattr(self.model_tokenizer, "eos_token_id", None))
+
+
+def _gather(frame: Frame) -> tuple[str, str, list[CallEnd]]:
+    reasoning, content, calls = [], [], []
+    for event in frame:
+        if type(event) is ReasoningDelta:
+            reasoning.append(event.text)
+        elif type(event) is ContentDelta:
+            content.append(event.text)
+        elif type(event) is CallEnd:
+            calls.append(event)
+    return "".join(reasoning), "".join(content), calls
+
+
+def _whole_call(call: CallEnd) -> Any:
+    function = DeltaFunctionCall(name=call.name, arguments=call.arguments)
+    return DeltaToolCall(index=call.index, id=call.id, type="function", function=function)

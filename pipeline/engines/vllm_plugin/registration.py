@@ -1,0 +1,53 @@
+"""Makes vLLM's two parser flags lead to one parser."""
+
+from functools import wraps
+from typing import Any
+
+from vllm.parser.parser_manager import ParserManager
+from vllm.reasoning import ReasoningParserManager
+from vllm.tool_parsers import ToolParser, ToolParserManager
+
+from unspool.engines.vllm_plugin.parser import PipelineParser
+from unspool.engines.vllm_plugin.reasoning import ReasoningBoundary
+from unspool.events import UsageError
+from unspool.formats import all_formats
+
+
+def register_formats() -> None:
+    for format in all_formats():
+        name, members = f"unspool_{format.name}", {"unspool_format": format}
+        # The tool parser only holds the name: `PipelineParser` does its work.
+        ToolParserManager.register_module(name, module=type(name, (ToolParser,), members))
+        ReasoningParserManager.register_module(
+            name, module=type(name, (ReasoningBoundary,), members)
+        )
+
+
+def wrap_get_parser() -> None:
+    """vLLM has no registry for whole parsers, and its two halves each see too little.
+
+    The reasoning half is not shown a stream's request, the tool half is never shown the prompt,
+    and neither gets the ids of a whole output.
+    """
+    compose = ParserManager.get_parser
+
+    @wraps(compose)
+    def get_parser(*args: Any, **kwargs: Any) -> Any:
+        composed = compose(*args, **kwargs)
+        return composed and _unified(composed)
+
+    ParserManager.get_parser = staticmethod(get_parser)
+
+
+def _unified(composed: Any) -> Any:
+    """Our parser if the flags named ours, and otherwise vLLM's own, untouched."""
+    halves = {name: getattr(composed, name) for name in ("reasoning_parser_cls", "tool_parser_cls")}
+    formats = {getattr(half, "unspool_format", None) for half in halves.values() if half}
+    if not any(formats):
+        return composed
+    if len(formats) > 1:
+        raise UsageError(
+            "an unspool parser reads the whole output, so --tool-call-parser and "
+            "--reasoning-parser must have the same value; or leave one out"
+        )
+    return type(PipelineParser.__name__, (PipelineParser,), {"format": formats.pop(), **halves})
