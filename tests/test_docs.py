@@ -6,10 +6,12 @@ import shlex
 import subprocess
 import sys
 
+import httpx2
 import pytest
 
 import unspool
 from support import ROOT
+from support.servers import free_port
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -40,12 +42,25 @@ def test_python_blocks(page, tmp_path):
     assert run("-c", script, cwd=tmp_path) == "".join(shown)
 
 
+def check_serves(arguments):
+    port = free_port()
+    command = [sys.executable, "-m", "unspool", *arguments, "--port", str(port)]
+    with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert any("running on http://127.0.0.1" in line for line in server.stderr)
+            assert httpx2.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
+        finally:
+            server.terminate()
+
+
 @pages_with("sh")
 def test_shell_blocks(page):
     lines = [line for kind, code in blocks_of(page) if kind == "sh" for line in code.splitlines()]
     for program, *arguments in (shlex.split(line, comments=True) for line in lines):
         if program == "make":
             assert re.search(rf"^{arguments[0]}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
+        elif arguments[0] == "serve":
+            check_serves(arguments)
         else:
             assert run("-m", program, *arguments, cwd=ROOT)
 

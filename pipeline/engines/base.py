@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import aclosing, suppress
+from contextlib import aclosing, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Final
 
@@ -80,9 +80,8 @@ class Engine(ABC):
         if api_key:
             self._headers["authorization"] = f"Bearer {api_key}"
         self._timeout = httpx2.Timeout(timeout, connect=min(timeout, 10))
-        # A connection lives as long as its stream, so an engine needs no closing.
-        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
-        self._client = client or httpx2.AsyncClient(limits=limits, trust_env=False)
+        self._client = client
+        self._tls = httpx2.create_ssl_context()  # slow to make, so made once
 
     @abstractmethod
     def request(self, completion: Completion) -> tuple[str, Json]:
@@ -124,7 +123,10 @@ class Engine(ABC):
         reader = ChunkReader(logprobs="logprobs" in completion.sampling)
         ids_alone = self.reads_ids_alone(completion)
         try:
-            async with aclosing(await self._open(completion)) as response:
+            async with (
+                self._connect() as client,
+                aclosing(await self._open(client, completion)) as response,
+            ):
                 events: Any = aiter(httpx2.EventSource(response, max_event_size=_MAX_EVENT_BYTES))
                 async with aclosing(events):
                     async for event in events:
@@ -143,16 +145,24 @@ class Engine(ABC):
             raise EngineError(f"the engine sent an event that cannot be read: {error}") from error
         yield _without_text(reader.finish()) if ids_alone else reader.finish()
 
-    async def _open(self, completion: Completion) -> Any:
+    def _connect(self) -> Any:
+        """A client for each stream: a shared pool looks at all its connections for each request."""
+        import httpx2
+
+        if self._client is not None:
+            return nullcontext(self._client)
+        return httpx2.AsyncClient(verify=self._tls, trust_env=False)
+
+    async def _open(self, client: Any, completion: Completion) -> Any:
         path, body = self.request(completion)
-        request = self._client.build_request(
+        request = client.build_request(
             "POST",
             self._url + path,
             content=to_json(body),
             headers=self._headers,
             timeout=self._timeout,
         )
-        response = await self._client.send(request, stream=True)
+        response = await client.send(request, stream=True)
         if response.status_code == 200:
             return response
         data = b""

@@ -1,5 +1,6 @@
 """Answers one request, streamed or whole, for as long as its client stays."""
 
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
@@ -46,7 +47,7 @@ class Exchange:
             send,
         )
         self._lock = anyio.Lock(fast_acquire=True)
-        self._last_write = anyio.current_time()
+        self._last_write = time.monotonic()
         self._client_stays = anyio.CancelScope()
         self.status: int | None = None
 
@@ -88,7 +89,7 @@ class Exchange:
         async def keep_alive() -> None:
             while True:
                 due = self._last_write + self._keep_alive
-                await anyio.sleep_until(due)
+                await anyio.sleep(max(due - time.monotonic(), 0))
                 if self._last_write + self._keep_alive == due:
                     await self._write(encoder.sse(encoder.start()) + encoder.keep_alive)
 
@@ -150,7 +151,7 @@ class Exchange:
                 )
             except OSError:  # from ASGI 2.4 on, this is how a server says that the client has left
                 self._client_stays.cancel()
-            self._last_write = anyio.current_time()
+            self._last_write = time.monotonic()
 
     async def _json(self, status: int, body: Json) -> None:
         self.status, data = status, to_json(body)

@@ -170,9 +170,9 @@ async def main(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--streams", type=int, default=1000)
-    parser.add_argument("--tokens", type=int, default=80, help="in each stream")
-    parser.add_argument("--rate", type=float, default=4, help="tokens a second in each stream")
-    parser.add_argument("--ramp", type=float, default=5, help="seconds over which streams begin")
+    parser.add_argument("--tokens", type=int, default=50, help="in each stream")
+    parser.add_argument("--rate", type=float, default=2, help="tokens a second in each stream")
+    parser.add_argument("--ramp", type=float, default=10, help="seconds over which streams begin")
     parser.add_argument("--waves", type=int, default=3)
     parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()

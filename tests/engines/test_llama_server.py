@@ -32,7 +32,8 @@ TEMPLATE = (
 )
 # In GBNF a bare marker is the control token, and a quoted one is spelled with ordinary tokens.
 GRAMMAR = r"""
-root ::= <think> "Is </think> 東?" </think> <|tool_calls_section_begin|> a b <|tool_calls_section_end|>
+root ::= <think> "Is </think> 東?" </think> calls
+calls ::= <|tool_calls_section_begin|> a b <|tool_calls_section_end|>
 a ::= <|tool_call_begin|> "functions.weather:0" rest
 b ::= <|tool_call_begin|> "functions.weather:1" rest
 rest ::= <|tool_call_argument_begin|> "{\"city\": \"" [A-Z] [a-z]{2,9} "\"}" <|tool_call_end|>
@@ -84,7 +85,9 @@ def write_gguf(path, tokenizer):
         bfloat16 = np.frombuffer(weights[data + start : data + end], "<u2")
         tensor = (bfloat16.astype("<u4") << 16).view("<f4").reshape(entry["shape"])
         if count := heads.get(key.split(".")[-2]):  # llama.cpp orders RoPE's rows differently
-            tensor = tensor.reshape(count, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
+            tensor = (
+                tensor.reshape(count, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
+            )
         name = names.get_name(key, try_suffixes=(".weight",))
         writer.add_tensor(name, tensor.astype("f2") if tensor.ndim == 2 else tensor)
     writer.write_header_to_file()
@@ -104,7 +107,10 @@ def llama(tmp_path_factory):
     command += ["--grammar", GRAMMAR, "--host", "127.0.0.1", "--port", str(port)]
     command += ["-c", "512", "-np", "1", "-t", "1", "--offline", "--no-ui"]
     url = f"http://127.0.0.1:{port}"
-    with (folder / "log").open("wb") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
+    with (
+        (folder / "log").open("wb") as log,
+        subprocess.Popen(command, stdout=log, stderr=log) as process,
+    ):
         try:
             for _ in range(120):
                 time.sleep(0.5)
@@ -121,7 +127,9 @@ def llama(tmp_path_factory):
 
 @pytest.fixture
 async def url(llama):
-    app = create_app("kimi_k2_thinking", LlamaServer(llama[1]), tokenizer=llama[2], template=TEMPLATE)
+    app = create_app(
+        "kimi_k2_thinking", LlamaServer(llama[1]), tokenizer=llama[2], template=TEMPLATE
+    )
     async with serving(app) as address:
         yield address
 
@@ -130,7 +138,11 @@ async def url(llama):
 async def test_parallel_calls_and_a_look_alike(url, protocol):
     client = protocol(url)
     reply = await client.ask(True, extra_body={"temperature": 0})
-    assert (reply.reasoning, reply.content, reply.ending) == ("Is </think> 東?", "", client.endings[1])
+    assert (reply.reasoning, reply.content, reply.ending) == (
+        "Is </think> 東?",
+        "",
+        client.endings[1],
+    )
     assert [id for id, _, _ in reply.calls] == ["functions.weather:0", "functions.weather:1"]
     assert all(json.loads(arguments)["city"].istitle() for *_, arguments in reply.calls)
 
@@ -160,7 +172,9 @@ async def test_a_prompt_that_is_too_long_is_the_clients_error(url):
 async def test_a_server_that_is_killed_midway(url, llama):
     """Last, since it ends the server."""
     client = CLIENTS[0](url)
-    chunks = await client.sdk.chat.completions.create(model="m", messages=client.history, stream=True)
+    chunks = await client.sdk.chat.completions.create(
+        model="m", messages=client.history, stream=True
+    )
     await anext(chunks)
     llama[0].kill()
     with pytest.raises(FAILURES, match="engine"):
