@@ -14,10 +14,13 @@ HEADER: Final = "call.header"
 KEY: Final = "call.key"
 VALUE: Final = "call.value"
 JSON: Final = "call.json"
+LITERAL: Final = "call.literal"
+STRING: Final = "call.string"
+"""Inside a string of a literal."""
 GAP: Final = "call.gap"
 """Inside a call, where only whitespace belongs."""
 
-CALL_CHANNELS: Final = frozenset({HEADER, KEY, VALUE, JSON, GAP})
+CALL_CHANNELS: Final = frozenset({HEADER, KEY, VALUE, JSON, LITERAL, STRING, GAP})
 
 
 class Role:
@@ -27,6 +30,8 @@ class Role:
     REASONING_CLOSE: Final = "reasoning_close"
     CALL_OPEN: Final = "call_open"
     CALL_CLOSE: Final = "call_close"
+    CALL_PAUSE: Final = "call_pause"
+    """A call is written, and counts once its section closes."""
     SECTION_CLOSE: Final = "section_close"
     END: Final = "end"
     MISPLACED: Final = "misplaced"
@@ -35,6 +40,8 @@ class Role:
 
     # Inside arguments.
     PUNCTUATION: Final = "punctuation"
+    QUOTE: Final = "quote"
+    ESCAPE: Final = "escape"
     CONTROL_CHARACTER: Final = "control_character"
     JSON_END: Final = "json_end"
     JSON_INVALID: Final = "json_invalid"

@@ -17,7 +17,7 @@ from unspool.events.lexical import CALL_CHANNELS, CONTENT, STRAY
 from unspool.stages.spill import Spill
 
 _ENDS_STRAY_TEXT = (Text, Marker, Diagnostic, Finish)
-_SLIPS = {
+SLIPS = {
     Role.MISPLACED: (Code.MISPLACED_MARKER, "A marker stood where it has no meaning."),
     Role.CUT: (Code.CUT_MARKER, "The output ended inside a marker."),
 }
@@ -54,12 +54,15 @@ async def route_channels(frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
                     out.append(ContentDelta(event.text))
                 else:
                     out.append(ChannelDelta(event.channel, event.text))
-            elif type(event) is Marker and not (
-                event.channel in CALL_CHANNELS or event.next_channel in CALL_CHANNELS
-            ):
-                if event.role in _SLIPS:
-                    out.append(Diagnostic(*_SLIPS[event.role], event.text))
+            elif type(event) is Marker and not _concerns_calls(event):
+                if event.role in SLIPS:
+                    out.append(Diagnostic(*SLIPS[event.role], event.text))
             else:
                 out.append(event)
         if out:
             yield out
+
+
+def _concerns_calls(marker: Marker) -> bool:
+    inside = marker.channel in CALL_CHANNELS or marker.next_channel in CALL_CHANNELS
+    return inside or marker.role == Role.SECTION_CLOSE

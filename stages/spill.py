@@ -36,5 +36,5 @@ class Spill:
 
     def _report(self, text: str, out: Frame) -> None:
         # Whitespace between markers is framing.
-        if not text.isspace():
+        if text.strip():
             out.append(Diagnostic(self._code, self._message, text))

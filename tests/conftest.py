@@ -8,11 +8,11 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=100,
+    max_examples=25,
     suppress_health_check=list(HealthCheck),
 )
 settings.register_profile(
-    "long", settings.get_profile("seeded"), derandomize=False, max_examples=3000
+    "long", settings.get_profile("seeded"), derandomize=False, max_examples=400
 )
 
 

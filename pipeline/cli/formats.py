@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from unspool.formats import all_formats
+from unspool.formats import Format, all_formats
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +18,22 @@ def run(options: argparse.Namespace) -> int:
     table.add_column("format", no_wrap=True, style="bold")
     table.add_column("models")
     table.add_column("starts in reasoning")
+    table.add_column("prompt")
+    table.add_column("grammar")
     for format in all_formats():
-        table.add_row(*map(Text, (format.name, format.title, format.start.value)))
-    Console().print(table)
+        table.add_row(*map(Text, describe(format)))
+    console = Console()
+    console.width = console.width if console.is_terminal else 200  # a pipe wants whole lines
+    console.print(table)
     return 0
+
+
+def describe(format: Format) -> tuple[str, ...]:
+    prompt = format.prompt and ("template" if format.prompt.needs_template else "built in")
+    return (
+        format.name,
+        format.title,
+        format.start.value,
+        prompt or "no",
+        "yes" if format.grammar else "no",
+    )

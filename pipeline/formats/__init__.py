@@ -1,6 +1,18 @@
 """The built-in formats, and the parts to build others from."""
 
-from unspool.formats import hy_v3, kimi_k2, kimi_k3
+from unspool.formats import (
+    deepseek,
+    gemma,
+    glm,
+    harmony,
+    hunyuan,
+    kimi_k2,
+    kimi_k3,
+    llama,
+    mistral,
+    qwen,
+)
+from unspool.formats.envelope import Envelope
 from unspool.formats.format import Format, Start
 from unspool.formats.header_json import HeaderJson
 from unspool.formats.registry import all_formats, format_for, register
@@ -11,6 +23,7 @@ from unspool.stages.calls.tagged import Key
 from unspool.stages.lexing.marks import either, marker
 
 __all__ = [
+    "Envelope",
     "Format",
     "Header",
     "HeaderJson",
@@ -25,4 +38,5 @@ __all__ = [
     "think_tags",
 ]
 
-register(*hy_v3.FORMATS, *kimi_k2.FORMATS, *kimi_k3.FORMATS)
+for _family in (deepseek, gemma, glm, harmony, hunyuan, kimi_k2, kimi_k3, llama, mistral, qwen):
+    register(*_family.FORMATS)

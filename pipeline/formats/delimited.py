@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Final
 
 from unspool.events import Role, ToolCall
-from unspool.events.lexical import CONTENT, STRAY
+from unspool.events.lexical import CONTENT, GAP, STRAY
 from unspool.formats.parts import Calls, Spelling
-from unspool.stages.lexing.marks import NOTHING, Mark, marker
-from unspool.stages.lexing.modes import RESUME, Mode, Rule, spaced
+from unspool.stages.lexing.marks import NEVER, NOTHING, Mark, marker
+from unspool.stages.lexing.modes import RESUME, JsonBody, Mode, Rule, spaced
 
 CALL: Final = "call"
 """The mode that a call's opening marker leads to."""
@@ -20,10 +20,18 @@ BETWEEN: Final = "between"
 
 @dataclass(frozen=True, kw_only=True)
 class Delimited(Calls):
-    call: tuple[Spelling, Spelling]
+    call: tuple[Spelling, Spelling | None]
     section: tuple[Spelling, Spelling] | None = None
     spacing: str = ""
     """The whitespace that the template writes between markers. Any is accepted."""
+    separator: str | None = None
+    """What it writes between two calls, if not `spacing`."""
+    loose_call: Mark | None = None
+    """What opens a call with no section around it, where `call[0]` is too like prose."""
+
+    @property
+    def call_marks(self) -> tuple[Mark, Mark]:
+        return marker(self.call[0]), marker(self.call[1] or NEVER)
 
     @abstractmethod
     def call_modes(self, exits: tuple[Rule, ...], stops: Sequence[Mark]) -> list[Mode]:
@@ -34,14 +42,14 @@ class Delimited(Calls):
         """What stands between a call's two markers."""
 
     def entries(self) -> list[Rule]:
-        call = Rule(marker(self.call[0]), Role.CALL_OPEN, CALL, resume=BETWEEN)
+        call = Rule(self.loose_call or self.call_marks[0], Role.CALL_OPEN, CALL, resume=BETWEEN)
         if self.section is None:
             return [call]
         section = Rule(marker(self.section[0]), to=SECTION, resume=SECTION)
         return [section, replace(call, slip="A call began with no section around it.")]
 
     def modes(self, exit_to: str, stops: Sequence[Mark]) -> list[Mode]:
-        opening, closing = map(marker, self.call)
+        opening, closing = self.call_marks
         exits, modes = [Rule(opening, Role.CALL_OPEN, CALL)], []
         if self.section is not None:
             exits.append(Rule(marker(self.section[1]), Role.SECTION_CLOSE, exit_to))
@@ -49,11 +57,23 @@ class Delimited(Calls):
             modes.append(Mode(SECTION, STRAY, tuple(exits), unclosed=unclosed))
         modes.append(Mode(BETWEEN, CONTENT, spaced(exits), Rule(NOTHING, to=exit_to)))
         close = Rule(closing, Role.CALL_CLOSE, RESUME)
-        return [*modes, *self.call_modes((close, *exits), stops)]
+        # A bracket, or a marker that is only a place, means something else inside a call.
+        distinct = (rule for rule in exits if len(rule.mark.text) > 1)
+        return [*modes, *self.call_modes((close, *distinct), stops)]
 
     def write(self, calls: Sequence[ToolCall]) -> str:
-        opening, closing = (marker(spelling).text for spelling in self.call)
+        opening, closing = (mark.text for mark in self.call_marks)
         parts = [opening + self.write_body(call, i) + closing for i, call in enumerate(calls)]
+        text = (self.spacing if self.separator is None else self.separator).join(parts)
         if parts and self.section is not None:
-            parts = [marker(self.section[0]).text, *parts, marker(self.section[1]).text]
-        return self.spacing.join(parts)
+            return self.spacing.join(
+                [marker(self.section[0]).text, text, marker(self.section[1]).text]
+            )
+        return text
+
+
+def json_body(ends_call: bool, outline: bool = False) -> JsonBody:
+    """With `ends_call`, the balancing brace ends the call, and no marker has to."""
+    return JsonBody(
+        GAP, GAP, outline, Rule(NOTHING, Role.CALL_CLOSE, RESUME) if ends_call else None
+    )

@@ -48,6 +48,10 @@ class Calls(ABC):
     def entries(self) -> list[Rule]:
         """The rules that lead from text into calls."""
 
+    def first_entries(self) -> list[Rule]:
+        """More such rules, which count only at the very start of the output."""
+        return []
+
     @abstractmethod
     def modes(self, exit_to: str, stops: Sequence[Mark]) -> list[Mode]: ...
 

@@ -2,12 +2,14 @@
 
 import difflib
 import re
+import warnings
 from functools import lru_cache
 
 from unspool.events import UsageError
 from unspool.formats.format import Format
 
 _formats: dict[str, Format] = {}
+_plugins_loaded = False
 
 
 def register(*formats: Format) -> None:
@@ -20,12 +22,29 @@ def register(*formats: Format) -> None:
     _find.cache_clear()
 
 
+def _load_plugins() -> None:
+    """Register the formats that other packages offer through the entry point `unspool.formats`."""
+    global _plugins_loaded
+    if _plugins_loaded:
+        return
+    _plugins_loaded = True  # first, since a plugin may look up a format as it is imported
+    from importlib.metadata import entry_points
+
+    for entry in entry_points(group="unspool.formats"):
+        try:
+            loaded = entry.load()
+            register(*([loaded] if isinstance(loaded, Format) else loaded))
+        except Exception as error:  # one broken package must not take the other formats with it
+            warnings.warn(f"the format {entry.value} cannot be loaded: {error!r}", stacklevel=2)
+
+
 def is_shadow(format: Format) -> bool:
     """Whether the name of `format` stands for another format."""
     return _formats.get(format.name, format) is not format
 
 
 def all_formats() -> list[Format]:
+    _load_plugins()
     return sorted(_formats.values(), key=lambda format: format.name)
 
 
@@ -40,6 +59,7 @@ def format_for(model: str | Format) -> Format:
 
 @lru_cache(maxsize=256)
 def _find(model: str) -> Format:
+    _load_plugins()
     if model in _formats:
         return _formats[model]
     parts = [part for part in re.split(r"[/\\]", re.sub("[_ ]", "-", model.lower())) if part]

@@ -48,6 +48,10 @@ class Tagged(Delimited):
     """With none, the name runs to the first key or the end of the call."""
     json_body: tuple[Spelling, Spelling] | None = None
     """Markers around all the arguments written as one JSON object, in place of keys and values."""
+    empty_call: Spelling | None = None
+    """Ends both the header and a call with no arguments."""
+    implicit_value_ends: Sequence[Mark] = ()
+    """Places at which a value ends although the model left out its closing marker."""
     read_header: ReadHeader = plain_header
     write_header: WriteHeader = write_name
     read_key: ReadKey = Key
@@ -72,6 +76,8 @@ class Tagged(Delimited):
             slip = "A call's name lacked its closing marker."
             early = slipping((rule for rule in body if rule not in exits[1:]), slip)
             header = [Rule(marker(self.name_end), to=GAP), *early, *exits[1:]]
+        if self.empty_call is not None:
+            header = [replace(exits[0], mark=marker(self.empty_call)), *header]
         after_key = VALUE
         if self.value[0] is not None:
             after_key = _BEFORE_VALUE
@@ -91,10 +97,12 @@ class Tagged(Delimited):
         # Whitespace past the limit closes the value too, and the drainer then names the limit.
         ahead = rf"{next_is(*followers)}|\s{{{HELD_WHITESPACE + 1}}}"
         # The end of one call and the start of another is text too, but likely a lost closer.
-        opening, closing = map(marker, self.call)
+        opening, closing = self.call_marks
         suspects = close, closing.followed_by(SPACE + opening.any_spelling)
         quoted = (Rule(replace(mark, loose=None), Role.QUOTED) for mark in suspects)
-        return Rule(close.followed_by(ahead), to=GAP), *quoted
+        slip = "A value lacked its closing marker."
+        implicit = (Rule(mark, to=GAP, slip=slip) for mark in self.implicit_value_ends)
+        return Rule(close.followed_by(ahead), to=GAP), *implicit, *quoted
 
     def reader(self) -> MakeReader:
         return partial(TaggedReader, read_header=self.read_header, read_key=self.read_key)

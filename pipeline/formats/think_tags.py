@@ -16,10 +16,14 @@ class ThinkTags(Channels):
     calls_end_reasoning: bool = True
     may_reopen_at_start: bool = False
     extra: Mapping[str, tuple[Mark, Mark]] = field(default_factory=dict)
+    lead: str = ""
 
     def modes(self, calls: Calls, stops: Sequence[Mark]) -> list[Mode]:
         content = calls.entries()
-        modes = [Mode(start_mode("turn"), CONTENT, otherwise=Rule(NOTHING, to=CONTENT))]
+        first = calls.first_entries()
+        if self.lead:
+            first.append(Rule(marker(self.lead, token=False), to=CONTENT))
+        modes = [Mode(start_mode("turn"), CONTENT, tuple(first), Rule(NOTHING, to=CONTENT))]
         if self.tags is not None:
             opening, closing = self.tags
             content.append(Rule(opening, to=REASONING))
@@ -50,10 +54,10 @@ class ThinkTags(Channels):
         return "reasoning" if at >= 0 else None
 
     def write(self, message: Message, calls: str, opening: Opening) -> str:
-        text = ""
+        text = "" if opening == "reasoning" else self.lead
         if self.tags is not None and (message.reasoning or opening == "reasoning"):
             begin = "" if opening == "reasoning" else self.tags[0].text
-            text = begin + message.reasoning + self.tags[1].text
+            text += begin + message.reasoning + self.tags[1].text
         for name, body in message.channels.items():
             text += self.extra[name][0].text + body + self.extra[name][1].text
         return text + message.content + calls
@@ -66,15 +70,17 @@ def think_tags(
     calls_end_reasoning: bool = True,
     may_reopen_at_start: bool = False,
     extra: Mapping[str, tuple[Spelling, Spelling]] | None = None,
+    lead: str = "",
 ) -> Channels:
     """Reasoning between two tags; with `opening=None`, a format that has none.
 
     Without `calls_end_reasoning`, every marker but the closing tag is text inside reasoning.
     With `may_reopen_at_start`, repeating the tag that the prompt opened is no slip.
     `extra` names more channels and their tags; their text becomes `ChannelDelta`s.
+    `lead` is framing with which the template begins every turn.
     """
     channels = {name: (marker(a), marker(b)) for name, (a, b) in (extra or {}).items()}
     if taken := channels.keys() & {REASONING, CONTENT, STRAY, *CALL_CHANNELS}:
         raise UsageError(f"an extra channel cannot be named {min(taken)!r}")
     tags = None if opening is None else (marker(opening), marker(closing))
-    return ThinkTags(tags, calls_end_reasoning, may_reopen_at_start, channels)
+    return ThinkTags(tags, calls_end_reasoning, may_reopen_at_start, channels, lead)

@@ -45,6 +45,18 @@ def results_in_call_order(messages: Sequence[Json]) -> list[tuple[int, Json | No
     return order
 
 
+def in_call_order(messages: Sequence[Json]) -> list[Json]:
+    return [messages[i] for i, _ in results_in_call_order(messages)]
+
+
+def write_arguments(messages: Sequence[Json]) -> None:
+    """Turn each call's arguments into text, for templates that join them to the prompt."""
+    for call in itertools.chain.from_iterable(map(calls_of, messages)):
+        arguments = call["function"].get("arguments")
+        if not isinstance(arguments, str):
+            call["function"]["arguments"] = json.dumps(arguments or {}, ensure_ascii=False)
+
+
 def parse_arguments(messages: Sequence[Json]) -> None:
     """Turn each call's arguments into an object, for templates that cannot show anything else."""
     for i, message in enumerate(messages):

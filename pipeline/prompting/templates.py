@@ -10,10 +10,10 @@ from unspool.events import UnspoolError, UsageError
 from unspool.events.request import ChatRequest, Json
 from unspool.prompting.history import (
     calls_of,
+    in_call_order,
     parse_arguments,
     reasoning_of,
     refuse_media,
-    results_in_call_order,
 )
 from unspool.prompting.jinja import run_template
 from unspool.prompting.prompt import Prompt, Renderer, Template
@@ -34,7 +34,7 @@ class ChatTemplate(Renderer):
 
     def history(self, messages: list[Json]) -> list[Json]:
         parse_arguments(messages)
-        return [messages[i] for i, _ in results_in_call_order(messages)]
+        return in_call_order(messages)
 
     def variables(self, request: ChatRequest, tools: list[Json]) -> Json:
         thinking = self.thinking(request)
@@ -71,12 +71,16 @@ class ChatTemplate(Renderer):
 def _tidy(message: Json) -> Json:
     """A copy with no null fields, which templates print as "None", and both names of reasoning."""
     tidy = {key: value for key, value in message.items() if value is not None}
-    tidy.setdefault("content", "")
+    content = tidy.setdefault("content", "")
+    if isinstance(content, list) and all(part["type"] == "text" for part in content):
+        tidy["content"] = "".join(part["text"] for part in content)  # many templates drop a list
     if reasoning := reasoning_of(message):
         tidy["reasoning"] = tidy["reasoning_content"] = reasoning
     tidy.pop("tool_calls", None)
     if calls := calls_of(message):
-        tidy["tool_calls"] = [call | {"function": dict(call["function"])} for call in calls]
+        tidy["tool_calls"] = [
+            call | {"type": "function", "function": dict(call["function"])} for call in calls
+        ]
     return tidy
 
 

@@ -16,31 +16,34 @@ from unspool.events import (
     Frame,
     Marker,
     Role,
+    Spans,
     Text,
 )
 from unspool.events.lexical import CALL_CHANNELS, GAP, HEADER, KEY
 from unspool.events.stream import Span
+from unspool.stages.calls.leftovers import HandedBack, Reported
 from unspool.stages.calls.reader import BadCall, Reader, malformed, over_limit
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.limits import HELD_WHITESPACE, Limits
-from unspool.stages.spill import Spill
 
 CallMode: TypeAlias = Literal["incremental", "complete", "together"]
 MakeReader: TypeAlias = Callable[[Toolbox, Limits], Reader]
 
-_BAD_MARKERS: Final = frozenset({Role.MISPLACED, Role.CUT})
+_BAD_MARKERS: Final = frozenset({Role.MISPLACED, Role.CUT, Role.END})
+_CLOSERS: Final = frozenset({Role.CALL_CLOSE, Role.CALL_PAUSE})
 
 
 class _Call:
     """A call that is being read."""
 
-    __slots__ = ("fragments", "index", "named", "raw", "reader", "size", "start")
+    __slots__ = ("end", "fragments", "index", "named", "raw", "reader", "size", "start")
 
     def __init__(self, reader: Reader, opening: Marker) -> None:
         self.reader = reader
         self.raw = [opening.text]
         self.size = len(opening.text)
         self.start = opening.span and opening.span[0]
+        self.end: int | None = None
         self.fragments: list[str] = []
         self.named = False
         self.index: int | None = None  # set once the call is announced
@@ -59,10 +62,12 @@ class CallPolicy:
         self._call: _Call | None = None
         self._channel = HEADER
         self._ceiling = 0  # the size that the call may reach in this channel
-        self._failed: Spill | None = None  # takes the rest of a call that was aborted
+        self._failed: Reported | HandedBack | None = None
+        self._paused: list[tuple[_Call, str]] = []  # each with its last fragment
         self._opened = self._announced = self._completed = 0
         self._held: Frame = []
-        self._spans: list[Span] = []
+        self._call_spans: list[Span] = []
+        self._content_spans: list[Span] = []
 
     def text(self, event: Text) -> Frame:
         call, text = self._call, event.text
@@ -89,66 +94,84 @@ class CallPolicy:
             try:
                 self._read_marker(call, marker, leaves, out)
             except BadCall as fault:
-                self._abort(call, fault, out)
+                self._abort(call, fault, out, None if opens else marker)
         elif self._failed is not None and not opens:
-            self._failed.add(marker.text, out)
-        if leaves and self._failed is not None:
-            self._failed.flush(out)
-            self._failed = None
+            self._failed.marker(marker, out)
+        if leaves:
+            self._end_failed(marker.span and marker.span[0], out)
         if opens:
             self._open(marker, out)
+        elif marker.role == Role.SECTION_CLOSE:
+            for paused in self._paused:
+                self._complete(*paused, out)
+            self._paused.clear()
 
     def finish(self, finish: Finish, out: Frame) -> None:
-        if self._call is not None:
-            self._abort(self._call, _cut(), out)
-        if self._failed is not None:
-            self._failed.flush(out)
+        end = finish.usage.completion_tokens if finish.usage else None
+        self._end_failed(end, out)
+        for call in (*(call for call, _ in self._paused), *filter(None, [self._call])):
+            self._abort(call, _cut(), out)
+            self._end_failed(end, out)
         out += self._held
         if finish.natural:
             finish = replace(finish, reason="tool_calls" if self._completed else "stop")
-        if finish.spans is not None and self._spans:
-            finish = replace(finish, spans=replace(finish.spans, calls=tuple(self._spans)))
+        if finish.spans is not None:
+            content = tuple(sorted([*finish.spans.content, *self._content_spans]))
+            finish = replace(
+                finish, spans=Spans(finish.spans.reasoning, content, tuple(self._call_spans))
+            )
         out.append(finish)
 
     def _open(self, marker: Marker, out: Frame) -> None:
         self._call = call = _Call(self._make_reader(self._tools, self._limits), marker)
-        self._opened += 1
+        call.reader.open(marker)
         self._enter(call, marker.next_channel)
+        try:
+            if not call.reader.tentative:
+                self._admit()
+        except BadCall as fault:
+            self._abort(call, fault, out)
+
+    def _admit(self) -> None:
+        self._opened += 1
         if self._tools.forbidden:
-            message = 'The model made a call although tool_choice is "none".'
-            self._abort(call, BadCall(Code.FORBIDDEN_CALL, message), out)
-        elif self._opened > self._limits.calls:
-            self._abort(call, over_limit("calls", self._limits.calls), out)
+            raise BadCall(Code.FORBIDDEN_CALL, 'The model made a call, and tool_choice is "none".')
+        if self._opened > self._limits.calls:
+            raise over_limit("calls", self._limits.calls)
 
     def _read_marker(self, call: _Call, marker: Marker, leaves: bool, out: Frame) -> None:
         role, reader = marker.role, call.reader
         if role in _BAD_MARKERS:
-            raise _cut() if role == Role.CUT else malformed("A marker stood inside the call.")
-        if leaves and role == Role.END:
-            raise _cut()
+            raise malformed("A marker stood inside the call.") if role == Role.MISPLACED else _cut()
         if call.size > self._limits.call_chars:
             raise over_limit("call_chars", self._limits.call_chars)
-        unclosed = leaves and role != Role.CALL_CLOSE
+        unclosed = leaves and role not in _CLOSERS
         if unclosed and (marker.channel == HEADER or (role == Role.CALL_OPEN and not reader.whole)):
             raise malformed("The call was never closed.")
 
+        tentative = reader.tentative
         fragment = reader.marker(marker)
         if reader.notes:
             out += reader.notes
             reader.notes.clear()
         if not call.named and reader.name is not None:
+            if tentative:
+                self._admit()
             self._name(call, reader.name, out)
-        self._write(call, fragment, out)
+        if fragment:
+            self._write(call, fragment, out)
         if not leaves:
             if marker.next_channel != marker.channel:
                 self._enter(call, marker.next_channel)
             return
-        self._write(call, reader.close(), out)
+        last = reader.close()
         if unclosed:
             out.append(Diagnostic(Code.MISSING_MARKER, "A call lacked its closing marker."))
-        if call.start is not None and marker.span is not None:
-            self._spans.append((call.start, marker.span[0 if unclosed else 1]))
-        self._complete(call, out)
+        call.end, self._call = marker.span and marker.span[0 if unclosed else 1], None
+        if role == Role.CALL_PAUSE:
+            self._paused.append((call, last))
+        else:
+            self._complete(call, last, out)
 
     def _enter(self, call: _Call, channel: str) -> None:
         self._channel, self._ceiling = channel, self._limits.call_chars
@@ -159,7 +182,7 @@ class CallPolicy:
         if self._failed is None:
             return [event]
         out: Frame = []
-        self._failed.add(event.text, out)
+        self._failed.text(event.text, out)
         return out
 
     def _overflow(self, call: _Call, event: Text) -> Frame:
@@ -177,7 +200,8 @@ class CallPolicy:
         if self._tools.offered is not None and name not in self._tools.offered:
             message = "The model called a tool that was not offered."
             out.append(Diagnostic(Code.UNKNOWN_TOOL, message, name))
-        if self._mode == "incremental":
+        # Calls never interleave, so one that follows a paused call waits for that to end.
+        if self._mode == "incremental" and not self._paused:
             self._announce(call, name, out)
 
     def _announce(self, call: _Call, name: str, out: Frame) -> int:
@@ -189,12 +213,12 @@ class CallPolicy:
         return index
 
     def _write(self, call: _Call, fragment: str, out: Frame) -> None:
-        if fragment:
-            call.fragments.append(fragment)
-            if call.index is not None:
-                out.append(ArgumentsDelta(call.index, fragment))
+        call.fragments.append(fragment)
+        if call.index is not None:
+            out.append(ArgumentsDelta(call.index, fragment))
 
-    def _complete(self, call: _Call, out: Frame) -> None:
+    def _complete(self, call: _Call, last: str, out: Frame) -> None:
+        self._write(call, last, out)
         name, index = call.reader.name, call.index
         assert name is not None  # a reader that closes has a name
         if self._mode == "together":
@@ -203,15 +227,28 @@ class CallPolicy:
             index = self._announce(call, name, out)
         out.append(CallEnd(index, name, "".join(call.fragments), call.reader.id))
         self._completed += 1
-        self._call = None
+        if call.start is not None and call.end is not None:
+            self._call_spans.append((call.start, call.end))
 
-    def _abort(self, call: _Call, fault: BadCall, out: Frame) -> None:
+    def _abort(self, call: _Call, fault: BadCall, out: Frame, at: Marker | None = None) -> None:
         """Say so at once. The diagnostic follows when the call's whole text is known."""
-        raw = "".join(call.raw)
-        if fault.code is not Code.FORBIDDEN_CALL:
-            out.append(CallAborted(call.index, call.reader.name, fault.code, raw))
-        self._call, self._failed = None, Spill(fault.code, fault.message)
-        self._failed.add(raw, out)
+        self._call = None
+        if call.reader.tentative:
+            self._failed = HandedBack(call.start)
+        else:
+            self._failed = Reported(fault)
+            if fault.code is not Code.FORBIDDEN_CALL:
+                out.append(CallAborted(call.index, call.reader.name, fault.code, "".join(call.raw)))
+        self._failed.text("".join(call.raw if at is None else call.raw[:-1]), out)
+        if at is not None:
+            self._failed.marker(at, out)
+
+    def _end_failed(self, position: int | None, out: Frame) -> None:
+        failed, self._failed = self._failed, None
+        if failed is not None:
+            failed.end(out)
+        if isinstance(failed, HandedBack) and failed.start is not None and position is not None:
+            self._content_spans.append((failed.start, position))
 
 
 def _cut() -> BadCall:

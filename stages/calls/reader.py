@@ -30,6 +30,9 @@ class Reader(ABC):
     its text was cut.
     """
 
+    tentative = False
+    """The text may yet turn out to be no call. If it fails now, it is content."""
+
     def __init__(self, tools: Toolbox, limits: Limits) -> None:
         self.tools, self.limits = tools, limits
         self.name: str | None = None
@@ -43,6 +46,9 @@ class Reader(ABC):
     def whole(self) -> bool:
         """Whether the arguments are known to be complete, even with no closing marker."""
         return False
+
+    def open(self, marker: Marker) -> None:  # noqa: B027
+        """See the marker that opens the call."""
 
     @abstractmethod
     def text(self, text: str, channel: str) -> str: ...

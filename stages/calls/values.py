@@ -3,8 +3,8 @@
 import re
 
 from unspool.stages.calls.json_text import JSON_SPACE, is_json, quote
-from unspool.stages.calls.literals import python_to_json
 from unspool.stages.calls.schema import Kinds
+from unspool.stages.calls.transcoder import python_to_json
 
 _integer = re.compile(r"-?(?:0|[1-9][0-9]*)").fullmatch
 _number = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?").fullmatch

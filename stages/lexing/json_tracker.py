@@ -11,6 +11,7 @@ STRING_BREAKS: Final = frozenset('"\\' + "".join(map(chr, range(0x20))))
 
 _PLAIN = r'[^"\\\x00-\x1f]*'
 _string_body = re.compile(rf'{_PLAIN}(?:\\(?:["\\/bfnrt]|u[0-9a-fA-F]{{4}}){_PLAIN})*').match
+_OUTLINE: Final = frozenset("{}[]:,")
 _IN_STRING: Final = frozenset({"string", "escape", "hex1", "hex2", "hex3", "hex4"})
 
 
@@ -58,11 +59,11 @@ _TABLE: Final = _transitions()
 class JsonTracker:
     """Knows, after any prefix of an object, whether it is valid and whether it is in a string."""
 
-    __slots__ = ("_after_string", "_closers", "_nesting", "state")
+    __slots__ = ("_after_string", "_closers", "_nesting", "_outline", "state")
 
-    def __init__(self, nesting: int) -> None:
+    def __init__(self, nesting: int, outline: bool = False) -> None:
         self.state = "root"
-        self._nesting = nesting
+        self._nesting, self._outline = nesting + outline, outline
         self._closers: list[str] = []
         self._after_string = "after"
 
@@ -122,6 +123,9 @@ class JsonTracker:
                     break
             else:
                 role = Role.JSON_INVALID
+                break
+            if self._outline and char in _OUTLINE and len(closers) == 1 + (target == "OPEN"):
+                role = Role.PUNCTUATION
                 break
             pos += 1
         self.state = state

@@ -16,7 +16,7 @@ BARRIER: Final = 1
 END: Final = 2
 
 _CUT: Final = Rule(NOTHING, Role.CUT)
-_CALL_EDGES: Final = frozenset({Role.CALL_OPEN, Role.CALL_CLOSE})
+_CALL_EDGES: Final = frozenset({Role.CALL_OPEN, Role.CALL_CLOSE, Role.CALL_PAUSE})
 _JSON_FAULTS: Final = frozenset({Role.JSON_INVALID, Role.TOO_DEEP})
 
 
@@ -24,6 +24,7 @@ class Lexer:
     """Holds back only what may still become a marker."""
 
     __slots__ = (
+        "_depth",
         "_json",
         "_nesting",
         "_resume",
@@ -38,7 +39,7 @@ class Lexer:
     def __init__(self, table: Table, start: str, nesting: int, ruler: Ruler) -> None:
         self._table, self._nesting, self._ruler = table, nesting, ruler
         self._enter(start)
-        self._resume = start
+        self._resume, self._depth = start, 0
         self.held = ""
         self.offset = 0
         """Where `held` begins, counting the text that was fed."""
@@ -109,6 +110,12 @@ class Lexer:
         if self._table.settle is not None and text.strip() and rule.role != Role.CUT:
             self._table = self._table.settle(text)
             self._enter(self.mode.name)
+        if rule.role == Role.CALL_OPEN:
+            self._depth = 0
+        elif rule.nests:
+            self._depth += rule.nests
+            if not self._depth and rule.outermost is not None:
+                rule = rule.outermost
         if rule.slip is not None:
             out.append(Diagnostic(Code.MISSING_MARKER, rule.slip, text))
         if rule.to is not None:
@@ -129,7 +136,9 @@ class Lexer:
         elif role == Role.JSON_END:
             self._enter(body.after)
         out.append(Marker(char, role, channel, self.mode.channel))
+        if role == Role.JSON_END and body.then is not None:
+            self._apply(body.then, "", offset + 1, out)
 
     def _enter(self, name: str) -> None:
         self.mode = mode = self._table.modes[name]
-        self._json = None if mode.json is None else JsonTracker(self._nesting)
+        self._json = None if mode.json is None else JsonTracker(self._nesting, mode.json.outline)

@@ -45,6 +45,8 @@ class Mark:
 
 NOTHING = Mark("", "", "")
 """Stands for a marker that the model left out."""
+NEVER = Mark("", "(?!)", "")
+"""Stands for a marker that the format does not have."""
 
 
 def marker(text: str | Mark, *, before: str = "", after: str = "", token: bool = True) -> Mark:
@@ -74,6 +76,16 @@ def either(usual: str | Mark, *others: str | Mark) -> Mark:
         starts="".join(mark.starts for mark in marks),
         tokens=tuple(token for mark in marks for token in mark.tokens),
     )
+
+
+def lookahead(pattern: str, *, skipping: str = "", starts: str = "") -> Mark:
+    """Where a format has no marker: the place before `pattern`, less the framing `skipping`."""
+    return Mark("", f"{skipping}(?={pattern})", starts)
+
+
+def last_word(text: str) -> Mark:
+    """A stop token that prose can also hold, and which so counts only at the end of the output."""
+    return marker(text, token=False).followed_by(next_is())
 
 
 def _framing(text: str) -> str:

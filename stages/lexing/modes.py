@@ -29,6 +29,10 @@ class Rule:
     """What the model left out to get here, as a sentence for a diagnostic."""
     resume: str | None = None
     """Where `RESUME` leads from now on."""
+    nests: int = 0
+    """1 for an opening bracket, -1 for a closing one."""
+    outermost: "Rule | None" = None
+    """Takes this rule's place where it closes the call's last open bracket."""
     damaged: bool = False
     """What it matches may be the beginning of a whole marker that was cut off."""
 
@@ -51,6 +55,10 @@ class JsonBody:
     """The mode that follows the balancing brace."""
     after_invalid: str
     """The mode that follows the first character that cannot be JSON."""
+    outline: bool = False
+    """The object is an envelope: the punctuation around its members is reported."""
+    then: Rule | None = None
+    """An empty rule that applies right after the balancing brace."""
 
 
 Verdict: TypeAlias = tuple[bool, Rule | None, int]

@@ -46,7 +46,7 @@ class Controls:
         texts = table.tokens | {mark.text.lstrip() for mark in table.marks}
         self.spelled_markers = "\0".join(t for t in texts if not t.startswith(tuple(tokens)))
         """The markers that begin with ordinary tokens."""
-        self._breaks = STRING_BREAKS.union(*(m.starts for m in table.marks if _spelled(m, tokens)))
+        self._breaks = STRING_BREAKS.union(*(_ordinary_starts(m, tokens) for m in table.marks))
 
     def learn(self, token_id: int, text: str) -> None:
         """Remember an ordinary token that is whole text."""
@@ -74,9 +74,11 @@ class Controls:
         return found, ""
 
 
-def _spelled(mark: Mark, tokens: set[str]) -> bool:
-    """Whether ordinary tokens can begin this marker."""
-    return not (mark.text.startswith(tuple(tokens)) and tokens.issuperset(mark.tokens))
+def _ordinary_starts(mark: Mark, tokens: set[str]) -> str:
+    """The characters with which ordinary tokens can begin this marker."""
+    if mark.text.startswith(tuple(tokens)) and tokens.issuperset(mark.tokens):
+        return mark.starts.replace(mark.text[0], "")
+    return mark.starts
 
 
 def _any_of(texts: set[str]) -> re.Pattern[str]:

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 
 from support.strategies import values
-from unspool.stages.calls.literals import python_to_json
 from unspool.stages.calls.schema import argument_kinds
+from unspool.stages.calls.transcoder import python_to_json
 from unspool.stages.calls.values import type_value
 
 DEFINITIONS = {

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from unspool.events.request import ChatRequest, Json
 from unspool.formats.kimi_k2.syntax import call_id
 from unspool.formats.kimi_k2.typescript import declare
-from unspool.prompting.history import calls_of, sort_keys
+from unspool.prompting.history import calls_of, sort_keys, write_arguments
 from unspool.prompting.templates import ChatTemplate
 from unspool.request import IMAGE_PARTS, MEDIA_PARTS
 
@@ -20,6 +20,7 @@ class KimiTemplate(ChatTemplate):
 
     def history(self, messages: list[Json]) -> list[Json]:
         """The template shows a call's id and never its name, so the ids must be the model's own."""
+        write_arguments(messages)
         count = 0
         renamed: dict[str | None, list[str]] = {}
         for message in messages:
@@ -29,8 +30,6 @@ class KimiTemplate(ChatTemplate):
                 new = call_id(call["function"]["name"], count)
                 renamed.setdefault(call.get("id"), []).append(new)
                 call["id"], count = new, count + 1
-                if call["function"].get("arguments") is None:
-                    call["function"]["arguments"] = "{}"
             if message["role"] == "tool" and (ids := renamed.get(message.get("tool_call_id"))):
                 message["tool_call_id"] = ids.pop(0) if len(ids) > 1 else ids[0]
         return messages

@@ -10,8 +10,16 @@ from support.vocabularies import kimi
 from unspool import TokenDelta
 
 FAMILIES = load_families()
-FIXTURES = [fixture for fixture in load_fixtures() if fixture.family == "kimi"]
+FIXTURES = load_fixtures()
 KIMI = [fixture for fixture in FIXTURES if fixture.family == "kimi"]
+
+# These expect spaces before a call to be trimmed. No template adds those, so they are kept.
+SOFT = {
+    "gemma4/vllm-text-before-call",
+    "glm/glm45-vllm-newline-format-content-before",
+    "glm/glm47-vllm-whitespace-only-content",
+    "qwen3-hermes/sglang-text-before-call-with-space",
+}
 
 
 def judge(fixture, whole, streams, **options):
@@ -36,7 +44,7 @@ def judge(fixture, whole, streams, **options):
 
 
 def test_the_suite_is_all_there():
-    assert len(KIMI) == 49
+    assert (len(FIXTURES), len(KIMI)) == (469, 49)
 
 
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda fixture: fixture.id)
@@ -45,7 +53,9 @@ def test_as_text(fixture):
     streams = {"one": [text], "token": list(text)}
     streams |= {f"rand:{seed}:8": list(groups(text, 8, seed)) for seed in (1, 2, 3)}
     for prompt in {None, fixture.generation_prompt}:
-        assert judge(fixture, [text], streams, prompt=prompt) == []
+        rows = judge(fixture, [text], streams, prompt=prompt)
+        expected = {Status.SOFT_PASS} if fixture.id in SOFT else set()
+        assert {row.status for row in rows} == expected, rows[:1]
 
 
 @pytest.mark.parametrize("fixture", KIMI, ids=lambda fixture: fixture.id)

@@ -11,7 +11,6 @@ from support.vocabularies import encode, stand_in
 from unspool.testing import check_chunkings
 
 CASES = [json.loads(line) for line in (DATA / "reported.jsonl").read_bytes().splitlines()]
-CASES = [case for case in CASES if case["format"] in ("kimi_k2", "kimi_k3", "hy_v3")]
 
 
 def check(message, case):

@@ -1,4 +1,6 @@
-"""What HY-V3's chat template needs."""
+"""What Hunyuan's chat templates need."""
+
+from dataclasses import dataclass
 
 from unspool.events.request import ChatRequest, Json
 from unspool.fields import one_of
@@ -12,7 +14,11 @@ _EFFORTS = {
 }
 
 
+@dataclass(frozen=True)
 class HyTemplate(ChatTemplate):
+    lowest: str = "low"
+    """HY-V4 has nothing between `no_think` and `high`."""
+
     def thinking(self, request: ChatRequest) -> bool | None:
         effort = self._effort(request)
         return None if effort is None else effort != "no_think"
@@ -24,5 +30,6 @@ class HyTemplate(ChatTemplate):
     def _effort(self, request: ChatRequest) -> str | None:
         """The effort is the template's only switch, so it outranks the others."""
         if request.effort is not None:
-            return _EFFORTS[one_of(request.effort.word, _EFFORTS, request.effort.field)]
+            effort = _EFFORTS[one_of(request.effort.word, _EFFORTS, request.effort.field)]
+            return self.lowest if effort == "low" else effort
         return {None: None, True: "high", False: "no_think"}[request.thinking]

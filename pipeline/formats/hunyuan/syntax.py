@@ -9,6 +9,8 @@
 
 Every marker carries its checkpoint's suffix, as in `<think:opensource>`, or none. Where there is
 a suffix, the bare spellings are ordinary text.
+
+HY-V4 has no `<tool_sep>` and no line breaks, and ends its turn with `<｜hy_end｜>`.
 """
 
 import re
@@ -22,8 +24,12 @@ from unspool.stages.lexing.marks import Mark, marker
 _SUFFIX = r"(?::[A-Za-z0-9_.-]{1,32})?"
 _TAGS = ("think", "tool_calls", "tool_call", "arg_key", "arg_value")
 _RESERVED_TAGS = ("tool_responses", "tool_response")
-_RESERVED_WORDS = ("hy_User", "hy_Assistant", "hy_begin_of_sentence", "hy_pad", "reasoning_mode")
-_NAMES = "|".join((*_TAGS, *_RESERVED_TAGS, *_RESERVED_WORDS, "tool_sep", "hy_eos"))
+_WORDS = {
+    3: ("hy_eos", "hy_User", "hy_Assistant", "hy_begin_of_sentence", "hy_pad", "reasoning_mode"),
+    4: ("hy_end", "hy_start", "hy_middle", "reasoning_mode"),
+}
+"""Each version's stop token, and then its other control tokens."""
+_NAMES = "|".join((*_TAGS, *_RESERVED_TAGS, "tool_sep", *_WORDS[3], *_WORDS[4]))
 
 ANY_MARKER = re.compile(f"<[/｜]?(?:{_NAMES})({_SUFFIX})｜?>")
 
@@ -33,6 +39,15 @@ class Markers:
     """The markers of one checkpoint. With `suffix=None`, those of any checkpoint."""
 
     suffix: str | None
+    version: int
+
+    @property
+    def spacing(self) -> str:
+        return "\n" if self.version == 3 else ""
+
+    @property
+    def name_end(self) -> Mark | None:
+        return self.tag("tool_sep") if self.version == 3 else None
 
     def tag(self, name: str) -> Mark:
         return self._mark(f"<{name}", ">")
@@ -52,16 +67,17 @@ class Markers:
 def parts(markers: Markers) -> dict[str, Any]:
     """The fields of a format that depend on the suffix."""
     tags = [tag for name in (*_TAGS, *_RESERVED_TAGS) for tag in markers.pair(name)]
+    stop, *words = map(markers.word, _WORDS[markers.version])
     return {
         "channels": think_tags(*markers.pair("think")),
         "calls": Tagged(
             section=markers.pair("tool_calls"),
             call=markers.pair("tool_call"),
-            name_end=markers.tag("tool_sep"),
+            name_end=markers.name_end,
             key=markers.pair("arg_key"),
             value=markers.pair("arg_value"),
-            spacing="\n",
+            spacing=markers.spacing,
         ),
-        "stop": (markers.word("hy_eos"),),
-        "reserved": (*tags, markers.tag("tool_sep"), *map(markers.word, _RESERVED_WORDS)),
+        "stop": (stop,),
+        "reserved": (*tags, *filter(None, [markers.name_end]), *words),
     }

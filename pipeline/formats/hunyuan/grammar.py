@@ -1,21 +1,22 @@
-"""HY-V3's structural tag."""
+"""Hunyuan's structural tag."""
 
 from collections.abc import Sequence
 from functools import partial
 
 from unspool.events.request import Json
-from unspool.formats.hy_v3.syntax import Markers
+from unspool.formats.hunyuan.syntax import Markers
 from unspool.prompting import tags
 from unspool.prompting.arguments import Value, raw_values, tagged_arguments
 from unspool.prompting.grammar import Demand, enforced_schema
 from unspool.stages.calls.schema import argument_kinds, declared_keys
 
 
-def grammar(demand: Demand) -> Json:
-    markers = Markers(demand.dialect)
+def grammar(demand: Demand, version: int) -> Json:
+    markers = Markers(demand.dialect, version)
+    gap = markers.spacing
     opening, closing = (mark.text for mark in markers.pair("tool_calls"))
-    calls = demand.calls(partial(_call, markers, demand.markers), "\n")
-    section = calls and tags.tag(opening + "\n", calls, "\n" + closing)
+    calls = demand.calls(partial(_call, markers, demand.markers), gap)
+    section = calls and tags.tag(opening + gap, calls, gap + closing)
     return tags.sequence(demand.reasoning(markers.tag("/think").text), demand.bare_turn(section))
 
 
@@ -23,10 +24,10 @@ def _call(markers: Markers, excluded: Sequence[str], function: Json) -> Json:
     call, key, value = (
         [m.text for m in markers.pair(n)] for n in ("tool_call", "arg_key", "arg_value")
     )
-    parameters = function.get("parameters")
+    parameters, gap = function.get("parameters"), markers.spacing
 
     def argument(name: str, kind: str, node: Json) -> Json:
-        return tags.tag(f"{key[0]}{name}{key[1]}\n{value[0]}", node, value[1] + "\n")
+        return tags.tag(key[0] + name + key[1] + gap + value[0], node, value[1] + gap)
 
     def other_argument(taken: Sequence[str], values: Sequence[Value]) -> Json:
         def pair(name: Json, typed_as: str) -> Json:
@@ -34,14 +35,13 @@ def _call(markers: Markers, excluded: Sequence[str], function: Json) -> Json:
             types = argument_kinds(parameters, typed_as).types
             loose = not types or types & {"string", "any"}
             allowed = values if loose else raw_values({"type": sorted(types)}, None, excluded)
-            nodes = (tags.tag(value[0], node, value[1] + "\n") for _, node in allowed)
-            return tags.sequence(key[0], name, key[1] + "\n", tags.any_of(nodes))
+            nodes = (tags.tag(value[0], node, value[1] + gap) for _, node in allowed)
+            return tags.sequence(key[0], name, key[1] + gap, tags.any_of(nodes))
 
         declared = declared_keys(parameters)
         known = [pair(tags.const(name), name) for name in declared if name not in taken]
         return tags.any_of([*known, pair(tags.word_except([*declared, *taken], "<"), "\0")])
 
     arguments = tagged_arguments(enforced_schema(function), argument, other_argument, excluded)
-    return tags.tag(
-        f"{call[0]}{function['name']}{markers.tag('tool_sep').text}\n", arguments, call[1]
-    )
+    name_end = markers.name_end.text if markers.name_end else ""
+    return tags.tag(call[0] + function["name"] + name_end + gap, arguments, call[1])

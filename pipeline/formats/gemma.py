@@ -1,0 +1,44 @@
+"""Google's Gemma 4.
+
+<|channel>thought
+Need the weather.
+<channel|><|tool_call>call:get_weather{city:<|"|>Paris<|"|>,days:3}<tool_call|>
+"""
+
+from unspool.events import ToolCall
+from unspool.formats.format import Format
+from unspool.formats.literals import Braced
+from unspool.formats.think_tags import think_tags
+from unspool.prompting.templates import ChatTemplate
+from unspool.stages.calls.header_json import Header, plain_header
+from unspool.stages.calls.toolbox import Toolbox
+from unspool.stages.lexing.marks import last_word, marker
+
+
+def _read_header(text: str, tools: Toolbox) -> Header | None:
+    return plain_header(text.strip().removeprefix("call:"), tools)
+
+
+def _write_header(call: ToolCall, index: int) -> str:
+    return f"call:{call.name}"
+
+
+FORMATS = (
+    Format(
+        "gemma4",
+        (r"gemma-?4(?![0-9b])",),
+        title="Gemma 4",
+        channels=think_tags(
+            marker("<|channel>", after="thought\n"), marker("<channel|>", before="\n")
+        ),
+        calls=Braced(
+            call=("<|tool_call>", "<tool_call|>"),
+            quote='<|"|>',
+            read_header=_read_header,
+            write_header=_write_header,
+        ),
+        stop=("<turn|>", "<|tool_response>", last_word("<eos>")),
+        reserved=("<|turn>", "<tool_response|>", "<|think|>"),
+        prompt=ChatTemplate(),
+    ),
+)

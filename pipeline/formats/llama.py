@@ -1,0 +1,36 @@
+"""Meta's Llama. Neither version needs a marker before its calls, and neither reasons.
+
+    Llama 3    {"name": "get_weather", "parameters": {"city": "Paris"}}
+    Llama 4    [get_weather(city="Paris"), get_time()]
+
+After other text, a call counts only behind `<|python_tag|>` or `<|python_start|>`.
+"""
+
+from unspool.formats.envelope import Envelope
+from unspool.formats.format import Format
+from unspool.formats.literals import Pythonic
+from unspool.formats.think_tags import think_tags
+from unspool.prompting.templates import ChatTemplate
+
+FORMATS = (
+    Format(
+        "llama3",
+        (r"llama-?3(?![0-9b])",),
+        title="Llama 3.1, 3.2, 3.3",
+        channels=think_tags(None),
+        calls=Envelope(call=("<|python_tag|>", None), arguments_key="parameters", bare=True),
+        stop=("<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"),
+        reserved=("<|start_header_id|>", "<|end_header_id|>", "<|begin_of_text|>"),
+        prompt=ChatTemplate(),
+    ),
+    Format(
+        "llama4",
+        (r"llama-?4(?![0-9b])",),
+        title="Llama 4",
+        channels=think_tags(None),
+        calls=Pythonic(("<|python_start|>", "<|python_end|>")),
+        stop=("<|eot|>", "<|eom|>", "<|end_of_text|>"),
+        reserved=("<|header_start|>", "<|header_end|>", "<|begin_of_text|>"),
+        prompt=ChatTemplate(),
+    ),
+)

@@ -1,0 +1,86 @@
+"""Qwen, and other models that write calls as Nous Research's Hermes does.
+
+    <think>
+    Need the weather.
+    </think>
+
+    Checking.
+    <tool_call>
+    {"name": "get_weather", "arguments": {"city": "Paris"}}
+    </tool_call>
+
+Qwen3-Coder, and Qwen3.5 and later, write a call so:
+
+    <tool_call>
+    <function=get_weather>
+    <parameter=city>
+    Paris
+    </parameter>
+    </function>
+    </tool_call>
+"""
+
+from unspool.formats.envelope import Envelope
+from unspool.formats.format import Format, Start
+from unspool.formats.tagged import Tagged
+from unspool.formats.think_tags import think_tags
+from unspool.prompting.templates import ChatTemplate
+from unspool.stages.lexing.marks import SPACE, lookahead, marker
+
+_WORD = r"[^<>\n]{1,256}+>"
+
+SPACED_THINK = think_tags(
+    marker("<think>", after="\n"),
+    marker("</think>", before="\n", after="\n\n"),
+    may_reopen_at_start=True,
+)
+
+HERMES = Format(
+    "hermes",
+    (r"qwen-?[23](?![0-9])", r"(deep)?hermes-?[234](?![0-9])"),
+    title="Qwen3, Qwen2.5, Hermes",
+    channels=SPACED_THINK,
+    calls=Envelope(
+        call=(marker("<tool_call>", before="\n"), "</tool_call>"), spacing="\n", separator=""
+    ),
+    stop=("<|im_end|>", "<|endoftext|>"),
+    reserved=("<|im_start|>", "<tool_response>", "</tool_response>"),
+    prompt=ChatTemplate(),
+)
+
+QWEN3_XML = HERMES.replace(
+    name="qwen3_xml",
+    models=(r"qwen-?3([.p][5-9]|-[5-9](?![0-9.b]))",),
+    start=Start.REASONING_UNLESS_OFF,
+    title="Qwen3.5 and later",
+    calls=Tagged(
+        section=(marker("<tool_call>", before="\n\n"), "</tool_call>"),
+        call=(marker("<function=", token=False), marker("</function>", token=False)),
+        loose_call=marker("<function=", before="\n\n", token=False).followed_by(
+            f"{_WORD}{SPACE}(?:<parameter=|</function>)"
+        ),
+        name_end=marker(">", token=False),
+        key=(marker("<parameter=", token=False), marker(">", after="\n", token=False)),
+        value=(None, marker("</parameter>", before="\n", token=False)),
+        implicit_value_ends=(
+            lookahead(rf"<parameter={_WORD}\n", skipping=r"\n", starts="\n"),
+            lookahead(f"</function>{SPACE}</tool_call>", skipping=r"\n?", starts="\n<"),
+        ),
+        spacing="\n",
+        separator="\n</tool_call>\n<tool_call>\n",
+    ),
+)
+
+FORMATS = (
+    HERMES,
+    HERMES.replace(
+        name="qwen3_thinking",
+        models=(r"qwen-?3.*thinking", "qwq"),
+        start=Start.REASONING,
+        title="Qwen3 Thinking, QwQ",
+    ),
+    QWEN3_XML,
+    QWEN3_XML.replace(
+        name="qwen3_coder", models=(r"qwen-?3-?coder",), start=Start.CONTENT, title="Qwen3-Coder"
+    ),
+)
