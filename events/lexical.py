@@ -28,6 +28,7 @@ class Role:
 
     FRAMING: Final = "framing"
     REASONING_CLOSE: Final = "reasoning_close"
+    SECTION_OPEN: Final = "section_open"
     CALL_OPEN: Final = "call_open"
     CALL_CLOSE: Final = "call_close"
     CALL_PAUSE: Final = "call_pause"

@@ -11,7 +11,13 @@ from msgspec.structs import replace
 from unspool.events import SourceError, TokenDelta, Usage
 from unspool.events.request import Json
 
-NO_FINISH_REASON = "the engine's stream ended without a finish reason"
+
+class EngineError(SourceError):
+    """An engine refused, stalled or died. `status` is its own; 504 for a stall, else 502."""
+
+    def __init__(self, message: str, status: object = None) -> None:
+        super().__init__(message)
+        self.status = status if isinstance(status, int) else 502
 
 
 class ChunkReader:
@@ -21,14 +27,18 @@ class ChunkReader:
         self._logprobs = logprobs
         self._last: TokenDelta | None = None
         self._usage: Usage | None = None
+        self._cumulative = True
         self._text, self._tokens = "", 0  # of a cumulative stream, so far
 
     def read(self, chunk: Any) -> TokenDelta | None:
-        """Raises ValueError for what is no chunk, and SourceError for the engine's own error."""
+        """Raises ValueError for what is no chunk, and EngineError for the engine's own error."""
         if not isinstance(chunk, dict):
             raise ValueError("it is not a JSON object")
         if chunk.get("error") or chunk.get("object") == "error":
-            raise SourceError(f"the engine reported an error: {error_message(chunk)}")
+            error = chunk["error"] if isinstance(chunk.get("error"), dict) else chunk
+            raise EngineError(
+                f"the engine reported an error: {error_message(chunk)}", error.get("code")
+            )
         try:
             if "choices" in chunk:
                 delta = self._completion(chunk)
@@ -38,8 +48,8 @@ class ChunkReader:
                 delta = self._llama(chunk)
             else:
                 raise ValueError("it has neither choices nor content, so it is no completion chunk")
-        except (TypeError, AttributeError, LookupError) as error:
-            raise ValueError(f"it is not shaped like a completion chunk ({error})") from error
+        except (TypeError, AttributeError, LookupError) as fault:
+            raise ValueError(f"it is not shaped like a completion chunk ({fault})") from fault
         if delta is None or not (delta.text or delta.token_ids or delta.finish_reason):
             return None
         if not isinstance(delta.text, str) or not isinstance(delta.finish_reason, str | None):
@@ -57,7 +67,7 @@ class ChunkReader:
 
     def finish(self) -> TokenDelta:
         if self._last is None:
-            raise SourceError(NO_FINISH_REASON)
+            raise EngineError("the engine's stream ended without a finish reason")
         return replace(self._last, usage=self._usage)
 
     @property
@@ -98,10 +108,13 @@ class ChunkReader:
         total = meta.get("completion_tokens")
         self._count(meta.get("prompt_tokens"), total)
         # Unless the server is told otherwise, each chunk repeats all that came before.
-        if len(ids) == total if ids else text.startswith(self._text):
+        self._cumulative &= len(ids) == total if ids else text.startswith(self._text)
+        if self._cumulative:
             text, self._text = text[len(self._text) :], text
             ids, self._tokens = ids[self._tokens :], len(ids)
         finish = meta.get("finish_reason") or {}
+        if finish.get("type") == "abort" and finish.get("status_code"):
+            raise EngineError(f"the engine gave up: {finish.get('message')}", finish["status_code"])
         return self._delta(text, ids, finish.get("type"), finish.get("matched"), None)
 
     def _count(self, prompt: object, completion: object) -> None:

@@ -62,6 +62,10 @@ def read_request(request: Mapping[str, Any]) -> ChatRequest:
 
 def _read_message(message: Any, field: str) -> None:
     role = one_of(expect(message, dict, field).get("role"), _ROLES, f"{field}.role")
+    if message.get("partial"):
+        raise RequestError(
+            f"{field}.partial", "is not supported: no prompt here has a prefill mode"
+        )
     if role == "developer":
         message["role"] = "system"
     for name in ("name", "reasoning", "reasoning_content", "tool_call_id", "tool"):

@@ -2,12 +2,12 @@
 
 from collections.abc import AsyncIterable, AsyncIterator
 
-from unspool.events import Finish, Frame, Marker, Text
+from unspool.events import Diagnostic, Finish, Frame, Marker, Text
 from unspool.stages.calls.policy import CallMode, CallPolicy, MakeReader
 from unspool.stages.calls.toolbox import UNKNOWN_TOOLS, Toolbox
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
 
-_READ = frozenset({Text, Marker, Finish})
+_READ = frozenset({Text, Marker, Diagnostic, Finish})
 
 
 async def drain_calls(
@@ -38,6 +38,8 @@ async def drain_calls(
             elif type(event) is Finish:
                 policy.finish(event, out)
             else:
+                if type(event) is Diagnostic:
+                    policy.notice(event)
                 out.append(event)
         if out:
             yield out

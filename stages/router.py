@@ -65,4 +65,4 @@ async def route_channels(frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
 
 def _concerns_calls(marker: Marker) -> bool:
     inside = marker.channel in CALL_CHANNELS or marker.next_channel in CALL_CHANNELS
-    return inside or marker.role == Role.SECTION_CLOSE
+    return inside or marker.role in (Role.SECTION_OPEN, Role.SECTION_CLOSE)

@@ -12,6 +12,7 @@ import pytest
 import unspool
 from support import ROOT
 from support.servers import free_port
+from unspool.cli.formats import describe
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -78,4 +79,4 @@ def test_links(page):
 def test_the_table_of_formats_is_whole():
     page = (ROOT / "docs" / "formats.md").read_text("utf-8")
     for format in unspool.formats.all_formats():
-        assert f"| `{format.name}` | {format.title} | {format.start.value} |" in page
+        assert "| `{}` | {} | {} | {} | {} |".format(*describe(format)) in page

@@ -1,6 +1,7 @@
 """Serve OpenAI's and Anthropic's protocols in front of an engine."""
 
 import argparse
+import gc
 import json
 import logging
 import os
@@ -9,6 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from unspool.build import CALL_MODES
 from unspool.engines import Engine, LlamaServer, Sglang, Vllm
 from unspool.events import UsageError
 from unspool.extras import needs_extra
@@ -54,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--keep-alive", metavar="S", type=float, default=10, help="default: %(default)s")
     add("--max-tokens", metavar="N", type=int, default=32_768, help="where a request has none")
     add("--after-reasoning", action="store_true", help="the engine runs a reasoning parser")
+    add("--calls", choices=CALL_MODES, default="incremental", help="when a call leaves")
     add("--reasoning-field", metavar="NAME", default="reasoning", help="default: %(default)s")
     add("--record", metavar="DIR", help="save streams here, for unspool replay")
     add("--record-when", choices=("all", "abnormal"), default="all", help="default: %(default)s")
@@ -68,6 +71,7 @@ def run(options: argparse.Namespace) -> int:
     app = _create(options)  # with several workers too, so that a mistake is reported once
     settings: dict[str, Any] = {"host": options.host, "port": options.port, "access_log": False}
     if options.workers == 1:
+        calm_the_collector()
         uvicorn.run(app, **settings)
         return 0
     with tempfile.TemporaryDirectory() as shared_metrics:
@@ -80,7 +84,15 @@ def run(options: argparse.Namespace) -> int:
 
 
 def worker() -> Any:
-    return _create(argparse.Namespace(**json.loads(os.environ[_OPTIONS_VARIABLE])))
+    app = _create(argparse.Namespace(**json.loads(os.environ[_OPTIONS_VARIABLE])))
+    calm_the_collector()
+    return app
+
+
+def calm_the_collector() -> None:
+    """At Python's defaults, full collections stall a thousand open streams noticeably."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def _create(options: argparse.Namespace) -> Any:
@@ -107,6 +119,7 @@ def _create(options: argparse.Namespace) -> Any:
     passed = (
         "template",
         "after_reasoning",
+        "calls",
         "reasoning_field",
         "api_key",
         "record",

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Final
 
 from msgspec.structs import replace
 
-from unspool.chunks import ChunkReader, error_message
-from unspool.events import RequestError, SourceError, TokenDelta, UsageError
+from unspool.chunks import ChunkReader, EngineError, error_message
+from unspool.events import RequestError, TokenDelta, UsageError
 from unspool.events.request import Json
 from unspool.extras import needs_extra
 from unspool.wire.encoder import to_json
@@ -21,14 +21,6 @@ COMMON_OPTIONS: Final = frozenset(
 )
 _MAX_ERROR_BYTES: Final = 65_536
 _MAX_EVENT_BYTES: Final = 64 * 2**20
-
-
-class EngineError(SourceError):
-    """An engine refused, stalled or died. `status` is its own; 504 for a stall, else 502."""
-
-    def __init__(self, message: str, status: int = 502) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 @dataclass(frozen=True)
@@ -191,4 +183,6 @@ class Engine(ABC):
 
 
 def _without_text(delta: TokenDelta) -> TokenDelta:
-    return replace(delta, text=None) if delta.token_ids else delta
+    """The stop token's id comes last, and its text is rightly absent."""
+    only_the_stop = delta.finish_reason == "stop" and len(delta.token_ids) == 1
+    return replace(delta, text=None) if delta.token_ids and not only_the_stop else delta

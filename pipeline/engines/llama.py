@@ -13,6 +13,7 @@ class LlamaServer(Engine):
 
     def request(self, completion: Completion) -> tuple[str, Json]:
         body = {_NATIVE_NAMES.get(name, name): value for name, value in completion.sampling.items()}
+        body.setdefault("n_predict", self._max_tokens)
         if "logprobs" in body:
             body["n_probs"] = max(body.pop("logprobs"), 1)  # zero would turn them off
         if isinstance(body.get("stop"), str):

@@ -23,7 +23,10 @@ class Sglang(Engine):
 
     def reads_ids_alone(self, completion: Completion) -> bool:
         # A stop string is cut from the text, and not from the ids.
-        return completion.detokenizes and not completion.sampling.get("stop")
+        return completion.detokenizes and not completion.sampling.keys() & {
+            "stop",
+            "stop_token_ids",
+        }
 
     def request(self, completion: Completion) -> tuple[str, Json]:
         if self.reads_ids_alone(completion) or "logprobs" in completion.sampling:

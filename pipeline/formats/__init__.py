@@ -18,11 +18,13 @@ from unspool.formats.header_json import HeaderJson
 from unspool.formats.registry import all_formats, format_for, register
 from unspool.formats.tagged import Tagged
 from unspool.formats.think_tags import think_tags
+from unspool.prompting.templates import ChatTemplate
 from unspool.stages.calls.header_json import Header
 from unspool.stages.calls.tagged import Key
 from unspool.stages.lexing.marks import either, marker
 
 __all__ = [
+    "ChatTemplate",
     "Envelope",
     "Format",
     "Header",

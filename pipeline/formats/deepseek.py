@@ -112,8 +112,8 @@ DSML = Format(
 
 V3_1 = DSML.replace(
     name="deepseek_v3_1",
-    models=(r"deepseek-?v?3[.p-]?1(?![0-9b])",),
-    title="DeepSeek V3.1",
+    models=(r"deepseek-?v?3[.p-]?(1(?![0-9b])|2-exp)",),
+    title="DeepSeek V3.1, V3.2-Exp",
     calls=HeaderJson(section=_SECTION, call=(_BEGIN, _END), arguments=_SEPARATOR),
     reserved=_RESERVED,
     prompt=_Template(),
@@ -143,6 +143,6 @@ FORMATS = (
         title="DeepSeek R1",
         channels=SPACED_THINK,
     ),
-    V3_1,
     DSML,
+    V3_1,
 )

@@ -45,7 +45,7 @@ class Delimited(Calls):
         call = Rule(self.loose_call or self.call_marks[0], Role.CALL_OPEN, CALL, resume=BETWEEN)
         if self.section is None:
             return [call]
-        section = Rule(marker(self.section[0]), to=SECTION, resume=SECTION)
+        section = Rule(marker(self.section[0]), Role.SECTION_OPEN, SECTION, resume=SECTION)
         return [section, replace(call, slip="A call began with no section around it.")]
 
     def modes(self, exit_to: str, stops: Sequence[Mark]) -> list[Mode]:

@@ -18,7 +18,7 @@ from unspool.stages.calls.policy import MakeReader
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.calls.transcoder import ESCAPE
 from unspool.stages.lexing.marks import NOTHING, SPACE, Mark, lookahead, marker
-from unspool.stages.lexing.modes import Mode, Rule
+from unspool.stages.lexing.modes import Mode, Rule, spaced
 
 _NAME = r"[A-Za-z_][\w.-]{0,255}+"
 _LIST = "before_list"
@@ -95,7 +95,7 @@ class Pythonic(Calls):
     def modes(self, exit_to: str, stops: Sequence[Mark]) -> list[Mode]:
         comma = f"{SPACE},?{SPACE}"
         close = Rule(Mark("]", comma + r"\]", "]"), Role.SECTION_CLOSE, exit_to)
-        call = Rule(lookahead(r"[^\]]", skipping=comma + "(?!,)"), Role.CALL_OPEN, CALL)
+        call = Rule(lookahead(r"[^\]]", skipping=comma), Role.CALL_OPEN, CALL)
         no_list = Rule(NOTHING, to=exit_to, slip="No list of calls followed its marker.")
         quotes = [marker(mark, token=False) for mark in ("'''", '"""', "'", '"')]
         escape = Rule(Mark("\\", ESCAPE, "\\"), Role.ESCAPE)
@@ -103,7 +103,7 @@ class Pythonic(Calls):
         literal += _punctuation("{[(", "}])", ",:=", Rule(NOTHING, Role.CALL_PAUSE, SECTION))
         parenthesis = Rule(_characters("("), Role.PUNCTUATION, LITERAL, nests=1)
         return [
-            Mode(_LIST, CONTENT, tuple(self.first_entries()), no_list),
+            Mode(_LIST, CONTENT, spaced([Rule(_characters("["), to=SECTION)]), no_list),
             Mode(SECTION, STRAY, (close, call), Rule(NOTHING, Role.CALL_OPEN, CALL)),
             Mode(CALL, HEADER, (parenthesis, Rule(_characters("]"), close.role, close.to))),
             Mode(LITERAL, LITERAL, tuple(literal)),

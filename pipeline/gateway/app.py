@@ -16,6 +16,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from unspool.build import pipeline_for
 from unspool.engines import Engine
 from unspool.events import RequestError, UsageError
 from unspool.events.request import Json
@@ -31,6 +32,7 @@ from unspool.gateway.responses import Responses
 from unspool.prompting.jinja import compile_template
 from unspool.prompting.templates import TemplateSource
 from unspool.recordings import Recording
+from unspool.stages.calls.policy import CallMode
 from unspool.turn import template_for
 
 _INLINE_BYTES: Final = 32_768
@@ -44,6 +46,7 @@ def create_app(
     tokenizer: Any = None,
     template: TemplateSource | None = None,
     after_reasoning: bool = False,
+    calls: CallMode = "incremental",
     reasoning_field: str = "reasoning",
     api_key: str | None = None,
     record: str | os.PathLike[str] | None = None,
@@ -56,13 +59,14 @@ def create_app(
     name = model if isinstance(model, str) else format.name
     if not keep_alive > 0:
         raise UsageError(f"keep_alive must be a positive number of seconds, not {keep_alive}")
+    pipeline_for(format, calls=calls, tokenizer=tokenizer)  # a mistake should not wait for a client
     backend: Backend
     if isinstance(engine, Recording):
-        backend = ReplayBackend(model, engine, tokenizer)
+        backend = ReplayBackend(model, engine, tokenizer, calls)
     else:
         if (found := template_for(model, tokenizer, template)) is not None:
             compile_template(found.source)
-        backend = EngineBackend(model, engine, tokenizer, found, after_reasoning)
+        backend = EngineBackend(model, engine, tokenizer, found, after_reasoning, calls)
     observer = Observer(None if record is None else _recorder(Path(record), record_when))
     gateway = _Gateway(
         name, backend, observer, api_key, keep_alive, max_body_bytes, int(time.time())

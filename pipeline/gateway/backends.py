@@ -14,6 +14,7 @@ from unspool.prompting.prompt import Template
 from unspool.recordings import Recording
 from unspool.request import read_request
 from unspool.runner import Source
+from unspool.stages.calls.policy import CallMode
 from unspool.stages.ids import random_id
 from unspool.turn import prepare, thinking_of
 
@@ -30,6 +31,7 @@ class EngineBackend:
     tokenizer: Any
     template: Template | None
     after_reasoning: bool
+    calls: CallMode
 
     def __call__(self, ask: Ask) -> Runs:
         request = read_request(ask.chat)
@@ -44,6 +46,7 @@ class EngineBackend:
             template=self.template,
             constrain=self.engine.takes_grammar,
             after_reasoning=self.after_reasoning,
+            calls=self.calls,
         )
         prompt: str | list[int] = turn.prompt.text
         if self.tokenizer is not None:
@@ -77,11 +80,12 @@ class ReplayBackend:
     model: str | Format
     recording: Recording
     tokenizer: Any
+    calls: CallMode
 
     def __call__(self, ask: Ask) -> Runs:
         request = read_request(ask.chat)
         refuse_media(request.messages)
-        options: dict[str, Any] = {"new_id": random_id}
+        options: dict[str, Any] = {"new_id": random_id, "calls": self.calls}
         if request.functions:
             options["tools"] = [*request.tools, *request.dynamic_tools]
         if request.tool_choice.mode == "none":

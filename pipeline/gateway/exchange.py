@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 from starlette.types import Receive, Send
 
-from unspool.engines import EngineError
+from unspool.chunks import EngineError
 from unspool.events import Frame, Logprobs, MessageBuilder, RequestError, SourceError
 from unspool.events.request import Json
 from unspool.gateway.backends import Runs

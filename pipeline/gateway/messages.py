@@ -97,7 +97,10 @@ def _messages(message: Json, field: str) -> list[Json]:
                 function_call(block.get("id"), block.get("name"), block.get("input"))
             )
         elif kind == "tool_result":
-            text = text_of(block.get("content") or "", f"{at}.content")
+            # No prompt has a place for the flag, and an empty result would read as a success.
+            text = text_of(
+                block.get("content") or "Error" * bool(block.get("is_error")), f"{at}.content"
+            )
             results.append(
                 {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": text}
             )

@@ -8,7 +8,7 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry, Counter, Gauge, generate_latest, multiprocess
 
 from unspool.compose import Pipeline
-from unspool.events import Code, Diagnostic, Finish, Frame, Usage
+from unspool.events import CallAborted, Code, Diagnostic, Finish, Frame, Usage
 from unspool.logs import host_logger
 from unspool.recordings import record
 from unspool.runner import Source, Stream
@@ -64,7 +64,7 @@ class Observer:
     ) -> None:
         """Hand each frame to `deliver`. The engine is read no faster than that returns."""
         stream, path = self._start(pipeline, source, id)
-        ending, diagnosed = "client_left", False
+        ending, diagnosed, aborted = "client_left", False, False
         self._open.inc()
         try:
             async with stream:
@@ -73,8 +73,11 @@ class Observer:
                         if type(event) is Diagnostic:
                             diagnosed = True
                             self._diagnostics.labels(event.code).inc()
+                        elif type(event) is CallAborted:
+                            aborted = True
                         elif type(event) is Finish:
                             ending = event.reason if event.reason in _REASONS else "other"
+                            ending = "bad_call" if ending == "stop" and aborted else ending
                             self._count(event.usage or Usage())
                     await deliver(frame)
         except Exception:

@@ -27,11 +27,17 @@ LABELS: Final = (
     "stream",
     "user",
     "metadata",
+    "client_metadata",
     "store",
     "service_tier",
     "safety_identifier",
 )
-CACHE_HINTS: Final = ("prompt_cache_key", "prompt_cache_retention", "cache_control")
+CACHE_HINTS: Final = (
+    "prompt_cache_key",
+    "prompt_cache_retention",
+    "prompt_cache_options",
+    "cache_control",
+)
 
 
 @dataclass(frozen=True)

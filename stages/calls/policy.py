@@ -30,6 +30,7 @@ CallMode: TypeAlias = Literal["incremental", "complete", "together"]
 MakeReader: TypeAlias = Callable[[Toolbox, Limits], Reader]
 
 _BAD_MARKERS: Final = frozenset({Role.MISPLACED, Role.CUT, Role.END})
+_SIGNS_OF_A_CALL: Final = (Code.STRAY_TEXT, Code.MISPLACED_MARKER, Code.MISSING_MARKER)
 _CLOSERS: Final = frozenset({Role.CALL_CLOSE, Role.CALL_PAUSE})
 
 
@@ -65,6 +66,7 @@ class CallPolicy:
         self._failed: Reported | HandedBack | None = None
         self._paused: list[tuple[_Call, str]] = []  # each with its last fragment
         self._opened = self._announced = self._completed = 0
+        self._attempt: str | None = None  # the first oddity in a section that has no call yet
         self._held: Frame = []
         self._call_spans: list[Span] = []
         self._content_spans: list[Span] = []
@@ -101,12 +103,20 @@ class CallPolicy:
             self._end_failed(marker.span and marker.span[0], out)
         if opens:
             self._open(marker, out)
+        elif marker.role == Role.SECTION_OPEN:
+            self._attempt = ""
         elif marker.role == Role.SECTION_CLOSE:
+            self._end_attempt(out)
             for paused in self._paused:
                 self._complete(*paused, out)
             self._paused.clear()
 
+    def notice(self, diagnostic: Diagnostic) -> None:
+        if self._attempt == "" and diagnostic.code in _SIGNS_OF_A_CALL:
+            self._attempt = diagnostic.raw or " "
+
     def finish(self, finish: Finish, out: Frame) -> None:
+        self._end_attempt(out)
         end = finish.usage.completion_tokens if finish.usage else None
         self._end_failed(end, out)
         for call in (*(call for call, _ in self._paused), *filter(None, [self._call])):
@@ -125,6 +135,7 @@ class CallPolicy:
     def _open(self, marker: Marker, out: Frame) -> None:
         self._call = call = _Call(self._make_reader(self._tools, self._limits), marker)
         call.reader.open(marker)
+        self._attempt = None
         self._enter(call, marker.next_channel)
         try:
             if not call.reader.tentative:
@@ -242,6 +253,12 @@ class CallPolicy:
         self._failed.text("".join(call.raw if at is None else call.raw[:-1]), out)
         if at is not None:
             self._failed.marker(at, out)
+
+    def _end_attempt(self, out: Frame) -> None:
+        """A section with something in it, and no call, is a call that failed."""
+        if self._attempt and not self._tools.forbidden:
+            out.append(CallAborted(None, None, Code.MALFORMED_CALL, self._attempt.strip()))
+        self._attempt = None
 
     def _end_failed(self, position: int | None, out: Frame) -> None:
         failed, self._failed = self._failed, None

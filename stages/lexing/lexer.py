@@ -75,6 +75,8 @@ class Lexer:
                     break
                 if undecided and then == END and mode.ends_inside_marker(text, pos, rule):
                     rule, width = _CUT, size - pos
+                elif undecided and then == END and rule and rule.mark.text.startswith(text[pos:]):
+                    width = size - pos  # the output ends inside the marker's framing
                 if rule := rule or mode.otherwise:
                     if start < pos:
                         out.append(Text(text[start:pos], mode.channel))

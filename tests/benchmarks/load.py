@@ -31,6 +31,7 @@ def serve(port, upstream):
     import uvicorn
     from starlette.responses import JSONResponse
 
+    from unspool.cli.serve import calm_the_collector
     from unspool.engines import Vllm
     from unspool.gateway import create_app
 
@@ -43,6 +44,7 @@ def serve(port, upstream):
 
     app = create_app("kimi_k3", Vllm(upstream))
     app.add_route("/state", state)
+    calm_the_collector()
     uvicorn.run(app, port=port, log_level="error", backlog=4096)
 
 

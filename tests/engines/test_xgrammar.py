@@ -12,7 +12,7 @@ from support import tool
 from unspool import Message, ToolCall
 from unspool.formats import format_for
 
-MODELS = ["kimi_k3", "kimi_k2", "hy_v3"]
+MODELS = ["kimi_k3", "kimi_k2", "hy_v3", "hy_v4"]
 pytestmark = pytest.mark.parametrize("model", MODELS)
 
 WEATHER = tool("weather", unit={"enum": ["c", "f"]}, city="string", days=["integer", "null"])
@@ -158,7 +158,7 @@ def test_what_the_grammar_accepts_parses_without_a_diagnostic(model, fields):
     body, (pieces, info) = body_of(**fields), vocabulary(model)
     prompt = (
         None
-        if model != "hy_v3"
+        if "hy" not in model
         else "<think:opensource>" + "</think:opensource>" * ("thinking" in fields)
     )
     options = {"tools": body["tools"], "thinking": body["enable_thinking"], "prompt": prompt}

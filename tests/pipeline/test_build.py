@@ -22,6 +22,24 @@ from unspool.formats import format_for
         ("moonshotai/Kimi-K2.7-Code", "kimi_k2_7"),
         ("/kimi-k2-experiments/Hy3-FP8", "hy_v3"),
         ("tencent/Hy3-preview", "hy_v3"),
+        ("tencent/Hy4-preview", "hy_v4"),
+        ("Qwen/Qwen3-8B", "hermes"),
+        ("Qwen/Qwen2.5-Coder-7B-Instruct", "hermes"),
+        ("NousResearch/Hermes-3-Llama-3.1-8B", "hermes"),
+        ("Qwen/Qwen3-Next-80B-A3B-Thinking", "qwen3_thinking"),
+        ("qwen3_5-27b-awq", "qwen3_xml"),
+        ("Qwen/Qwen3-Coder-Next", "qwen3_coder"),
+        ("zai-org/GLM-4.6-FP8", "glm_4_5"),
+        ("zai-org/GLM-5", "glm"),
+        ("deepseek-ai/DeepSeek-V3", "deepseek_v3"),
+        ("deepseek-ai/DeepSeek-V3.1-Terminus", "deepseek_v3_1"),
+        ("deepseek-ai/DeepSeek-V3.2-Exp", "deepseek_v3_1"),
+        ("deepseek-ai/DeepSeek-V3.2", "deepseek"),
+        ("deepseek-ai/DeepSeek-R1-Distill-Qwen-32B", "deepseek_r1"),
+        ("meta-llama/Meta-Llama-3.1-8B-Instruct", "llama3"),
+        ("mistralai/Mistral-Large-Instruct-2411", "mistral_v3"),
+        ("mistralai/Mistral-Large-3-675B-Instruct-2512", "mistral"),
+        ("mistralai/Mixtral-8x22B-Instruct-v0.1", "mistral_v3"),
     ],
 )
 def test_model_ids(model, name):
@@ -29,7 +47,18 @@ def test_model_ids(model, name):
 
 
 @pytest.mark.parametrize(
-    "model", ["kimi_k4", "tencent/Hunyuan3D-2", "tencent/Hunyuan-A13B", "why3", ""]
+    "model",
+    [
+        "kimi_k4",
+        "tencent/Hunyuan3D-2",
+        "tencent/Hunyuan-A13B",
+        "why3",
+        "google/gemma-3-4b-it",
+        "Llama-2-7b",
+        "GLM-4-9B",
+        "llama-30b",
+        "",
+    ],
 )
 def test_an_unknown_model_gets_the_list(model):
     with pytest.raises(UsageError, match=r"Formats: .*hy_v3.*kimi_k3"):

@@ -9,7 +9,8 @@ from support.gateways import ARGUMENTS, CALLING, written
 from support.servers import ScriptedEngine, serving
 from support.streams import calls_of
 from support.vocabularies import stand_in
-from unspool.engines import LlamaServer, Sglang, Vllm
+from unspool.chunks import ChunkReader
+from unspool.engines import EngineError, LlamaServer, Sglang, Vllm
 
 TOKENIZER = stand_in("kimi_k3")
 
@@ -55,3 +56,17 @@ async def test_the_grammar_goes_where_the_engine_takes_it():
     )
     with pytest.raises(unspool.UsageError, match="no structural tags"):
         await run(LlamaServer, grammar=grammar)
+
+
+def test_an_error_inside_the_stream_keeps_its_status():
+    with pytest.raises(EngineError, match="too long") as caught:
+        ChunkReader().read({"error": {"message": "too long", "code": 400}})
+    assert caught.value.status == 400
+
+
+def test_an_incremental_stream_is_never_taken_for_a_cumulative_one_again():
+    reader, steps = ChunkReader(), [("The", [1], 1), (" end", [2], 2), ("", [1], 3), ("The", [], 3)]
+    chunks = (
+        {"text": t, "output_ids": i, "meta_info": {"completion_tokens": n}} for t, i, n in steps
+    )
+    assert "".join(reader.read(chunk).text for chunk in chunks) == "The endThe"

@@ -1,6 +1,8 @@
 """A format of one's own, through public names alone."""
 
 import pickle
+import subprocess
+import sys
 
 import pytest
 
@@ -41,3 +43,20 @@ def test_a_registered_format_is_found_by_model_id(monkeypatch):
 def test_the_round_trip_check_can_fail():
     with pytest.raises(AssertionError, match="and not"):
         check_round_trip(HOUSE, Message(content="a[done]b"))
+
+
+def test_another_package_adds_a_format_through_an_entry_point(tmp_path):
+    (tmp_path / "acme.py").write_text(
+        "from unspool.formats import format_for\n"
+        "ACME = format_for('hermes').replace(name='acme', models=['acme'])\n"
+    )
+    (tmp_path / "acme-1.dist-info").mkdir()
+    (tmp_path / "acme-1.dist-info" / "METADATA").write_text("Name: acme\nVersion: 1\n")
+    entries = "[unspool.formats]\nbroken = absent:X\nacme = acme:ACME\n"
+    (tmp_path / "acme-1.dist-info" / "entry_points.txt").write_text(entries)
+    code = "import unspool; print(unspool.formats.format_for('Acme-Qwen3').name)"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stdout == "acme\n"
+    assert "absent:X cannot be loaded" in done.stderr

@@ -162,3 +162,8 @@ def test_a_well_formed_header_is_never_taken_for_another_tool():
 def test_a_value_that_swallows_the_next_call_is_reported():
     body = '[argument key="a"]x[/call][call tool="f"][argument key="b"]y[/argument]'
     assert codes_of(read("kimi_k3", K3_CALL.format(body))) == ["quoted_marker"]
+
+
+@pytest.mark.parametrize(("text", "failed"), [("S[f:0|A|{}]C]S", 1), ("S[", 1), ("S[ ]S", 0)])
+def test_a_section_with_something_in_it_and_no_call_is_a_failed_call(text, failed):
+    assert len(read("kimi_k2", text).aborted_calls) == failed
