@@ -1,5 +1,6 @@
 PYTHON ?= python3
-VENV := .venv
+SECONDS_EACH ?= 60
+VENV ?= .venv
 BIN := $(VENV)/bin
 ENGINES := .venv-engines
 LLAMA_SERVER ?= .venv-llama/bin/llama-server
@@ -9,7 +10,7 @@ LLAMA_SERVER ?= .venv-llama/bin/llama-server
 SOURCES := $(shell find pipeline stages events -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 INSTALL := -m pip install --quiet --config-settings editable_mode=strict --editable
 
-.PHONY: demo test test-engines lint format bench load clean
+.PHONY: demo test test-engines lint format bench costs fuzz load clean
 
 demo: $(VENV)/core-$(SOURCES)
 	@$(BIN)/unspool replay --pace docs/examples/demo.jsonl
@@ -31,6 +32,13 @@ format: $(VENV)/dev-$(SOURCES)
 
 bench: $(ENGINES)/unspool-$(SOURCES)
 	$(ENGINES)/bin/python tests/benchmarks/speed.py
+
+costs: $(VENV)/dev-$(SOURCES)
+	$(BIN)/python tests/benchmarks/costs.py
+
+fuzz: $(VENV)/dev-$(SOURCES)
+	$(BIN)/python -m pip install --quiet atheris
+	for target in output recording request; do $(BIN)/python tests/fuzz/run.py $$target $(SECONDS_EACH) || exit; done
 
 load: $(VENV)/dev-$(SOURCES)
 	$(BIN)/python tests/benchmarks/load.py

@@ -2,7 +2,8 @@
 
 from collections.abc import AsyncIterable, AsyncIterator
 
-from unspool.events import Diagnostic, Finish, Frame, Marker, Text
+from unspool.events import ArgumentsDelta, Diagnostic, Finish, Frame, Marker, Text
+from unspool.stages.calls.json_text import quote
 from unspool.stages.calls.policy import CallMode, CallPolicy, MakeReader
 from unspool.stages.calls.toolbox import UNKNOWN_TOOLS, Toolbox
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
@@ -20,15 +21,27 @@ async def drain_calls(
 ) -> AsyncIterator[Frame]:
     """Emit every call of a frame in that frame; in the mode "together", in the last one."""
     policy = CallPolicy(reader, tools, mode, limits)
+    run = None
     async for frame in frames:
         match frame:
             case [event] if type(event) not in _READ:
                 yield frame
                 continue
             case [event] if type(event) is Text:
-                if out := policy.text(event):
-                    yield out
-                continue
+                text = event.text
+                if run is not None and (room := run.room - len(text)) >= 0:
+                    run.room = room
+                    run.parts.append(text)
+                    yield [ArgumentsDelta(run.index, quote(text)[1:-1] if run.escaped else text)]
+                    continue
+                if run is None:
+                    if out := policy.text(event):
+                        run = policy.begin_run()
+                        yield out
+                    continue
+        if run is not None:
+            policy.end_run(run)
+            run = None
         out = []
         for event in frame:
             if type(event) is Text:

@@ -10,6 +10,7 @@ from unspool.events import (
     Finish,
     Frame,
     Marker,
+    ReasoningDelta,
     Role,
     Text,
 )
@@ -29,16 +30,15 @@ async def route_channels(frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
     straying = False
     async for frame in frames:
         match frame:
-            case [event] if not straying:
-                if type(event) is Text or type(event) is Marker:
-                    if event.channel in CALL_CHANNELS:
-                        yield frame
-                        continue
-                    if event.channel == CONTENT and type(event) is Text:
-                        yield [ContentDelta(event.text)]
-                        continue
-                else:
+            case [event] if type(event) is ReasoningDelta:
+                yield frame
+                continue
+            case [event] if type(event) is Text or type(event) is Marker:
+                if event.channel in CALL_CHANNELS:
                     yield frame
+                    continue
+                if event.channel == CONTENT and type(event) is Text and not straying:
+                    yield [ContentDelta(event.text)]
                     continue
         out: Frame = []
         for event in frame:

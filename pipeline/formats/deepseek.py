@@ -86,7 +86,7 @@ _TAG_END = marker('">', token=False)
 
 DSML = Format(
     "deepseek",
-    (r"deepseek-?v?(3[.p-]?[2-9]|4)(?![0-9b])",),
+    (r"deepseek(-chat)?-?v?(3[.p-]?[2-9]|4)(?![0-9b])",),
     Start.REASONING_IF_ON,
     title="DeepSeek V3.2, V4, V4.1",
     channels=think_tags(),
@@ -112,16 +112,16 @@ DSML = Format(
 
 V3_1 = DSML.replace(
     name="deepseek_v3_1",
-    models=(r"deepseek-?v?3[.p-]?(1(?![0-9b])|2-exp)",),
+    models=(r"deepseek(-chat)?-?v?3[.p-]?(1(?![0-9b])|2-exp)",),
     title="DeepSeek V3.1, V3.2-Exp",
     calls=HeaderJson(section=_SECTION, call=(_BEGIN, _END), arguments=_SEPARATOR),
     reserved=_RESERVED,
-    prompt=_Template(),
+    prompt=_Template("<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"),
 )
 
 V3 = V3_1.replace(
     name="deepseek_v3",
-    models=(r"deepseek-?v3(?![0-9])",),
+    models=(r"deepseek(-chat)?-?v3(?![0-9])",),
     start=Start.CONTENT,
     title="DeepSeek V3, V3-0324",
     calls=HeaderJson(

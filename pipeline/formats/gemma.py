@@ -12,7 +12,9 @@ from unspool.formats.think_tags import think_tags
 from unspool.prompting.templates import ChatTemplate
 from unspool.stages.calls.header_json import Header, plain_header
 from unspool.stages.calls.toolbox import Toolbox
-from unspool.stages.lexing.marks import last_word, marker
+from unspool.stages.lexing.marks import Mark, last_word, marker
+
+_THOUGHT = Mark("<|channel>thought\n", r"<\|channel>(?:thought(?:\n|(?=<)))?", "<", ("<|channel>",))
 
 
 def _read_header(text: str, tools: Toolbox) -> Header | None:
@@ -28,9 +30,7 @@ FORMATS = (
         "gemma4",
         (r"gemma-?4(?![0-9b])",),
         title="Gemma 4",
-        channels=think_tags(
-            marker("<|channel>", after="thought\n"), marker("<channel|>", before="\n")
-        ),
+        channels=think_tags(_THOUGHT, marker("<channel|>", before="\n")),
         calls=Braced(
             call=("<|tool_call>", "<tool_call|>"),
             quote='<|"|>',
@@ -39,6 +39,6 @@ FORMATS = (
         ),
         stop=("<turn|>", "<|tool_response>", last_word("<eos>")),
         reserved=("<|turn>", "<tool_response|>", "<|think|>"),
-        prompt=ChatTemplate(),
+        prompt=ChatTemplate("<bos>", "<eos>"),
     ),
 )

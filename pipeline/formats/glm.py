@@ -14,11 +14,11 @@ from unspool.formats.format import Format, Start
 from unspool.formats.tagged import Tagged
 from unspool.formats.think_tags import think_tags
 from unspool.prompting.templates import ChatTemplate
-from unspool.stages.lexing.marks import lookahead, marker, next_is
+from unspool.stages.lexing.marks import lookahead, marker, next_is, unless_mentioned
 
 _STOP = ("<|user|>", "<|observation|>", "<|endoftext|>")
 _CALLS = Tagged(
-    call=("<tool_call>", "</tool_call>"),
+    call=(unless_mentioned(marker("<tool_call>")), "</tool_call>"),
     key=("<arg_key>", "</arg_key>"),
     value=("<arg_value>", "</arg_value>"),
     implicit_value_ends=(
@@ -48,7 +48,7 @@ FORMATS = (
         channels=think_tags("<think>", marker("</think>", after="\n"), lead="\n"),
         calls=replace(
             _CALLS,
-            call=(marker("<tool_call>", before="\n"), "</tool_call>"),
+            call=(unless_mentioned(marker("<tool_call>", before="\n")), "</tool_call>"),
             spacing="\n",
             separator="",
         ),

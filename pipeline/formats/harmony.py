@@ -13,11 +13,11 @@ from collections.abc import Sequence
 
 from unspool.events import Message, Role, ToolCall
 from unspool.events.lexical import CONTENT, REASONING, STRAY
-from unspool.events.request import Json
+from unspool.events.request import ChatRequest, Json
 from unspool.formats.format import Format
 from unspool.formats.header_json import HeaderJson
 from unspool.formats.parts import ENDED, Calls, Channels, Opening, start_mode
-from unspool.prompting.history import calls_of
+from unspool.prompting.history import calls_of, one_call_a_message
 from unspool.prompting.templates import ChatTemplate
 from unspool.stages.calls.header_json import Header
 from unspool.stages.calls.toolbox import Toolbox
@@ -29,7 +29,7 @@ _CHANNEL, _CONSTRAIN, _MESSAGE = "<|channel|>", "<|constrain|>", "<|message|>"
 _HEADER, _LOST = "header", "lost"
 
 _NEXT = marker(_START, after="assistant")
-_TYPE = rf"(?: ?(?:{re.escape(_CONSTRAIN)}| )[\w/-]{{0,32}}+)? ?"
+_TYPE = rf"(?: ?(?:{re.escape(_CONSTRAIN)} ?| )[\w/-]{{0,32}}+)? ?"
 _RECIPIENT = rf"(?:{re.escape(_CHANNEL)}\w{{0,32}}+{_TYPE})? ?to=(?!assistant)"
 
 
@@ -65,6 +65,9 @@ class _Messages(Channels):
         headings = [*calls.entries(), Rule(_ANALYSIS, to=REASONING), final]
         ends = [Rule(stop, Role.END, ENDED) for stop in stops]
         unknown = Rule(lookahead(f"{re.escape(_CHANNEL)}| to="), to=_LOST)
+        to_itself = Mark("", rf"{re.escape(_CHANNEL)}\w{{1,32}}+ to=assistant(?=<\|channel)", "<")
+        headings.append(Rule(to_itself, slip="A message had two headers."))
+        next_message = Rule(_NEXT.followed_by(f"{re.escape(_CHANNEL)}| to="), to=_HEADER)
         bare = Rule(NOTHING, to=CONTENT, slip="A message had no header.")
         return [
             Mode(start_mode("turn"), STRAY, otherwise=Rule(NOTHING, to=_HEADER)),
@@ -74,7 +77,7 @@ class _Messages(Channels):
             Mode(
                 REASONING,
                 REASONING,
-                (Rule(marker(_END), Role.REASONING_CLOSE, _HEADER), final),
+                (Rule(marker(_END), Role.REASONING_CLOSE, _HEADER), next_message, final),
                 verbatim=True,
             ),
             Mode(CONTENT, CONTENT, tuple(onward)),
@@ -98,24 +101,18 @@ class _Messages(Channels):
 
 class _Template(ChatTemplate):
     def history(self, messages: list[Json]) -> list[Json]:
-        """The template shows one call a message, then its result, and reasoning as `thinking`."""
-        shown: list[Json] = []
-        waiting: list[Json] = []
-        for message in super().history(messages):
-            if message["role"] != "tool":
-                shown, waiting = shown + waiting, []
-            calls = calls_of(message)
-            if thought := message.get("reasoning"):
+        messages = one_call_a_message(super().history(messages))
+        for message in messages:
+            # Beside a call the template takes one text, which it shows as reasoning.
+            texts = message.get("reasoning"), calls_of(message) and message.pop("content")
+            if thought := "\n".join(filter(None, texts)):
                 message["thinking"] = thought
-            if calls:
-                # Beside a call it takes one text, which it shows as reasoning.
-                message["thinking"] = "\n".join(filter(None, [thought, message.pop("content")]))
-                message["tool_calls"] = calls[:1]
-                waiting = [{"role": "assistant", "tool_calls": [call]} for call in calls[1:]]
-            shown.append(message)
-            if message["role"] == "tool" and waiting:
-                shown.append(waiting.pop(0))
-        return shown + waiting
+        return messages
+
+    def variables(self, request: ChatRequest, tools: list[Json]) -> Json:
+        """The template fails on a function with no description."""
+        described = [t | {"function": {"description": ""} | t.get("function", t)} for t in tools]
+        return super().variables(request, described)
 
 
 FORMATS = (

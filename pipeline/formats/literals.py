@@ -11,7 +11,7 @@ from unspool.events import Role, ToolCall
 from unspool.events.lexical import CONTENT, GAP, HEADER, LITERAL, STRAY, STRING
 from unspool.formats.delimited import CALL, SECTION, Delimited
 from unspool.formats.header_json import WriteHeader, write_name
-from unspool.formats.parts import Calls, Spelling
+from unspool.formats.parts import ENDED, Calls, Spelling
 from unspool.stages.calls.header_json import Header, ReadHeader, plain_header
 from unspool.stages.calls.literal import LiteralReader
 from unspool.stages.calls.policy import MakeReader
@@ -104,7 +104,12 @@ class Pythonic(Calls):
         parenthesis = Rule(_characters("("), Role.PUNCTUATION, LITERAL, nests=1)
         return [
             Mode(_LIST, CONTENT, spaced([Rule(_characters("["), to=SECTION)]), no_list),
-            Mode(SECTION, STRAY, (close, call), Rule(NOTHING, Role.CALL_OPEN, CALL)),
+            Mode(
+                SECTION,
+                STRAY,
+                (close, *spaced(Rule(s, Role.END, ENDED) for s in stops), call),
+                Rule(NOTHING, Role.CALL_OPEN, CALL),
+            ),
             Mode(CALL, HEADER, (parenthesis, Rule(_characters("]"), close.role, close.to))),
             Mode(LITERAL, LITERAL, tuple(literal)),
             *(

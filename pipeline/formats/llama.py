@@ -6,22 +6,30 @@
 After other text, a call counts only behind `<|python_tag|>` or `<|python_start|>`.
 """
 
+from unspool.events.request import Json
 from unspool.formats.envelope import Envelope
 from unspool.formats.format import Format
 from unspool.formats.literals import Pythonic
 from unspool.formats.think_tags import think_tags
+from unspool.prompting.history import one_call_a_message
 from unspool.prompting.templates import ChatTemplate
+
+
+class _Llama3Template(ChatTemplate):
+    def history(self, messages: list[Json]) -> list[Json]:
+        return one_call_a_message(super().history(messages))
+
 
 FORMATS = (
     Format(
         "llama3",
-        (r"llama-?3(?![0-9b])",),
+        (r"llama-?3(?![0-9b]|.*nemotron)",),
         title="Llama 3.1, 3.2, 3.3",
         channels=think_tags(None),
         calls=Envelope(call=("<|python_tag|>", None), arguments_key="parameters", bare=True),
         stop=("<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"),
         reserved=("<|start_header_id|>", "<|end_header_id|>", "<|begin_of_text|>"),
-        prompt=ChatTemplate(),
+        prompt=_Llama3Template("<|begin_of_text|>", "<|eot_id|>"),
     ),
     Format(
         "llama4",
@@ -31,6 +39,6 @@ FORMATS = (
         calls=Pythonic(("<|python_start|>", "<|python_end|>")),
         stop=("<|eot|>", "<|eom|>", "<|end_of_text|>"),
         reserved=("<|header_start|>", "<|header_end|>", "<|begin_of_text|>"),
-        prompt=ChatTemplate(),
+        prompt=ChatTemplate("<|begin_of_text|>", "<|eot|>"),
     ),
 )

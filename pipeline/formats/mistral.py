@@ -60,7 +60,7 @@ MISTRAL = Format(
     ),
     stop=(last_word("</s>"),),
     reserved=("[INST]", "[/INST]", "[TOOL_RESULTS]", "[/TOOL_RESULTS]", "[AVAILABLE_TOOLS]"),
-    prompt=_Template(),
+    prompt=_Template("<s>", "</s>"),
 )
 
 FORMATS = (
@@ -77,7 +77,7 @@ FORMATS = (
             r"mistral-?(7b|nemo)",
             "mixtral",
             r"[a-z]+[sx]tral.*-(24[01][0-9]|250[1-5])(?![0-9])",
-            r"mistral-small-3\.1",
+            r"mistral-small-?3\.1",
             "codestral-22b",
         ),
         title="Mistral 7B, Nemo, Mixtral, and others up to May 2025",

@@ -25,7 +25,7 @@ from unspool.formats.format import Format, Start
 from unspool.formats.tagged import Tagged
 from unspool.formats.think_tags import think_tags
 from unspool.prompting.templates import ChatTemplate
-from unspool.stages.lexing.marks import SPACE, lookahead, marker
+from unspool.stages.lexing.marks import SPACE, lookahead, marker, unless_mentioned
 
 _WORD = r"[^<>\n]{1,256}+>"
 
@@ -41,7 +41,9 @@ HERMES = Format(
     title="Qwen3, Qwen2.5, Hermes",
     channels=SPACED_THINK,
     calls=Envelope(
-        call=(marker("<tool_call>", before="\n"), "</tool_call>"), spacing="\n", separator=""
+        call=(unless_mentioned(marker("<tool_call>", before="\n")), "</tool_call>"),
+        spacing="\n",
+        separator="",
     ),
     stop=("<|im_end|>", "<|endoftext|>"),
     reserved=("<|im_start|>", "<tool_response>", "</tool_response>"),
@@ -54,7 +56,7 @@ QWEN3_XML = HERMES.replace(
     start=Start.REASONING_UNLESS_OFF,
     title="Qwen3.5 and later",
     calls=Tagged(
-        section=(marker("<tool_call>", before="\n\n"), "</tool_call>"),
+        section=(unless_mentioned(marker("<tool_call>", before="\n\n")), "</tool_call>"),
         call=(marker("<function=", token=False), marker("</function>", token=False)),
         loose_call=marker("<function=", before="\n\n", token=False).followed_by(
             f"{_WORD}{SPACE}(?:<parameter=|</function>)"
@@ -80,6 +82,12 @@ FORMATS = (
         title="Qwen3 Thinking, QwQ",
     ),
     QWEN3_XML,
+    QWEN3_XML.replace(
+        name="qwen3_xml_small",
+        models=(r"qwen-?3[.p-]5-(0[.-]8|2)b",),
+        start=Start.REASONING_IF_ON,
+        title="Qwen3.5 0.8B, 2B",
+    ),
     QWEN3_XML.replace(
         name="qwen3_coder", models=(r"qwen-?3-?coder",), start=Start.CONTENT, title="Qwen3-Coder"
     ),

@@ -62,7 +62,7 @@ def _find(model: str) -> Format:
     _load_plugins()
     if model in _formats:
         return _formats[model]
-    parts = [part for part in re.split(r"[/\\]", re.sub("[_ ]", "-", model.lower())) if part]
+    parts = [part for part in re.split(r"[/\\]", re.sub("[_ :]", "-", model.lower())) if part]
     names = sorted(_formats)
     wanted = parts[-1].replace("-", "_") if parts else ""
     # The last part of a path says most, and a derived model names its base first.
@@ -70,7 +70,7 @@ def _find(model: str) -> Format:
         matches = [
             (found.start(), rank, format)
             for rank, format in enumerate(reversed(_formats.values()))
-            for pattern in (*format.models, f"^{re.escape(format.name.replace('_', '-'))}$")
+            for pattern in (*format.models, *_own_name(format, part is parts[-1]))
             if (found := re.search(rf"(?<![a-z0-9])(?:{pattern})", part))
         ]
         if matches:
@@ -83,3 +83,8 @@ def _find(model: str) -> Format:
     nearest = difflib.get_close_matches(wanted, names, n=1, cutoff=0.4)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     raise UsageError(f"no format is known for {model!r}.{hint} Formats: {', '.join(names)}")
+
+
+def _own_name(format: Format, is_last_part: bool) -> list[str]:
+    """Earlier in an id, a format's name is more likely that of an organisation."""
+    return [f"^{re.escape(format.name.replace('_', '-'))}$"] if is_last_part else []

@@ -49,6 +49,22 @@ def in_call_order(messages: Sequence[Json]) -> list[Json]:
     return [messages[i] for i, _ in results_in_call_order(messages)]
 
 
+def one_call_a_message(messages: Sequence[Json]) -> list[Json]:
+    """For templates that cannot show parallel calls: each call, and then its result."""
+    shown: list[Json] = []
+    waiting: list[Json] = []
+    for message in messages:
+        if message["role"] != "tool":
+            shown += waiting
+            calls = calls_of(message)
+            waiting = [{"role": "assistant", "content": "", "tool_calls": [c]} for c in calls[1:]]
+            message = message | {"tool_calls": calls[:1]} if calls else message
+        shown.append(message)
+        if message["role"] == "tool" and waiting:
+            shown.append(waiting.pop(0))
+    return shown + waiting
+
+
 def write_arguments(messages: Sequence[Json]) -> None:
     """Turn each call's arguments into text, for templates that join them to the prompt."""
     for call in itertools.chain.from_iterable(map(calls_of, messages)):

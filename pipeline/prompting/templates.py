@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -25,10 +26,14 @@ TemplateSource = str | os.PathLike[str]
 _TOKEN_NAMES = ("bos_token", "eos_token", "pad_token", "unk_token")
 
 
+@dataclass(frozen=True)
 class ChatTemplate(Renderer):
     """Gives a template what most expect: parsed arguments, ordered results, `enable_thinking`."""
 
     needs_template = True
+    bos_token: str | None = None
+    eos_token: str | None = None
+    """The family's usual ones, for a template that comes without its tokenizer's settings."""
     media: Sequence[str] = ()
     """The kinds of content part, other than text, that the template shows."""
 
@@ -62,7 +67,7 @@ class ChatTemplate(Renderer):
         variables = self.variables(request, [*request.tools, *request.dynamic_tools])
         trusted = {"add_generation_prompt": add_generation_prompt, "documents": None}
         for name in _TOKEN_NAMES:
-            if token := template.config.get(name):
+            if token := template.config.get(name, getattr(self, name, None)):
                 trusted[name] = token["content"] if isinstance(token, dict) else token
         untrusted = request.template_options | variables | {"messages": messages}
         return run_template(template.source, trusted, untrusted)

@@ -5,7 +5,7 @@ import json
 from unspool.events import Code, Diagnostic, Marker, Role
 from unspool.events.lexical import JSON
 from unspool.stages.calls.json_text import JSON_SPACE, JsonArguments, invalid_json, quote
-from unspool.stages.calls.reader import Reader, malformed
+from unspool.stages.calls.reader import Reader, malformed, over_limit
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.limits import Limits
 
@@ -71,6 +71,8 @@ class EnvelopeReader(Reader):
     def close(self) -> str:
         if self.name is None:
             raise malformed("The call names no tool.")
+        if self._arguments is None and not self._seen <= set(_MEMBERS):
+            raise malformed("The call has its arguments under some other name.")
         return "{}" if self._arguments is None else self._arguments.close()
 
     def _take(self) -> str:
@@ -81,7 +83,7 @@ class EnvelopeReader(Reader):
     def _begin_member(self, text: str) -> None:
         self._key = key = json.loads(text, strict=False)
         slot = "arguments" if key in _ARGUMENTS else key
-        if self.tentative and key not in _MEMBERS:
+        if self.tentative and (key not in _MEMBERS or self.tools.offered == frozenset()):
             raise malformed("The object is no call.")
         if slot in self._seen:
             raise malformed("The call has one of its members twice.")
@@ -96,10 +98,12 @@ class EnvelopeReader(Reader):
         elif key == "name":
             if not value:
                 raise malformed("The call names no tool.")
+            if len(value) > self.limits.header_chars:
+                raise over_limit("header_chars", self.limits.header_chars)
             self._name = value
             self._announce()
-        elif key == "id" and value and self.name is None:
-            self.id = value
+        elif key == "id" and value:
+            self.id = value if self.name is None else ""  # once announced, the call has an id
         elif key is not None and (key, value) != ("type", "function"):
             if self.tentative:
                 raise malformed("The object is no call.")

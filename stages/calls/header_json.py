@@ -25,7 +25,7 @@ ReadHeader = Callable[[str, Toolbox], Header | None]
 def plain_header(text: str, tools: Toolbox) -> Header | None:
     """A header that is the tool's name and nothing else."""
     name = text.strip()
-    return Header(name) if name and not any(char in name for char in "\n{}") else None
+    return Header(name) if name and not any(char in name for char in '\n{}[]"') else None
 
 
 def name_call(reader: Reader, text: str, read_header: ReadHeader) -> None:

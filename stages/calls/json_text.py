@@ -64,6 +64,7 @@ class JsonArguments:
     def text(self, text: str) -> str:
         if self._parts or (text := text.lstrip(JSON_SPACE)):
             self._parts.append(text)
+            self._reader.flow = "verbatim"
         return text
 
     def marker(self, marker: Marker) -> str:

@@ -26,6 +26,7 @@ class LiteralReader(Reader):
         if channel in (HEADER, GAP):
             self._outside.append(text)
             return ""
+        self.flow = "escaped" if self._transcoder.in_string else None
         self._parts.append(fragment := self._transcoder.text(text))
         return fragment
 

@@ -50,6 +50,16 @@ class _Call:
         self.index: int | None = None  # set once the call is announced
 
 
+class Run:
+    """A value that the drainer sends on by itself, up to the next marker or the limit."""
+
+    __slots__ = ("channel", "escaped", "index", "parts", "room")
+
+    def __init__(self, index: int, channel: str, escaped: bool, room: int) -> None:
+        self.index, self.channel, self.escaped, self.room = index, channel, escaped, room
+        self.parts: list[str] = []
+
+
 class CallPolicy:
     """Follows the calls of one turn."""
 
@@ -67,6 +77,7 @@ class CallPolicy:
         self._paused: list[tuple[_Call, str]] = []  # each with its last fragment
         self._opened = self._announced = self._completed = 0
         self._attempt: str | None = None  # the first oddity in a section that has no call yet
+        self._nameless = False
         self._held: Frame = []
         self._call_spans: list[Span] = []
         self._content_spans: list[Span] = []
@@ -85,6 +96,19 @@ class CallPolicy:
             if call.index is not None:
                 return [ArgumentsDelta(call.index, fragment)]
         return []
+
+    def begin_run(self) -> Run | None:
+        """After `text`: a run, if the text that follows needs no reading."""
+        call = self._call
+        if call is None or call.index is None or call.reader.flow is None:
+            return None
+        return Run(
+            call.index, self._channel, call.reader.flow == "escaped", self._ceiling - call.size
+        )
+
+    def end_run(self, run: Run) -> None:
+        if run.parts:
+            self.text(Text("".join(run.parts), run.channel))  # its fragments have left already
 
     def marker(self, marker: Marker, out: Frame) -> None:
         opens = marker.role == Role.CALL_OPEN
@@ -107,9 +131,7 @@ class CallPolicy:
             self._attempt = ""
         elif marker.role == Role.SECTION_CLOSE:
             self._end_attempt(out)
-            for paused in self._paused:
-                self._complete(*paused, out)
-            self._paused.clear()
+            self._end_paused(out)
 
     def notice(self, diagnostic: Diagnostic) -> None:
         if self._attempt == "" and diagnostic.code in _SIGNS_OF_A_CALL:
@@ -160,7 +182,7 @@ class CallPolicy:
         if unclosed and (marker.channel == HEADER or (role == Role.CALL_OPEN and not reader.whole)):
             raise malformed("The call was never closed.")
 
-        tentative = reader.tentative
+        tentative, reader.flow = reader.tentative, None
         fragment = reader.marker(marker)
         if reader.notes:
             out += reader.notes
@@ -248,11 +270,22 @@ class CallPolicy:
             self._failed = HandedBack(call.start)
         else:
             self._failed = Reported(fault)
+            self._nameless |= bool(self._paused) and call.reader.name is None
             if fault.code is not Code.FORBIDDEN_CALL:
                 out.append(CallAborted(call.index, call.reader.name, fault.code, "".join(call.raw)))
         self._failed.text("".join(call.raw if at is None else call.raw[:-1]), out)
         if at is not None:
             self._failed.marker(at, out)
+
+    def _end_paused(self, out: Frame) -> None:
+        """They stand, unless their list also held something that is no call at all."""
+        for call, last in self._paused:
+            if self._nameless:
+                self._abort(call, malformed("The list of calls held something else."), out)
+                self._end_failed(None, out)
+            else:
+                self._complete(call, last, out)
+        self._paused, self._nameless = [], False
 
     def _end_attempt(self, out: Frame) -> None:
         """A section with something in it, and no call, is a call that failed."""

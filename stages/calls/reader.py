@@ -1,10 +1,13 @@
 """Readers know call syntax. They leave policy to the drainer."""
 
 from abc import ABC, abstractmethod
+from typing import Literal
 
 from unspool.events import Code, Diagnostic, Marker
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.limits import Limits
+
+Flow = Literal["verbatim", "escaped"] | None
 
 
 class BadCall(Exception):
@@ -30,15 +33,16 @@ class Reader(ABC):
     its text was cut.
     """
 
-    tentative = False
-    """The text may yet turn out to be no call. If it fails now, it is content."""
-
     def __init__(self, tools: Toolbox, limits: Limits) -> None:
         self.tools, self.limits = tools, limits
         self.name: str | None = None
         """Set as soon as the call can be announced."""
         self.id = ""
         """The model's own id for the call, if it gave one."""
+        self.tentative = False
+        """The text may yet turn out to be no call. If it fails now, it is content."""
+        self.flow: Flow = None
+        """Set while text up to the next marker is its own fragment, as it is or escaped."""
         self.notes: list[Diagnostic] = []
         """Slips that were tolerated. The drainer empties it."""
 

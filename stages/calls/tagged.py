@@ -45,6 +45,7 @@ class TaggedReader(Reader):
 
     def text(self, text: str, channel: str) -> str:
         if self._streaming:
+            self.flow = "escaped"
             return quote(text)[1:-1]
         if channel == JSON and self._json is not None:
             return self._json.text(text)

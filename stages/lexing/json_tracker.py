@@ -71,12 +71,15 @@ class JsonTracker:
     def in_string(self) -> bool:
         return self.state in _IN_STRING
 
-    def skip_string(self, text: str) -> bool:
-        """Read `text` if it is short and wholly inside a string, as most of a long call is."""
-        state = _within_string(self.state, text) if len(text) < 16 else None
-        if state is not None:
-            self.state = state
-        return state is not None
+    def skip(self, text: str) -> bool:
+        """Read a short `text` from memory, unless it has a bracket or needs to be reported."""
+        closers = self._closers
+        if len(text) > 24 or not closers or (self._outline and len(closers) == 1):
+            return False
+        after = _after(self.state, self._after_string, closers[-1], text)
+        if after is not None:
+            self.state, self._after_string = after
+        return after is not None
 
     def advance(
         self, text: str, pos: int, pauses: frozenset[str] = frozenset()
@@ -132,14 +135,10 @@ class JsonTracker:
         return pos, role
 
 
-@lru_cache(maxsize=2048)
-def _within_string(state: str, text: str) -> str | None:
-    """The state after `text`, if that begins and ends inside one string."""
-    for char in text:
-        if state not in _IN_STRING:
-            return None
-        if state != "string":
-            state = _TABLE[state].get(char, "invalid")
-        elif char in STRING_BREAKS:
-            state = "escape" if char == "\\" else "outside"
-    return state if text and state in _IN_STRING else None
+@lru_cache(maxsize=4096)
+def _after(state: str, after_string: str, closer: str, text: str) -> tuple[str, str] | None:
+    # With no room to nest, every bracket outside a string stops the reading.
+    tracker = JsonTracker(1)
+    tracker.state, tracker._after_string, tracker._closers = state, after_string, [closer]
+    stopped = not text or tracker.advance(text, 0)[1] is not None
+    return None if stopped else (tracker.state, tracker._after_string)

@@ -6,7 +6,7 @@ from unspool.events import Code, Diagnostic, Frame, Marker, Role, Text
 from unspool.events.lexical import CALL_CHANNELS
 from unspool.stages.lexing.json_tracker import STRING_BREAKS, JsonTracker
 from unspool.stages.lexing.marks import NOTHING
-from unspool.stages.lexing.modes import RESUME, Rule, Table
+from unspool.stages.lexing.modes import RESUME, Mode, Rule, Table
 from unspool.stages.lexing.ruler import Ruler
 
 # What comes after the text that is being read.
@@ -48,7 +48,7 @@ class Lexer:
 
     def feed(self, text: str, out: Frame, then: int = MORE) -> None:
         json = self._json
-        if json is not None and not self.held and json.skip_string(text):
+        if json is not None and not self.held and json.skip(text):
             out.append(Text(text, self.mode.channel))
             self.offset += len(text)
             self.breaks = STRING_BREAKS if json.state == "string" else None
@@ -63,7 +63,7 @@ class Lexer:
             else:
                 may_be_marker = True
                 if mode.otherwise is None and text[pos] not in mode.starts:
-                    found = mode.next_start(text, pos)
+                    found = mode.patterns.start.search(text, pos)
                     if found is None:
                         pos = size
                         break
@@ -71,12 +71,11 @@ class Lexer:
 
             if may_be_marker:
                 undecided, rule, width = mode.decide(text, pos)
-                if undecided and then == MORE:
-                    break
-                if undecided and then == END and mode.ends_inside_marker(text, pos, rule):
-                    rule, width = _CUT, size - pos
-                elif undecided and then == END and rule and rule.mark.text.startswith(text[pos:]):
-                    width = size - pos  # the output ends inside the marker's framing
+                if undecided:
+                    if then == MORE:
+                        break
+                    if then == END:
+                        rule, width = _at_the_end(mode, text[pos:], rule, width)
                 if rule := rule or mode.otherwise:
                     if start < pos:
                         out.append(Text(text[start:pos], mode.channel))
@@ -144,3 +143,11 @@ class Lexer:
     def _enter(self, name: str) -> None:
         self.mode = mode = self._table.modes[name]
         self._json = None if mode.json is None else JsonTracker(self._nesting, mode.json.outline)
+
+
+def _at_the_end(mode: Mode, rest: str, rule: Rule | None, width: int) -> tuple[Rule | None, int]:
+    """What the unfinished `rest` of the output is, given the rule that matches so far."""
+    if mode.ends_inside_marker(rest, rule):
+        return _CUT, len(rest)
+    inside_framing = rule is not None and rule.mark.text.startswith(rest)
+    return rule, len(rest) if inside_framing else width

@@ -83,6 +83,11 @@ def lookahead(pattern: str, *, skipping: str = "", starts: str = "") -> Mark:
     return Mark("", f"{skipping}(?={pattern})", starts)
 
 
+def unless_mentioned(mark: Mark) -> Mark:
+    """An opening marker, except where a sentence plainly goes on after it."""
+    return mark.followed_by(r"(?![`,.)]| [a-z]{1,32}+[ ,.])")
+
+
 def last_word(text: str) -> Mark:
     """A stop token that prose can also hold, and which so counts only at the end of the output."""
     return marker(text, token=False).followed_by(next_is())

@@ -1,7 +1,7 @@
 """A format's syntax as a table: mode -> the markers that count there -> the next mode."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Final, TypeAlias
@@ -61,11 +61,45 @@ class JsonBody:
     """An empty rule that applies right after the balancing brace."""
 
 
+class Patterns:
+    """A mode's rules as regular expressions. Each is compiled when it is first needed."""
+
+    def __init__(self, rules: Sequence[Rule], starts: frozenset[str]) -> None:
+        self._rules, self._starts = rules, starts
+
+    @cached_property
+    def start(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(re.escape, sorted(self._starts))) or "(?!)")
+
+    @cached_property
+    def markers(self) -> "regex.Pattern[str]":
+        groups = (f"(?P<r{i}>{rule.mark.pattern})" for i, rule in enumerate(self._rules))
+        return regex.compile("|".join(groups) or "(?!)")
+
+    @cached_property
+    def unfinished(self) -> "regex.Pattern[str]":
+        return _reaches_the_end(self._rules)
+
+    @cached_property
+    def cut(self) -> "regex.Pattern[str]":
+        return _reaches_the_end(rule for rule in self._rules if rule.mark.tokens)
+
+    @cached_property
+    def cut_known(self) -> "regex.Pattern[str]":
+        return _reaches_the_end(rule for rule in self._rules if not rule.damaged)
+
+
+def _reaches_the_end(rules: Iterable[Rule]) -> "regex.Pattern[str]":
+    """A pattern that never matches whole, and matches in part iff a rule ran out of input."""
+    choices = "|".join(f"(?:{rule.mark.pattern})" for rule in rules)
+    return regex.compile(f"(?:{choices})(*FAIL)")
+
+
 Verdict: TypeAlias = tuple[bool, Rule | None, int]
 """Whether more input could change the answer; the rule that matches so far; its length."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Mode:
     """A place in the syntax. Its text belongs to `channel`; earlier rules win."""
 
@@ -79,15 +113,14 @@ class Mode:
     json: JsonBody | None = None
     unclosed: str | None = None
     """A sentence for the diagnostic that a natural stop in this mode leaves."""
+    starts: frozenset[str] = field(init=False, repr=False)
+    """The characters with which its markers can begin."""
+    patterns: Patterns = field(init=False, repr=False)
     _verdicts: dict[str, Verdict] = field(default_factory=dict, init=False, repr=False)
 
-    @cached_property
-    def starts(self) -> frozenset[str]:
-        return frozenset("".join(rule.mark.starts for rule in self.rules))
-
-    @cached_property
-    def next_start(self) -> Callable[[str, int], re.Match[str] | None]:
-        return re.compile("|".join(map(re.escape, sorted(self.starts))) or "(?!)").search
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "starts", frozenset("".join(r.mark.starts for r in self.rules)))
+        object.__setattr__(self, "patterns", Patterns(self.rules, self.starts))
 
     def decide(self, text: str, pos: int) -> Verdict:
         """What stands at `pos`. Markers recur, so short questions are answered from memory."""
@@ -101,45 +134,23 @@ class Mode:
             verdict = self._verdicts[rest] = self._match(rest, 0)
         return verdict
 
-    def ends_inside_marker(self, text: str, pos: int, match: Rule | None) -> bool:
-        """Whether the rest of `text` is plainly part of a marker. One character is not."""
-        if len(text[pos:].strip()) < 2 or (match is not None and not match.damaged):
+    def ends_inside_marker(self, rest: str, match: Rule | None) -> bool:
+        """Whether the `rest` of the output is plainly part of a marker. One character is not."""
+        if len(rest.strip()) < 2 or (match is not None and not match.damaged):
             return False
         known = match is not None and match.role != Role.MISPLACED
-        return bool((self._cut_known if known else self._cut).match(text, pos, partial=True))
+        cut = self.patterns.cut_known if known else self.patterns.cut
+        return bool(cut.match(rest, partial=True))
 
     def _match(self, text: str, pos: int) -> Verdict:
-        undecided = self._unfinished.match(text, pos, partial=True) is not None
-        if found := self._markers.match(text, pos):
+        undecided = self.patterns.unfinished.match(text, pos, partial=True) is not None
+        if found := self.patterns.markers.match(text, pos):
             return undecided, self.rules[int(str(found.lastgroup)[1:])], found.end() - pos
         return undecided, None, 0
-
-    @cached_property
-    def _markers(self) -> "regex.Pattern[str]":
-        groups = (f"(?P<r{i}>{rule.mark.pattern})" for i, rule in enumerate(self.rules))
-        return regex.compile("|".join(groups) or "(?!)")
-
-    @cached_property
-    def _unfinished(self) -> "regex.Pattern[str]":
-        return _reaches_the_end(self.rules)
-
-    @cached_property
-    def _cut(self) -> "regex.Pattern[str]":
-        return _reaches_the_end(rule for rule in self.rules if rule.mark.tokens)
-
-    @cached_property
-    def _cut_known(self) -> "regex.Pattern[str]":
-        return _reaches_the_end(rule for rule in self.rules if not rule.damaged)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The remembered verdicts hold scraps of model output, which must not travel.
         return Mode, tuple(getattr(self, f.name) for f in fields(self) if f.init)
-
-
-def _reaches_the_end(rules: Iterable[Rule]) -> "regex.Pattern[str]":
-    """A pattern that never matches whole, and matches in part iff a rule ran out of input."""
-    choices = "|".join(f"(?:{rule.mark.pattern})" for rule in rules)
-    return regex.compile(f"(?:{choices})(*FAIL)")
 
 
 @dataclass(frozen=True, eq=False)

@@ -93,6 +93,22 @@ class Vllm:
         return out.result()
 
 
+def vllm_chunk_encoder(text: str) -> Any:
+    """A function that builds and serialises one chunk of content, with vLLM's own types."""
+    from vllm.entrypoints.openai.chat_completion import protocol
+
+    def encode() -> str:
+        choice = protocol.ChatCompletionResponseStreamChoice(
+            index=0, delta=protocol.DeltaMessage(content=text), logprobs=None, finish_reason=None
+        )
+        chunk = protocol.ChatCompletionStreamResponse(
+            id="chatcmpl-0", object="chat.completion.chunk", created=0, choices=[choice], model="m"
+        )
+        return f"data: {chunk.model_dump_json(exclude_unset=True)}\n\n"
+
+    return encode
+
+
 class Sglang:
     """``ReasoningParser.parse_stream_chunk``, then the ``FunctionCallParser``.
 

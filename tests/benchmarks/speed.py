@@ -10,32 +10,37 @@ import asyncio
 import gc
 import statistics
 import time
+import timeit
+from functools import partial
+from pathlib import Path
 
-from peers import Sglang, Vllm
+from chart import bar_chart
+from peers import Sglang, Vllm, vllm_chunk_encoder
 from workloads import Call, Parse, workloads
 
 import unspool
+from unspool.wire import ChatEncoder
 
 REPEAT = 7
 BUDGET_SECONDS = 5
 
 
-async def run_unspool(request, deltas):
-    async def source():
-        for delta in deltas:
-            yield delta
+async def source_of(deltas):
+    for delta in deltas:
+        yield delta
 
-    pipeline = unspool.pipeline_for(
+
+def pipeline_of(request):
+    return unspool.pipeline_for(
         request.format, tools=request.tools, prompt=request.prompt_ids, tokenizer=request.tokenizer
     )
-    return await unspool.collect(pipeline(source()))
 
 
 async def time_unspool(load):
     *steps, last = load.deltas()
     deltas = [*(unspool.TokenDelta(*step) for step in steps), unspool.TokenDelta(*last, "stop")]
     start = time.process_time()
-    message = await run_unspool(load.request, deltas)
+    message = await unspool.collect(pipeline_of(load.request)(source_of(deltas)))
     seconds = time.process_time() - start
     calls = tuple(Call(call.name, call.arguments) for call in message.tool_calls)
     return seconds, Parse(message.reasoning, message.content, calls)
@@ -65,23 +70,58 @@ async def measure(load, rounds):
     return [min(seconds for seconds, _ in results) / len(load.pieces) * 1e6 for results in runs]
 
 
+def least_microseconds(function, times=200):
+    return (
+        min(timeit.repeat(function, number=times, repeat=25, timer=time.process_time)) / times * 1e6
+    )
+
+
+async def report_the_rest(load):
+    """Building a pipeline, encoding a chunk, and five stages that only forward."""
+    request, peer, encoder = load.request, Vllm(load.request), ChatEncoder("m")
+    building = [least_microseconds(f) for f in (partial(pipeline_of, request), peer.open)]
+    frame = [unspool.ContentDelta(" word")]
+    encoding = [
+        least_microseconds(f)
+        for f in (partial(encoder.feed_sse, frame), vllm_chunk_encoder(" word"))
+    ]
+    print("Building a pipeline: {:.1f} µs; vLLM's Kimi K2 parser: {:.0f} µs.".format(*building))
+    print("Encoding a chat chunk: {:.2f} µs; vLLM's way: {:.1f} µs.".format(*encoding))
+
+    async def forward(frames):
+        async for frame in frames:
+            yield frame
+
+    deltas, floors = [unspool.TokenDelta(*step) for step in load.deltas()], []
+    for _ in range(REPEAT * 5):
+        start = time.process_time()
+        async for _ in unspool.Pipeline(*[forward] * 5)(source_of(deltas)):
+            pass
+        floors.append((time.process_time() - start) / len(deltas) * 1e6)
+    print(f"Five stages that only forward, in the runner: {min(floors):.2f} µs a token.")
+
+
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--chart", type=Path, help="write the ratios here, as an SVG")
     options = parser.parse_args()
     loads = workloads()
     Vllm(loads[0].request)  # imports the engine, which has things to say, before the table begins
     print("| Format | Shape | Tokens | unspool | vLLM | SGLang | Times the faster |")
     print("|---|---|--:|--:|--:|--:|--:|")
-    ratios = []
+    ratios = {}
     for load in loads:
         ours, *theirs = await measure(load, options.rounds)
-        ratios.append(min(theirs) / ours)
+        ratios[f"{load.request.format} {load.shape}"] = ratio = min(theirs) / ours
         cells = [f"`{load.request.format}`", load.shape, len(load.pieces), f"{ours:.2f}"]
-        cells += [f"{figure:.1f}" for figure in (*theirs, ratios[-1])]
+        cells += [f"{figure:.1f}" for figure in (*theirs, ratio)]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
-    print("\nMicroseconds a token.", end=" ")
-    print(f"Least ratio {min(ratios):.1f}, geometric mean {statistics.geometric_mean(ratios):.1f}.")
+    least, mean = min(ratios.values()), statistics.geometric_mean(ratios.values())
+    print(f"\nMicroseconds a token. Least ratio {least:.1f}, geometric mean {mean:.1f}.")
+    await report_the_rest(loads[0])
+    if options.chart:
+        options.chart.write_text(bar_chart(ratios))
 
 
 if __name__ == "__main__":

@@ -236,12 +236,12 @@ _WORDS = [
 ]
 
 
-def _sentence(rng: random.Random) -> str:
+def prose_of(rng: random.Random) -> str:
     words = " ".join(rng.choices(_WORDS, k=rng.randint(6, 18)))
     return words.capitalize() + rng.choice((". ", ". ", ", so x < 3. ", "? ", ".\n\n"))
 
 
-def _function(rng: random.Random) -> str:
+def code_of(rng: random.Random) -> str:
     a, b, c = rng.sample(_WORDS[12:20], 3)
     return (
         f"def {a}_{b}(items: list[dict], limit: int = {rng.randint(2, 99)}) -> str:\n"
@@ -283,18 +283,18 @@ def workload(format: str, shape: str, tokens: int = 4000) -> Workload:
     tokenizer = stand_in(spec.markers)
     calls: Calls
     if shape == "chat":
-        thought, content, calls = 1000, _text(tokenizer, _sentence, 1000, seed=2), []
+        thought, content, calls = 1000, _text(tokenizer, prose_of, 1000, seed=2), []
     elif shape == "agent":
         thought, content, calls = 300, "", _AGENT_CALLS
     elif shape == "long_argument":
-        code = _text(tokenizer, _function, tokens, seed=3) + "\n"
+        code = _text(tokenizer, code_of, tokens, seed=3) + "\n"
         thought, content, calls = 20, "", [("write_file", {"path": "app.py", "content": code})]
     else:
         raise ValueError(f"unknown shape {shape!r}")
-    reasoning = _text(tokenizer, _sentence, thought, seed=1)
+    reasoning = _text(tokenizer, prose_of, thought, seed=1)
     pieces = tokenize(tokenizer, spec.render(reasoning, content, calls))
     pieces.append(("", tokenizer.convert_tokens_to_ids(spec.stop)))
-    prompt = tokenize(tokenizer, _text(tokenizer, _sentence, 200, seed=0) + spec.prompt)
+    prompt = tokenize(tokenizer, _text(tokenizer, prose_of, 200, seed=0) + spec.prompt)
     request = Request(format, tokenizer, [token_id for _, token_id in prompt], TOOLS)
     expected = Parse(reasoning, content, tuple(Call(n, json.dumps(a)) for n, a in calls))
     return Workload(request, shape, pieces, expected)

@@ -1,5 +1,6 @@
 """What Kimi K2's chat templates need."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from unspool.events.request import ChatRequest, Json
@@ -13,7 +14,7 @@ from unspool.request import IMAGE_PARTS, MEDIA_PARTS
 @dataclass(frozen=True)
 class KimiTemplate(ChatTemplate):
     always_thinks: bool = False
-    media: tuple[str, ...] = MEDIA_PARTS
+    media: Sequence[str] = MEDIA_PARTS
 
     def thinking(self, request: ChatRequest) -> bool:
         return self.always_thinks or request.thinking is not False

@@ -29,7 +29,7 @@ def read(format, text, **options):
         ("hermes", '<tool_call>{"arguments": {"n": 1}, "name": "f"}</tool_call>', "", [F], []),
         (
             "hermes",
-            '<tool_call>{"name": "g", "why": [1, {"a": 2}]}</tool_call>',
+            '<tool_call>{"name": "g", "arguments": {}, "why": [1, {"a": 2}]}</tool_call>',
             "",
             [G],
             ["stray_text"],
@@ -109,6 +109,45 @@ def read(format, text, **options):
             [],
             [],
         ),
+        (
+            "hermes",
+            "Use `<tool_call>` or <tool_call> here.",
+            "Use `` or  here.",
+            [],
+            ["misplaced_marker"] * 2,
+        ),
+        (
+            "hermes",
+            '<tool_call>{"name": "f", "args": {}}</tool_call>',
+            "",
+            [],
+            ["stray_text", "malformed_call"],
+        ),
+        ("mistral", '[TOOL_CALLS] [{"name": "g"}]', "", [], ["missing_marker", "malformed_call"]),
+        (
+            "mistral_v3",
+            '[TOOL_CALLS][{"name": "g", "arguments": {}, "id": "abcdefghi"}]',
+            "",
+            [G],
+            [],
+        ),
+        ("llama4", "[dict(a=1) for x in y]", "", [], ["unknown_tool", *["malformed_call"] * 2]),
+        ("llama4", "[g()<|eot|>", "", [], ["cut_call"]),
+        ("gemma4", "<|channel>thought<channel|>Hi", "Hi", [], []),
+        (
+            "harmony",
+            "<|channel|>commentary to=assistant<|channel|>final<|message|>Hi",
+            "Hi",
+            [],
+            ["missing_marker"],
+        ),
+        (
+            "harmony",
+            "<|channel|>analysis<|message|>r<|start|>assistant to=functions.g<|message|>{}",
+            "",
+            [G],
+            ["unclosed_reasoning"],
+        ),
         ("hy_v4", "<tool_calls><tool_call>g</tool_call></tool_calls><｜hy_end｜>", "", [G], []),
     ],
 )
@@ -167,6 +206,7 @@ def test_each_template_gets_the_history_in_its_own_shape():
     assistant, result, _ = history_for("mistral")
     assert assistant["tool_calls"][0]["id"] == result["tool_call_id"]
     assert len(result["tool_call_id"]) == 9
+    assert [len(message.get("tool_calls", ())) for message in history_for("llama3")] == [1, 0, 1, 0]
     harmony = history_for("harmony")
     assert [message["role"] for message in harmony] == ["assistant", "tool"] * 2
     assert harmony[0]["thinking"] == "hm"

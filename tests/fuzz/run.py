@@ -1,0 +1,78 @@
+"""Fuzzes one target with atheris: run.py TARGET SECONDS. A finding is saved under build/fuzz."""
+
+import json
+import random
+import sys
+from pathlib import Path
+
+import atheris
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+with atheris.instrument_imports(include=["unspool"]):
+    from targets import SEEDS
+
+_VALUES = [
+    None,
+    True,
+    0,
+    -1,
+    1e300,
+    "",
+    "a",
+    "#",
+    "null",
+    "\ud800",
+    [],
+    [None],
+    [[]],
+    {},
+    {"$ref": "#"},
+]
+
+
+def mutate_json(data, max_size, seed):
+    """Changed bytes seldom stay JSON, so half the time one value of one line is swapped instead."""
+    rng, lines = random.Random(seed), data.split(b"\n")
+    at = rng.randrange(len(lines))
+    head, brace, rest = lines[at].partition(b"{")
+    try:
+        value = json.loads(brace + rest)
+    except (ValueError, RecursionError):
+        return atheris.Mutate(data, max_size)
+    places, pending = [], [value]
+    for node in pending:
+        if isinstance(node, dict | list):
+            keys = list(node) if isinstance(node, dict) else range(len(node))
+            places += [(node, key) for key in keys]
+            pending += [node[key] for key in keys]
+    if not places or seed % 2:
+        return atheris.Mutate(data, max_size)
+    node, key = rng.choice(places)
+    node[key] = json.loads(
+        json.dumps(rng.choice([*_VALUES, rng.choice(pending), rng.choice(pending)]))
+    )
+    lines[at] = head + json.dumps(value).encode()
+    return b"\n".join(lines)[:max_size]
+
+
+def main(name, seconds):
+    target = next(target for target in SEEDS if target.__name__ == name)
+    corpus = Path("build", "fuzz", name)
+    corpus.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(SEEDS[target]()):
+        (corpus / f"seed-{number}").write_bytes(seed)
+    options = [
+        f"-max_total_time={seconds}",
+        "-timeout=20",
+        f"-artifact_prefix={corpus}-",
+        "-verbosity=0",
+        "-print_final_stats=1",
+    ]
+    mutator = {} if name == "output" else {"custom_mutator": mutate_json}
+    atheris.Setup([sys.argv[0], str(corpus), *options], target, **mutator)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
