@@ -10,7 +10,7 @@ LLAMA_SERVER ?= .venv-llama/bin/llama-server
 SOURCES := $(shell find pipeline stages events -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 INSTALL := -m pip install --quiet --config-settings editable_mode=strict --editable
 
-.PHONY: demo test test-engines lint format bench costs fuzz load clean
+.PHONY: demo test test-engines test-lowest lint format bench costs fuzz load clean
 
 demo: $(VENV)/core-$(SOURCES)
 	@$(BIN)/unspool replay --pace docs/examples/demo.jsonl
@@ -20,6 +20,11 @@ test: $(VENV)/dev-$(SOURCES)
 
 test-engines: $(ENGINES)/unspool-$(SOURCES) $(LLAMA_SERVER)
 	LLAMA_SERVER=$(LLAMA_SERVER) $(ENGINES)/bin/python -m pytest -q tests/engines
+
+# Every dependency at the lowest version that pyproject.toml allows.
+test-lowest:
+	mkdir -p build && sed -n 's/^ *"\([a-z0-9-]*\)\(\[.*\]\)*>=\(.*\)",$$/\1==\3/p' pyproject.toml > build/lowest.txt
+	$(MAKE) test VENV=.venv-lowest PINS="--constraint build/lowest.txt"
 
 lint: $(VENV)/dev-$(SOURCES)
 	$(BIN)/ruff check .
@@ -44,7 +49,7 @@ load: $(VENV)/dev-$(SOURCES)
 	$(BIN)/python tests/benchmarks/load.py
 
 clean:
-	rm -rf $(VENV) $(ENGINES) .venv-llama build *.egg-info
+	rm -rf .venv* build *.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -54,7 +59,7 @@ $(VENV)/core-$(SOURCES): pyproject.toml | $(BIN)/python
 	@rm -f $(VENV)/core-* && touch $@
 
 $(VENV)/dev-$(SOURCES): pyproject.toml | $(BIN)/python
-	$(BIN)/python $(INSTALL) '.[dev]'
+	$(BIN)/python $(INSTALL) '.[dev]' $(PINS)
 	@rm -f $(VENV)/core-* $(VENV)/dev-* && touch $@ $(VENV)/core-$(SOURCES)
 
 $(ENGINES)/ready: tests/benchmarks/setup.sh

@@ -104,7 +104,7 @@ class _Template(ChatTemplate):
         messages = one_call_a_message(super().history(messages))
         for message in messages:
             # Beside a call the template takes one text, which it shows as reasoning.
-            texts = message.get("reasoning"), calls_of(message) and message.pop("content")
+            texts = message.get("reasoning"), message.pop("content") if calls_of(message) else None
             if thought := "\n".join(filter(None, texts)):
                 message["thinking"] = thought
         return messages

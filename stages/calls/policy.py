@@ -270,7 +270,8 @@ class CallPolicy:
             self._failed = HandedBack(call.start)
         else:
             self._failed = Reported(fault)
-            self._nameless |= bool(self._paused) and call.reader.name is None
+            no_call = call.reader.name is None and fault.code is Code.MALFORMED_CALL
+            self._nameless |= no_call and bool(self._paused)
             if fault.code is not Code.FORBIDDEN_CALL:
                 out.append(CallAborted(call.index, call.reader.name, fault.code, "".join(call.raw)))
         self._failed.text("".join(call.raw if at is None else call.raw[:-1]), out)

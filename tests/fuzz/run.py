@@ -69,6 +69,7 @@ def main(name, seconds):
         "-verbosity=0",
         "-print_final_stats=1",
     ]
+    options += ["-max_len=500"] if name == "output" else []
     mutator = {} if name == "output" else {"custom_mutator": mutate_json}
     atheris.Setup([sys.argv[0], str(corpus), *options], target, **mutator)
     atheris.Fuzz()

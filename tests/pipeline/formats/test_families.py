@@ -123,7 +123,7 @@ def read(format, text, **options):
             [],
             ["stray_text", "malformed_call"],
         ),
-        ("mistral", '[TOOL_CALLS] [{"name": "g"}]', "", [], ["missing_marker", "malformed_call"]),
+        ("mistral", '[TOOL_CALLS] [{"name": "g"}]', "]", [], ["missing_marker", "malformed_call"]),
         (
             "mistral_v3",
             '[TOOL_CALLS][{"name": "g", "arguments": {}, "id": "abcdefghi"}]',
