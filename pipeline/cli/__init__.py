@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from unspool.cli import formats, render, replay, serve
+from unspool.cli import check, formats, render, replay, serve
 from unspool.cli.terminal import complain
 from unspool.events import UnspoolError, UsageError
 
@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"unspool {version('unspool')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (replay, render, serve, formats):
+    for command in (replay, check, render, serve, formats):
         name = command.__name__.rpartition(".")[2]
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)

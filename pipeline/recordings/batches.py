@@ -1,0 +1,82 @@
+"""Finds the streams in files and folders, and deals them out in small batches."""
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Final, NamedTuple
+
+from unspool.recordings.outputs import holds_outputs, numbered_lines
+from unspool.recordings.text_files import UnreadableFile
+
+_BATCH_STREAMS: Final = 64
+_BATCH_SIZE: Final = 1 << 18
+_HEAD_LINES: Final = 20
+
+
+class Entry(NamedTuple):
+    """A file, one `line` of it with its `text`, or the `fault` that stands in their place."""
+
+    path: str
+    name: str
+    size: int = 0
+    line: int | None = None
+    text: str | None = None
+    fault: str | None = None
+
+
+def find_files(path: str, name: str) -> list[Entry]:
+    """The file itself, or those in a folder that are not hidden, in the order of their names."""
+    try:
+        if not os.path.isdir(path):
+            return [Entry(path, name, os.path.getsize(path))]
+        found = _files_in(path)
+    except OSError as error:
+        return [Entry(path, name, fault=error.strerror)]
+    return found or [Entry(path, name, fault="the folder has no files")]
+
+
+def _files_in(folder: str) -> list[Entry]:
+    found: list[Entry] = []
+    for child in sorted(os.scandir(folder), key=lambda child: child.name):
+        if child.name.startswith("."):
+            continue
+        try:
+            # Links to folders can form a loop, and a pipe would never end.
+            if child.is_dir(follow_symlinks=False):
+                found += _files_in(child.path)
+            elif child.is_file() or not os.path.exists(child):
+                found.append(Entry(child.path, child.path, child.stat().st_size))
+        except OSError as error:
+            found.append(Entry(child.path, child.path, fault=error.strerror))
+    return found
+
+
+def batches(files: Iterable[Entry]) -> Iterator[list[Entry]]:
+    batch, size = [], 0
+    for entry in chain.from_iterable(map(_streams, files)):
+        batch.append(entry)
+        size += entry.size
+        if len(batch) == _BATCH_STREAMS or size >= _BATCH_SIZE:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _streams(file: Entry) -> Iterator[Entry]:
+    if file.fault:
+        yield file
+        return
+    try:
+        lines = numbered_lines(file.path, file.name)
+        head = list(islice(lines, _HEAD_LINES))
+        if not holds_outputs(file.name, [text for _, text in head]):
+            yield file
+            return
+        for number, text in chain(head, lines):
+            size = len(text.encode(errors="replace")) + 1
+            yield file._replace(size=size, line=number, text=text)
+    except UnreadableFile as error:
+        yield file._replace(size=0, line=error.args[1], fault=error.args[2])
+    except OSError as error:
+        yield file._replace(size=0, fault=error.strerror or str(error))
