@@ -71,12 +71,12 @@ class JsonTracker:
     def in_string(self) -> bool:
         return self.state in _IN_STRING
 
-    def skip(self, text: str) -> bool:
-        """Read a short `text` from memory, unless it has a bracket or needs to be reported."""
+    def skip(self, text: str, pauses: frozenset[str]) -> bool:
+        """Read a short `text` from memory, unless `advance` would stop in it or meet a bracket."""
         closers = self._closers
         if len(text) > 24 or not closers or (self._outline and len(closers) == 1):
             return False
-        after = _after(self.state, self._after_string, closers[-1], text)
+        after = _after(self.state, self._after_string, closers[-1], text, pauses)
         if after is not None:
             self.state, self._after_string = after
         return after is not None
@@ -136,9 +136,13 @@ class JsonTracker:
 
 
 @lru_cache(maxsize=4096)
-def _after(state: str, after_string: str, closer: str, text: str) -> tuple[str, str] | None:
+def _after(
+    state: str, after_string: str, closer: str, text: str, pauses: frozenset[str]
+) -> tuple[str, str] | None:
     # With no room to nest, every bracket outside a string stops the reading.
     tracker = JsonTracker(1)
     tracker.state, tracker._after_string, tracker._closers = state, after_string, [closer]
-    stopped = not text or tracker.advance(text, 0)[1] is not None
+    if not text or (text[0] in pauses and not tracker.in_string):
+        return None
+    stopped = tracker.advance(text, 0, pauses) != (len(text), None)
     return None if stopped else (tracker.state, tracker._after_string)

@@ -48,7 +48,7 @@ class Lexer:
 
     def feed(self, text: str, out: Frame, then: int = MORE) -> None:
         json = self._json
-        if json is not None and not self.held and json.skip(text):
+        if json is not None and not self.held and json.skip(text, self.mode.starts):
             out.append(Text(text, self.mode.channel))
             self.offset += len(text)
             self.breaks = STRING_BREAKS if json.state == "string" else None

@@ -2,7 +2,9 @@
 
 import pytest
 
+import unspool
 from fuzz.targets import SEEDS
+from unspool.testing import check_chunkings
 
 
 @pytest.mark.parametrize("target", SEEDS, ids=lambda target: target.__name__)
@@ -11,3 +13,16 @@ def test_the_seeds_keep_the_promises(target):
     assert seeds
     for seed in seeds:
         target(seed)
+
+
+@pytest.mark.parametrize(
+    ("format", "text"),
+    [
+        # Whitespace in JSON can be the framing of a marker.
+        ("hermes", '<tool_call>{"name": "f", "arguments": {"s": \n<tool_call>'),
+        # A stray tag may get another attribute.
+        ("kimi_k3", '<|open|> key="n" type="number"}'),
+    ],
+)
+def test_findings_do_not_depend_on_chunking(format, text):
+    assert check_chunkings(unspool.pipeline_for(format), text).diagnostics

@@ -1,5 +1,6 @@
 """Promises 1 to 5 and 7, for every format."""
 
+import itertools
 import json
 
 import pytest
@@ -74,6 +75,16 @@ def test_a_soup_of_tokens_gives_one_message(format, data, seed):
     for frames in runs:
         check_calls(frames)
         assert gather(frames) == gather(runs[0])
+
+
+def test_a_decision_on_a_marker_stands_whatever_comes_next(format):
+    """The lexer relies on partial matching to tell it when to wait."""
+    texts = {
+        mark.text + tail for mark in format.table.marks for tail in ("\n\n\n", ' a="b" c="d">')
+    }
+    for mode, text in itertools.product(format.table.modes.values(), texts):
+        verdicts = [mode.decide(text[:end], 0) for end in range(1, len(text) + 1)]
+        assert len({verdict for verdict in verdicts if not verdict[0]}) <= 1, (mode.name, text)
 
 
 @given(data=st.data())

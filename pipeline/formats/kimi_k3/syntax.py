@@ -29,7 +29,8 @@ TOKENS = (OPEN, CLOSE, SEP)
 # Some detokenizers put spaces around control tokens.
 _PAD = r"\s{0,4}+"
 _SEP = _PAD + re.escape(SEP)
-_ATTRIBUTES = r'(?:\s{1,4}\w{1,32}="[^"<]{0,256}"){0,8}+'
+# Possessive throughout: `regex` otherwise misses that one more attribute could still begin.
+_ATTRIBUTES = r'(?:\s{1,4}+\w{1,32}+="[^"<]{0,256}+"){0,8}+'
 _ESCAPES = {"&quot;": '"', "&amp;": "&"}
 _NAMES = "think|response|tools|call|argument|json|message"
 

@@ -70,13 +70,20 @@ async def test_an_engine_that_fails_midway_is_never_a_success(connect):
         "eof": "finish reason",
         "error": "out of memory",
         "abort": "abort",
-        "stall": "stalled",
     }
-    async with gateway(CALLING, timeout=0.3) as (url, engine):
+    async with gateway(CALLING) as (url, engine):
         for engine.ending, cause in causes.items():
             for stream in STREAMED_AND_NOT:
                 with pytest.raises(FAILURES, match=cause):
                     await connect(url).ask(stream)
+
+
+async def test_an_engine_that_stalls(connect):
+    async with gateway(CALLING, timeout=0.3) as (url, engine):
+        engine.ending = "stall"
+        for stream in STREAMED_AND_NOT:
+            with pytest.raises(FAILURES, match="stalled"):
+                await connect(url).ask(stream)
 
 
 async def test_an_engine_that_refuses_gives_a_status(connect):
