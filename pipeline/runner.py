@@ -27,7 +27,7 @@ Stage: TypeAlias = Callable[[AsyncIterable[Frame]], AsyncIterable[Frame]]
 Delta: TypeAlias = TokenDelta | str | Frame
 Source: TypeAlias = AsyncIterable[Delta] | Iterable[Delta]
 
-_CHECKPOINT_EVERY: Final = 256
+_CHECKPOINT_EVERY: Final = 512
 """A checkpoint costs several tokens' worth of parsing, so the loop gets few turns."""
 _CLOSING_SECONDS: Final = 5.0
 _PER_TOKEN: Final = frozenset({ReasoningDelta, ContentDelta, ArgumentsDelta})

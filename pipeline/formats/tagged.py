@@ -27,7 +27,7 @@ def read_attributes(text: str, escapes: Mapping[str, str]) -> dict[str, str]:
     attributes, pos = {}, 0
     while found := _attribute(text, pos):
         value, pos = found[2], found.end()
-        for escape, character in escapes.items():
+        for escape, character in escapes.items() if "&" in value else ():
             value = value.replace(escape, character)
         attributes[found[1]] = value
     return {} if text[pos:].strip() else attributes

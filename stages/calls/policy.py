@@ -23,6 +23,7 @@ from unspool.events.lexical import CALL_CHANNELS, GAP, HEADER, KEY
 from unspool.events.stream import Span
 from unspool.stages.calls.leftovers import HandedBack, Reported
 from unspool.stages.calls.reader import BadCall, Reader, malformed, over_limit
+from unspool.stages.calls.state import OpenCall, Run
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.limits import HELD_WHITESPACE, Limits
 
@@ -32,32 +33,6 @@ MakeReader: TypeAlias = Callable[[Toolbox, Limits], Reader]
 _BAD_MARKERS: Final = frozenset({Role.MISPLACED, Role.CUT, Role.END})
 _SIGNS_OF_A_CALL: Final = (Code.STRAY_TEXT, Code.MISPLACED_MARKER, Code.MISSING_MARKER)
 _CLOSERS: Final = frozenset({Role.CALL_CLOSE, Role.CALL_PAUSE})
-
-
-class _Call:
-    """A call that is being read."""
-
-    __slots__ = ("end", "fragments", "index", "named", "raw", "reader", "size", "start")
-
-    def __init__(self, reader: Reader, opening: Marker) -> None:
-        self.reader = reader
-        self.raw = [opening.text]
-        self.size = len(opening.text)
-        self.start = opening.span and opening.span[0]
-        self.end: int | None = None
-        self.fragments: list[str] = []
-        self.named = False
-        self.index: int | None = None  # set once the call is announced
-
-
-class Run:
-    """A value that the drainer sends on by itself, up to the next marker or the limit."""
-
-    __slots__ = ("channel", "escaped", "index", "parts", "room")
-
-    def __init__(self, index: int, channel: str, escaped: bool, room: int) -> None:
-        self.index, self.channel, self.escaped, self.room = index, channel, escaped, room
-        self.parts: list[str] = []
 
 
 class CallPolicy:
@@ -70,11 +45,11 @@ class CallPolicy:
             KEY: ("header_chars", limits.header_chars),
             GAP: ("whitespace", HELD_WHITESPACE),
         }
-        self._call: _Call | None = None
+        self._call: OpenCall | None = None
         self._channel = HEADER
         self._ceiling = 0  # the size that the call may reach in this channel
         self._failed: Reported | HandedBack | None = None
-        self._paused: list[tuple[_Call, str]] = []  # each with its last fragment
+        self._paused: list[tuple[OpenCall, str]] = []  # each with its last fragment
         self._opened = self._announced = self._completed = 0
         self._attempt: str | None = None  # the first oddity in a section that has no call yet
         self._nameless = False
@@ -123,7 +98,9 @@ class CallPolicy:
                 self._abort(call, fault, out, None if opens else marker)
         elif self._failed is not None and not opens:
             self._failed.marker(marker, out)
-        if leaves:
+        if not leaves:
+            return
+        if self._failed is not None:
             self._end_failed(marker.span and marker.span[0], out)
         if opens:
             self._open(marker, out)
@@ -155,7 +132,7 @@ class CallPolicy:
         out.append(finish)
 
     def _open(self, marker: Marker, out: Frame) -> None:
-        self._call = call = _Call(self._make_reader(self._tools, self._limits), marker)
+        self._call = call = OpenCall(self._make_reader(self._tools, self._limits), marker)
         call.reader.open(marker)
         self._attempt = None
         self._enter(call, marker.next_channel)
@@ -172,7 +149,7 @@ class CallPolicy:
         if self._opened > self._limits.calls:
             raise over_limit("calls", self._limits.calls)
 
-    def _read_marker(self, call: _Call, marker: Marker, leaves: bool, out: Frame) -> None:
+    def _read_marker(self, call: OpenCall, marker: Marker, leaves: bool, out: Frame) -> None:
         role, reader = marker.role, call.reader
         if role in _BAD_MARKERS:
             raise malformed("A marker stood inside the call.") if role == Role.MISPLACED else _cut()
@@ -206,10 +183,11 @@ class CallPolicy:
         else:
             self._complete(call, last, out)
 
-    def _enter(self, call: _Call, channel: str) -> None:
-        self._channel, self._ceiling = channel, self._limits.call_chars
-        if channel in self._bounds:
-            self._ceiling = min(self._ceiling, call.size + self._bounds[channel][1])
+    def _enter(self, call: OpenCall, channel: str) -> None:
+        self._channel, ceiling = channel, self._limits.call_chars
+        if (bound := self._bounds.get(channel)) and call.size + bound[1] < ceiling:
+            ceiling = call.size + bound[1]
+        self._ceiling = ceiling
 
     def _text_outside_calls(self, event: Text) -> Frame:
         if self._failed is None:
@@ -218,7 +196,7 @@ class CallPolicy:
         self._failed.text(event.text, out)
         return out
 
-    def _overflow(self, call: _Call, event: Text) -> Frame:
+    def _overflow(self, call: OpenCall, event: Text) -> Frame:
         """Abort at the very character that passes the limit, wherever the delta ends."""
         room = max(self._ceiling - call.size, 0)
         out = self.text(Text(event.text[:room], event.channel)) if room else []
@@ -228,7 +206,7 @@ class CallPolicy:
             self._abort(call, over_limit(*self._bounds[self._channel]), out)
         return out + self.text(Text(event.text[room:], event.channel))
 
-    def _name(self, call: _Call, name: str, out: Frame) -> None:
+    def _name(self, call: OpenCall, name: str, out: Frame) -> None:
         call.named = True
         if self._tools.offered is not None and name not in self._tools.offered:
             message = "The model called a tool that was not offered."
@@ -237,7 +215,7 @@ class CallPolicy:
         if self._mode == "incremental" and not self._paused:
             self._announce(call, name, out)
 
-    def _announce(self, call: _Call, name: str, out: Frame) -> int:
+    def _announce(self, call: OpenCall, name: str, out: Frame) -> int:
         call.index = index = self._announced
         self._announced += 1
         out.append(CallStart(index, name, call.reader.id))
@@ -245,12 +223,12 @@ class CallPolicy:
             out.append(ArgumentsDelta(index, "".join(call.fragments)))
         return index
 
-    def _write(self, call: _Call, fragment: str, out: Frame) -> None:
+    def _write(self, call: OpenCall, fragment: str, out: Frame) -> None:
         call.fragments.append(fragment)
         if call.index is not None:
             out.append(ArgumentsDelta(call.index, fragment))
 
-    def _complete(self, call: _Call, last: str, out: Frame) -> None:
+    def _complete(self, call: OpenCall, last: str, out: Frame) -> None:
         self._write(call, last, out)
         name, index = call.reader.name, call.index
         assert name is not None  # a reader that closes has a name
@@ -263,7 +241,7 @@ class CallPolicy:
         if call.start is not None and call.end is not None:
             self._call_spans.append((call.start, call.end))
 
-    def _abort(self, call: _Call, fault: BadCall, out: Frame, at: Marker | None = None) -> None:
+    def _abort(self, call: OpenCall, fault: BadCall, out: Frame, at: Marker | None = None) -> None:
         """Say so at once. The diagnostic follows when the call's whole text is known."""
         self._call = None
         if call.reader.tentative:

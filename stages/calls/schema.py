@@ -6,6 +6,7 @@ from typing import Any, Final, NamedTuple
 from urllib.parse import unquote
 
 _DEPTH: Final = 64
+_TEXT: Final = frozenset({"string"})
 _LISTS: Final = (list, tuple)
 
 # Schemas written by hand, or derived from other languages, use many words for a type.
@@ -36,7 +37,7 @@ class Kinds(NamedTuple):
 
     @property
     def only_text(self) -> bool:
-        return self.types <= {"string"}
+        return self.types <= _TEXT
 
 
 _COMBINING: Final = frozenset({"$ref", "anyOf", "oneOf", "allOf", "enum", "const", "nullable"})

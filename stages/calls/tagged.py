@@ -103,7 +103,9 @@ class TaggedReader(Reader):
         self._kinds = (
             self.tools.kinds(self.name or "", key.name) if key.typing == "schema" else None
         )
-        self._streaming = self._kinds.only_text if self._kinds else key.typing == "string"
+        self._streaming = (
+            self._kinds.only_text if self._kinds is not None else key.typing == "string"
+        )
         return opening + quote(key.name) + (': "' if self._streaming else ": ")
 
     def _end_value(self, text: str) -> str:

@@ -77,23 +77,18 @@ async def by_length():
 
 
 async def looping():
-    """Every loop in every place at 4,000 steps; the dearest of each format again at 40,000."""
+    """Every loop in every place for 400 steps; the dearest of each format for 4,000 and 40,000."""
     rows = []
     for format in unspool.formats.all_formats():
         pipeline = unspool.pipeline_for(format, tools=SAMPLE_TOOLS, thinking=True)
-        runs = [
-            (
-                [TokenDelta(head)] + [TokenDelta(unit)] * 40_000,
-                f"{format.name}, {name!a} in {place}",
-            )
+        runs = {
+            f"{format.name}, {name!a} in {place}": (TokenDelta(head), TokenDelta(unit))
             for place, head in places(format).items()
             for name, unit in loops_of(format).items()
-        ]
-        costs = [
-            (await seconds_for(pipeline, deltas[:4000]), i) for i, (deltas, _) in enumerate(runs)
-        ]
-        for _, i in sorted(costs)[-2:]:
-            deltas, label = runs[i]
+        }
+        costs = [(await seconds_for(pipeline, [a] + [b] * 400), k) for k, (a, b) in runs.items()]
+        for _, label in sorted(costs)[-1:]:
+            deltas = [runs[label][0]] + [runs[label][1]] * 40_000
             ratio = await growth(pipeline, deltas[:4000], deltas, 1)
             tracemalloc.start()
             await seconds_for(pipeline, deltas)

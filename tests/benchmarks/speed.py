@@ -92,13 +92,13 @@ async def report_the_rest(load):
         async for frame in frames:
             yield frame
 
-    deltas, floors = [unspool.TokenDelta(*step) for step in load.deltas()], []
+    frames, floors = [frame] * 2000, []
     for _ in range(REPEAT * 5):
         start = time.process_time()
-        async for _ in unspool.Pipeline(*[forward] * 5)(source_of(deltas)):
+        async for _ in forward(forward(forward(forward(forward(source_of(frames)))))):
             pass
-        floors.append((time.process_time() - start) / len(deltas) * 1e6)
-    print(f"Five stages that only forward, in the runner: {min(floors):.2f} µs a token.")
+        floors.append((time.process_time() - start) / len(frames) * 1e6)
+    print(f"A source and five stages that only forward: {min(floors):.2f} µs a token.")
 
 
 async def main():
