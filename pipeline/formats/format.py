@@ -60,7 +60,7 @@ class Format:
 
     name: str
     models: Sequence[str] = ()
-    """Patterns for the model ids that use it, in lower case with "-" for "_" and spaces."""
+    """Patterns for the model ids that use it, in lower case with "-" for "_", ":" and spaces."""
     start: Start = Start.CONTENT
     _: KW_ONLY
     title: str = ""
