@@ -16,7 +16,7 @@ from unspool.stages.lexing.vocabulary import Controls
 class Aligner:
     """Follows the ids and the text of one stream."""
 
-    __slots__ = ("_bytes", "_controls", "_id_tail", "_text_tail", "_verdicts", "_waiting", "idle")
+    __slots__ = ("_bytes", "_controls", "_id_tail", "_text_tail", "_verdicts", "idle", "waiting")
 
     def __init__(self, controls: Controls) -> None:
         self._controls = controls
@@ -24,19 +24,17 @@ class Aligner:
         self._id_tail = self._text_tail = ""
         # A real token's position, or None for a look-alike.
         self._verdicts: defaultdict[str, deque[int | None]] = defaultdict(deque)
-        self._waiting = 0
+        self.waiting = 0
+        """How many verdicts the text has yet to take."""
         self.idle = True
         """Nothing is half seen, so a step of plain tokens may pass unread."""
 
-    def read_ordinary(self, text: str) -> bool:
-        """Take an ordinary token with its own text; False if it needs the two methods below."""
-        if self._waiting or self._bytes or self._id_tail != self._text_tail:
-            return False
-        look_alikes, tail = self._controls.spot(self._id_tail, text)
-        if not look_alikes:
-            self._id_tail = self._text_tail = tail
-            self.idle = not tail
-        return not look_alikes
+    def save(self) -> tuple[bytes, str, str, bool]:
+        """All that decides how more is read, as long as no verdict is waiting."""
+        return self._bytes, self._id_tail, self._text_tail, self.idle
+
+    def restore(self, state: tuple[bytes, str, str, bool]) -> None:
+        self._bytes, self._id_tail, self._text_tail, self.idle = state
 
     def read_ids(self, ids: Sequence[int], position: int) -> list[str]:
         """The text of each token; the first is at `position`. Call `read_text` next."""
@@ -61,15 +59,15 @@ class Aligner:
         spellings, self._text_tail = self._controls.spot(self._text_tail, text)
         for spelling, end in spellings:
             if verdicts := self._verdicts[spelling]:
-                self._waiting -= 1
+                self.waiting -= 1
                 judged.append((spelling, end, verdicts.popleft()))
-        self.idle = not (self._waiting or self._id_tail or self._text_tail or self._bytes)
+        self.idle = not (self.waiting or self._id_tail or self._text_tail or self._bytes)
         return judged
 
     def is_ordinary(self, held: str) -> bool:
         """Whether `held` begins like a control token, while the ids show that it is none."""
         tail = self._text_tail
-        return not self._waiting and held.lstrip() == tail != "" and self._id_tail.startswith(tail)
+        return not self.waiting and held.lstrip() == tail != "" and self._id_tail.startswith(tail)
 
     def undecoded(self) -> str:
         """A replacement character, if the ids ended inside a character."""
@@ -94,4 +92,4 @@ class Aligner:
 
     def _expect(self, spelling: str, verdict: int | None) -> None:
         self._verdicts[spelling].append(verdict)
-        self._waiting += 1
+        self.waiting += 1

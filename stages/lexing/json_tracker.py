@@ -1,7 +1,6 @@
 """Follows one JSON object character by character, without building it."""
 
 import re
-from functools import lru_cache
 from typing import Final
 
 from unspool.events import Role
@@ -71,15 +70,12 @@ class JsonTracker:
     def in_string(self) -> bool:
         return self.state in _IN_STRING
 
-    def skip(self, text: str, pauses: frozenset[str]) -> bool:
-        """Read a short `text` from memory, unless `advance` would stop in it or meet a bracket."""
-        closers = self._closers
-        if len(text) > 24 or not closers or (self._outline and len(closers) == 1):
-            return False
-        after = _after(self.state, self._after_string, closers[-1], text, pauses)
-        if after is not None:
-            self.state, self._after_string = after
-        return after is not None
+    def save(self) -> tuple[str, str, str]:
+        return self.state, self._after_string, "".join(self._closers)
+
+    def restore(self, state: tuple[str, str, str]) -> None:
+        self.state, self._after_string, closers = state
+        self._closers = list(closers)
 
     def advance(
         self, text: str, pos: int, pauses: frozenset[str] = frozenset()
@@ -133,16 +129,3 @@ class JsonTracker:
             pos += 1
         self.state = state
         return pos, role
-
-
-@lru_cache(maxsize=4096)
-def _after(
-    state: str, after_string: str, closer: str, text: str, pauses: frozenset[str]
-) -> tuple[str, str] | None:
-    # With no room to nest, every bracket outside a string stops the reading.
-    tracker = JsonTracker(1)
-    tracker.state, tracker._after_string, tracker._closers = state, after_string, [closer]
-    if not text or (text[0] in pauses and not tracker.in_string):
-        return None
-    stopped = tracker.advance(text, 0, pauses) != (len(text), None)
-    return None if stopped else (tracker.state, tracker._after_string)

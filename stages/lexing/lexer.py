@@ -1,6 +1,6 @@
 """Cuts text into `Text` and `Marker` events by a table of modes."""
 
-from typing import Final
+from typing import Any, Final
 
 from unspool.events import Code, Diagnostic, Frame, Marker, Role, Text
 from unspool.events.lexical import CALL_CHANNELS
@@ -26,18 +26,18 @@ class Lexer:
     __slots__ = (
         "_depth",
         "_json",
-        "_nesting",
         "_resume",
         "_ruler",
-        "_table",
         "breaks",
         "held",
         "mode",
+        "nesting",
         "offset",
+        "table",
     )
 
     def __init__(self, table: Table, start: str, nesting: int, ruler: Ruler) -> None:
-        self._table, self._nesting, self._ruler = table, nesting, ruler
+        self.table, self.nesting, self._ruler = table, nesting, ruler
         self._enter(start)
         self._resume, self._depth = start, 0
         self.held = ""
@@ -46,13 +46,18 @@ class Lexer:
         self.breaks: frozenset[str] | None = None
         """Text with none of these characters is plain and need not be fed. None: feed it all."""
 
+    def save(self) -> tuple[Any, ...]:
+        """All that decides how more text is read, as a value."""
+        json = self._json and self._json.save()
+        return self.table, self.nesting, self.mode.name, self._resume, self._depth, self.held, json
+
+    def restore(self, state: tuple[Any, ...]) -> None:
+        self.table, self.nesting, name, self._resume, self._depth, self.held, json = state
+        self._enter(name)
+        if self._json is not None:
+            self._json.restore(json)
+
     def feed(self, text: str, out: Frame, then: int = MORE) -> None:
-        json = self._json
-        if json is not None and not self.held and json.skip(text, self.mode.starts):
-            out.append(Text(text, self.mode.channel))
-            self.offset += len(text)
-            self.breaks = STRING_BREAKS if json.state == "string" else None
-            return
         text = self.held + text
         size = len(text)
         start = pos = 0  # text[start:pos] is plain and has not been emitted
@@ -108,8 +113,8 @@ class Lexer:
 
     def _apply(self, rule: Rule, text: str, offset: int, out: Frame) -> None:
         channel = self.mode.channel
-        if self._table.settle is not None and text.strip() and rule.role != Role.CUT:
-            self._table = self._table.settle(text)
+        if self.table.settle is not None and text.strip() and rule.role != Role.CUT:
+            self.table = self.table.settle(text)
             self._enter(self.mode.name)
         if rule.role == Role.CALL_OPEN:
             self._depth = 0
@@ -141,8 +146,8 @@ class Lexer:
             self._apply(body.then, "", offset + 1, out)
 
     def _enter(self, name: str) -> None:
-        self.mode = mode = self._table.modes[name]
-        self._json = None if mode.json is None else JsonTracker(self._nesting, mode.json.outline)
+        self.mode = mode = self.table.modes[name]
+        self._json = None if mode.json is None else JsonTracker(self.nesting, mode.json.outline)
 
 
 def _at_the_end(mode: Mode, rest: str, rule: Rule | None, width: int) -> tuple[Rule | None, int]:

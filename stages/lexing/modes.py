@@ -2,20 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Final, TypeAlias
+from typing import Final, TypeAlias
 
 import regex
 
 from unspool.events import Role
 from unspool.stages.lexing.marks import Mark
+from unspool.stages.lexing.memory import Memory
 
 RESUME: Final = "resume"
 """As a rule's target: the mode that the way into the calls named."""
-
-_REMEMBERED_CHARS: Final = 96
-_REMEMBERED_VERDICTS: Final = 512
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,23 +114,10 @@ class Mode:
     starts: frozenset[str] = field(init=False, repr=False)
     """The characters with which its markers can begin."""
     patterns: Patterns = field(init=False, repr=False)
-    _verdicts: dict[str, Verdict] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "starts", frozenset("".join(r.mark.starts for r in self.rules)))
         object.__setattr__(self, "patterns", Patterns(self.rules, self.starts))
-
-    def decide(self, text: str, pos: int) -> Verdict:
-        """What stands at `pos`. Markers recur, so short questions are answered from memory."""
-        if len(text) - pos > _REMEMBERED_CHARS:
-            return self._match(text, pos)
-        rest = text[pos:]
-        verdict = self._verdicts.get(rest)
-        if verdict is None:
-            if len(self._verdicts) >= _REMEMBERED_VERDICTS:
-                self._verdicts.clear()
-            verdict = self._verdicts[rest] = self._match(rest, 0)
-        return verdict
 
     def ends_inside_marker(self, rest: str, match: Rule | None) -> bool:
         """Whether the `rest` of the output is plainly part of a marker. One character is not."""
@@ -142,15 +127,12 @@ class Mode:
         cut = self.patterns.cut_known if known else self.patterns.cut
         return bool(cut.match(rest, partial=True))
 
-    def _match(self, text: str, pos: int) -> Verdict:
+    def decide(self, text: str, pos: int) -> Verdict:
+        """What stands at `pos`."""
         undecided = self.patterns.unfinished.match(text, pos, partial=True) is not None
         if found := self.patterns.markers.match(text, pos):
             return undecided, self.rules[int(str(found.lastgroup)[1:])], found.end() - pos
         return undecided, None, 0
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # The remembered verdicts hold scraps of model output, which must not travel.
-        return Mode, tuple(getattr(self, f.name) for f in fields(self) if f.init)
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,6 +146,11 @@ class Table:
     """End tokens that look like prose, and so count only by id."""
     settle: "Callable[[str], Table] | None" = None
     """For a format with dialects: gives the table that the first marker belongs to."""
+
+    @cached_property
+    def memory(self) -> Memory:
+        """For the streams that have no vocabulary."""
+        return Memory()
 
     @cached_property
     def marks(self) -> frozenset[Mark]:

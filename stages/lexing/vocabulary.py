@@ -6,6 +6,7 @@ from typing import Protocol, runtime_checkable
 
 from unspool.stages.lexing.json_tracker import STRING_BREAKS
 from unspool.stages.lexing.marks import Mark
+from unspool.stages.lexing.memory import Memory
 from unspool.stages.lexing.modes import Table
 
 
@@ -31,9 +32,9 @@ class Controls:
         self.vocabulary = vocabulary
         self.spellings = {known[token]: token for token in tokens}
         self.unspoken = {known[token]: token for token in table.unspoken if token in known}
+        self.memory = Memory()
         self.end_tokens = frozenset(table.end_tokens)
         # Ordinary tokens that are whole text, learned as they are met.
-        self.texts: dict[int, str] = {}
         self.plain: dict[int, str] = {}
         """Those that cannot begin a look-alike."""
         self.inert: dict[int, str] = {}
@@ -51,7 +52,6 @@ class Controls:
     def learn(self, token_id: int, text: str) -> None:
         """Remember an ordinary token that is whole text."""
         if text and token_id not in self.unspoken and token_id not in self.spellings:
-            self.texts[token_id] = text
             if self._initials.isdisjoint(text):
                 self.plain[token_id] = text
             if self._breaks.isdisjoint(text):

@@ -1,0 +1,65 @@
+"""What the scanner has worked out before: an automaton that grows as tokens are met.
+
+Structure recurs, so most tokens that need a closer look were read in the same place before.
+"""
+
+from typing import Any, Final, TypeAlias
+
+import msgspec
+
+from unspool.events import Frame
+
+_CAPACITY: Final = 16_384
+Token: TypeAlias = tuple[str | None, int | None]
+"""A delta's text, and its one id if it has any."""
+
+
+class Place(msgspec.Struct, eq=False):
+    """All that decides how the next token is read, whichever stream it is in."""
+
+    state: tuple[Any, ...]
+    channel: str
+    breaks: frozenset[str] | None
+    """Text with none of these characters is plain, and leads back here. None: no text is."""
+    steps: "dict[Token, Step | None]"
+    """None marks a token that leads to no place, and so has to be read each time."""
+
+
+class Step(msgspec.Struct, frozen=True):
+    """What one token does in one place."""
+
+    events: Frame
+    place: Place
+    has_spans: bool
+    """If so, they count from the token, and the stream's ruler must move them."""
+
+
+class Memory:
+    """The places of one format and vocabulary, shared by their streams. Full, it starts afresh."""
+
+    def __init__(self) -> None:
+        self._places: dict[tuple[Any, ...], Place] = {}
+        self._size = 0
+
+    def place(self, state: tuple[Any, ...], channel: str, breaks: frozenset[str] | None) -> Place:
+        place = self._places.get((state, breaks))
+        if place is None:
+            self._grow()
+            place = self._places[state, breaks] = Place(state, channel, breaks, {})
+        return place
+
+    def keep(self, place: Place, token: Token, step: Step | None) -> None:
+        self._grow()
+        place.steps[token] = step
+
+    def _grow(self) -> None:
+        self._size += 1
+        if self._size > _CAPACITY:
+            places, self._places, self._size = self._places, {}, 0
+            # Or an open stream, which stands in one old place, would keep them all alive.
+            for place in list(places.values()):
+                place.steps.clear()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # It holds scraps of model output, which must not travel.
+        return Memory, ()
