@@ -108,13 +108,12 @@ async def collect(frames: AsyncIterable[Frame]) -> Message:
     builder = MessageBuilder()
     reasoning, content = builder._reasoning, builder._content
     async for frame in frames:
-        match frame:
-            case [event] if type(event) is ReasoningDelta:
-                reasoning.append(event.text)
-            case [event] if type(event) is ContentDelta:
-                content.append(event.text)
-            case [event] if type(event) is ArgumentsDelta:
-                pass
-            case _:
-                builder.add(frame)
+        if len(frame) != 1:
+            builder.add(frame)
+        elif type(event := frame[0]) is ReasoningDelta:
+            reasoning.append(event.text)
+        elif type(event) is ContentDelta:
+            content.append(event.text)
+        elif type(event) is not ArgumentsDelta:
+            builder.add(frame)
     return builder.message()

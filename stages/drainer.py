@@ -23,21 +23,22 @@ async def drain_calls(
     policy = CallPolicy(reader, tools, mode, limits)
     run = None
     async for frame in frames:
-        match frame:
-            case [event] if type(event) not in _READ:
+        if len(frame) == 1:
+            event = frame[0]
+            if type(event) not in _READ:
                 yield frame
                 continue
-            case [event] if type(event) is Text:
-                text = event.text
-                if run is not None and (room := run.room - len(text)) >= 0:
-                    run.room = room
-                    run.parts.append(text)
-                    yield [ArgumentsDelta(run.index, quote(text)[1:-1] if run.escaped else text)]
-                    continue
+            if type(event) is Text:
                 if run is None:
                     if out := policy.text(event):
                         run = policy.begin_run()
                         yield out
+                    continue
+                text = event.text
+                if (room := run.room - len(text)) >= 0:
+                    run.room = room
+                    run.parts.append(text)
+                    yield [ArgumentsDelta(run.index, quote(text)[1:-1] if run.escaped else text)]
                     continue
         if run is not None:
             policy.end_run(run)

@@ -26,8 +26,9 @@ async def split_reasoning(frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
             case [event] if type(event) is Text:
                 if event.channel == REASONING:
                     reasoning = True
-                    frame = [ReasoningDelta(event.text)]
-                yield frame
+                    yield [ReasoningDelta(event.text)]
+                else:
+                    yield frame
                 continue
             case [event] if type(event) is Marker and event.channel in CALL_CHANNELS:
                 yield frame

@@ -29,17 +29,20 @@ async def route_channels(frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
     stray = Spill(Code.STRAY_TEXT, "Text stood between calls, or after the end of the turn.")
     straying = False
     async for frame in frames:
-        match frame:
-            case [event] if type(event) is ReasoningDelta:
-                yield frame
-                continue
-            case [event] if type(event) is Text or type(event) is Marker:
+        if len(frame) == 1:
+            event = frame[0]
+            if type(event) is Text:
                 if event.channel in CALL_CHANNELS:
                     yield frame
                     continue
-                if event.channel == CONTENT and type(event) is Text and not straying:
+                if event.channel == CONTENT and not straying:
                     yield [ContentDelta(event.text)]
                     continue
+            elif type(event) is ReasoningDelta or (
+                type(event) is Marker and event.channel in CALL_CHANNELS
+            ):
+                yield frame
+                continue
         out: Frame = []
         for event in frame:
             if type(event) is Text and event.channel == STRAY:

@@ -21,9 +21,10 @@ async def scan(
 ) -> AsyncIterator[Frame]:
     """Turn `TokenDelta`s into `Text` and `Marker`s, and the finishing one into `Finish`."""
     cursor = Cursor(table, start, controls, limits.nesting, constrained)
-    plain, inert = (None, {}) if controls is None else (controls.plain, controls.inert)
+    plain = None if controls is None else controls.plain
     place: Place | None = None  # where the stream stands, while the cursor lags behind
-    breaks, channel, unread = None, "", 0
+    channel, breaks, known = cursor.prose()
+    unread = 0
     async for frame in frames:
         match frame:
             case [delta] if (
@@ -34,16 +35,20 @@ async def scan(
             ):
                 text, ids = delta.text, delta.token_ids
                 token = ids[0] if len(ids) == 1 else None
-                # Most steps are one ordinary token in the middle of some text.
+                # Most steps are a familiar token in the middle of some text.
+                event = known.get(token)
+                if event is not None and (event.text == text or text is None):
+                    unread += 1
+                    yield [event]
+                    continue
                 if breaks is not None:
-                    if token in inert and (text == inert[token] or text is None):
-                        unread += 1
-                        yield [Text(text or inert[token], channel)]
-                        continue
-                    ordinary = plain is None or not ids or token in plain
-                    if ordinary and text and breaks.isdisjoint(text):
+                    piece = text if plain is None or not ids else plain.get(token)
+                    if piece and (piece == text or text is None) and breaks.isdisjoint(piece):
+                        event = Text(piece, channel)
+                        if plain and ids:
+                            known[token] = event
                         unread += len(ids)
-                        yield [Text(text, channel)]
+                        yield [event]
                         continue
                 # Most others are a token that some stream has had in the same place before.
                 if token is not None or not ids:
@@ -53,7 +58,7 @@ async def scan(
                     key = text, token
                     if place and (step := place.steps.get(key) or cursor.learn(place, key)):
                         place, out = step.place, step.events[:]
-                        breaks, channel = place.breaks, place.channel
+                        channel, breaks, known = place.prose
                         if step.has_spans:
                             cursor.skip(unread)
                             cursor.ruler.adopt(out, len(ids))
@@ -65,7 +70,7 @@ async def scan(
         cursor.skip(unread)
         if place is not None:
             cursor.go_to(place)
-        out = cursor.read(frame)
-        place, breaks, channel, unread = None, cursor.breaks, cursor.lexer.mode.channel, 0
+        place, unread, out = None, 0, cursor.read(frame)
+        channel, breaks, known = cursor.prose()
         if out:
             yield out

@@ -20,7 +20,7 @@ from unspool.events import (
 )
 from unspool.stages.lexing.aligner import Aligner
 from unspool.stages.lexing.lexer import BARRIER, END, Lexer
-from unspool.stages.lexing.memory import Place, Step, Token
+from unspool.stages.lexing.memory import Place, Prose, Step, Token
 from unspool.stages.lexing.modes import Table
 from unspool.stages.lexing.ruler import TRIAL_START, Ruler
 from unspool.stages.lexing.vocabulary import Controls
@@ -36,7 +36,7 @@ class Cursor:
     ) -> None:
         self.ruler = Ruler()
         self.lexer = Lexer(table, start, nesting, self.ruler)
-        self.breaks: frozenset[str] | None = None
+        self._breaks: frozenset[str] | None = None
         self._memory = (controls or table).memory
         self._controls, self._constrained = controls, constrained
         self._aligner = None if controls is None else Aligner(controls)
@@ -59,6 +59,9 @@ class Cursor:
                 out.append(event)
         return out
 
+    def prose(self) -> Prose:
+        return self._memory.prose(self.lexer.mode.channel, self._breaks)
+
     def place(self) -> Place | None:
         """None where the stream holds more than is worth remembering, or has finished."""
         lexer, aligner = self.lexer, self._aligner
@@ -67,12 +70,12 @@ class Cursor:
         edges = self.ruler.save(lexer.offset)
         if edges is None:
             return None
-        state = lexer.save(), aligner and aligner.save(), edges, self._detokenizing
-        return self._memory.place(state, lexer.mode.channel, None if any(edges) else self.breaks)
+        breaks = None if any(edges) else self._breaks
+        state = lexer.save(), aligner and aligner.save(), edges, breaks, self._detokenizing
+        return self._memory.place(state, self._memory.prose(lexer.mode.channel, breaks))
 
     def go_to(self, place: Place) -> None:
-        lexing, aligning, edges, self._detokenizing = place.state
-        self.breaks = place.breaks
+        lexing, aligning, edges, self._breaks, self._detokenizing = place.state
         self.lexer.restore(lexing)
         self.ruler.restore(edges, self.lexer.offset)
         if self._aligner is not None:
@@ -112,13 +115,13 @@ class Cursor:
             ruler.count += len(ids)
             ruler.starts += [offset if text else offset - 1] * len(ids)
             lexer.feed(text or "", out)
-            self.breaks = lexer.breaks
+            self._breaks = lexer.breaks
         else:
             self._align(text, ids, offset, controls, aligner, out)
 
         if delta.finish_reason is not None:
             self._end(Finish(delta.finish_reason, delta.stop), out)
-            self.breaks = None
+            self._breaks = None
         elif len(ruler.starts) > 64 or ruler.pins:
             ruler.forget(lexer.offset)
 
@@ -166,7 +169,7 @@ class Cursor:
         held = self.lexer.held
         if held and held.lstrip() not in controls.spelled_markers and aligner.is_ordinary(held):
             self.lexer.feed("", out, BARRIER)
-        self.breaks = self.lexer.breaks if aligner.idle else None
+        self._breaks = self.lexer.breaks if aligner.idle else None
 
     def _end(self, finish: Finish, out: Frame) -> None:
         lexer, ruler, controls, aligner = self.lexer, self.ruler, self._controls, self._aligner

@@ -7,20 +7,21 @@ from typing import Any, Final, TypeAlias
 
 import msgspec
 
-from unspool.events import Frame
+from unspool.events import Frame, Text
 
 _CAPACITY: Final = 16_384
 Token: TypeAlias = tuple[str | None, int | None]
 """A delta's text, and its one id if it has any."""
+Prose: TypeAlias = tuple[str, frozenset[str] | None, dict[int | None, Text]]
+"""Text that needs no reading: its channel; the characters that it must not have, or None where all
+text needs reading; and the event of each token that has been found to be such text."""
 
 
 class Place(msgspec.Struct, eq=False):
     """All that decides how the next token is read, whichever stream it is in."""
 
     state: tuple[Any, ...]
-    channel: str
-    breaks: frozenset[str] | None
-    """Text with none of these characters is plain, and leads back here. None: no text is."""
+    prose: Prose
     steps: "dict[Token, Step | None]"
     """None marks a token that leads to no place, and so has to be read each time."""
 
@@ -40,12 +41,17 @@ class Memory:
     def __init__(self) -> None:
         self._places: dict[tuple[Any, ...], Place] = {}
         self._size = 0
+        self._prose: dict[tuple[str, frozenset[str] | None], Prose] = {}
 
-    def place(self, state: tuple[Any, ...], channel: str, breaks: frozenset[str] | None) -> Place:
-        place = self._places.get((state, breaks))
+    def prose(self, channel: str, breaks: frozenset[str] | None) -> Prose:
+        key = channel, breaks
+        return self._prose.get(key) or self._prose.setdefault(key, (channel, breaks, {}))
+
+    def place(self, state: tuple[Any, ...], prose: Prose) -> Place:
+        place = self._places.get(state)
         if place is None:
             self._grow()
-            place = self._places[state, breaks] = Place(state, channel, breaks, {})
+            place = self._places[state] = Place(state, prose, {})
         return place
 
     def keep(self, place: Place, token: Token, step: Step | None) -> None:

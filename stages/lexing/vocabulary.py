@@ -4,8 +4,6 @@ import re
 from collections.abc import Mapping
 from typing import Protocol, runtime_checkable
 
-from unspool.stages.lexing.json_tracker import STRING_BREAKS
-from unspool.stages.lexing.marks import Mark
 from unspool.stages.lexing.memory import Memory
 from unspool.stages.lexing.modes import Table
 
@@ -34,11 +32,8 @@ class Controls:
         self.unspoken = {known[token]: token for token in table.unspoken if token in known}
         self.memory = Memory()
         self.end_tokens = frozenset(table.end_tokens)
-        # Ordinary tokens that are whole text, learned as they are met.
-        self.plain: dict[int, str] = {}
-        """Those that cannot begin a look-alike."""
-        self.inert: dict[int, str] = {}
-        """Those that can begin no marker, and mean nothing in a JSON string."""
+        self.plain: dict[int | None, str] = {}
+        """Ordinary tokens that are whole text and cannot begin a look-alike, as they are met."""
 
         self._pattern = _any_of(tokens)
         self._initials = frozenset(token[0] for token in tokens)
@@ -47,15 +42,12 @@ class Controls:
         texts = table.tokens | {mark.text.lstrip() for mark in table.marks}
         self.spelled_markers = "\0".join(t for t in texts if not t.startswith(tuple(tokens)))
         """The markers that begin with ordinary tokens."""
-        self._breaks = STRING_BREAKS.union(*(_ordinary_starts(m, tokens) for m in table.marks))
 
     def learn(self, token_id: int, text: str) -> None:
         """Remember an ordinary token that is whole text."""
-        if text and token_id not in self.unspoken and token_id not in self.spellings:
-            if self._initials.isdisjoint(text):
-                self.plain[token_id] = text
-            if self._breaks.isdisjoint(text):
-                self.inert[token_id] = text
+        ordinary = token_id not in self.unspoken and token_id not in self.spellings
+        if text and ordinary and self._initials.isdisjoint(text):
+            self.plain[token_id] = text
 
     def spot(self, tail: str, text: str) -> tuple[list[tuple[str, int]], str]:
         """Each spelling that `text` completes, with its end in `text`; and the next `tail`.
@@ -72,13 +64,6 @@ class Controls:
             if window[start] in self._initials and window[start:] in self._prefixes:
                 return found, window[start:]
         return found, ""
-
-
-def _ordinary_starts(mark: Mark, tokens: set[str]) -> str:
-    """The characters with which ordinary tokens can begin this marker."""
-    if mark.text.startswith(tuple(tokens)) and tokens.issuperset(mark.tokens):
-        return mark.starts.replace(mark.text[0], "")
-    return mark.starts
 
 
 def _any_of(texts: set[str]) -> re.Pattern[str]:
