@@ -1,6 +1,6 @@
 """The ID assigner: keeping, deduplicating and minting call ids."""
 
-import secrets
+import os
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 
 from msgspec.structs import replace
@@ -12,7 +12,7 @@ _WITH_ID = frozenset({CallStart, CallEnd, CallAborted})
 
 def random_id() -> str:
     """An id that fits the length and the alphabet of both OpenAI's and Anthropic's services."""
-    return "call_" + secrets.token_hex(12)
+    return "call_" + os.urandom(12).hex()
 
 
 async def assign_ids(
@@ -28,10 +28,9 @@ async def assign_ids(
     ids: dict[int | None, str] = {}
     taken: set[str] = set()
     async for frame in frames:
-        match frame:
-            case [event] if type(event) not in _WITH_ID:
-                yield frame
-                continue
+        if len(frame) == 1 and type(frame[0]) not in _WITH_ID:
+            yield frame
+            continue
         out: Frame = []
         for event in frame:
             if type(event) is CallStart:

@@ -22,15 +22,16 @@ async def split_reasoning(frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
     """Turn text in the reasoning channel into `ReasoningDelta`s, and end each span."""
     reasoning = False
     async for frame in frames:
-        match frame:
-            case [event] if type(event) is Text:
+        if len(frame) == 1:
+            event = frame[0]
+            if type(event) is Text:
                 if event.channel == REASONING:
                     reasoning = True
                     yield [ReasoningDelta(event.text)]
                 else:
                     yield frame
                 continue
-            case [event] if type(event) is Marker and event.channel in CALL_CHANNELS:
+            if type(event) is Marker and event.channel in CALL_CHANNELS:
                 yield frame
                 continue
         out: Frame = []

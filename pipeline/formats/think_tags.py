@@ -49,7 +49,7 @@ class ThinkTags(Channels):
         opening, closing = (tag.tokens[0] if tag.tokens else tag.text.strip() for tag in self.tags)
         at = prompt.rfind(opening)
         since = prompt[at + len(opening) :] if at >= 0 else prompt
-        if any(token in since for token in (closing, *tokens)):
+        if since and any(token in since for token in (closing, *tokens)):
             return "turn"
         return "reasoning" if at >= 0 else None
 

@@ -1,7 +1,8 @@
 """Reads calls that are a header and then a JSON object."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+
+import msgspec
 
 from unspool.events import Code, Diagnostic, Marker
 from unspool.events.lexical import HEADER, JSON
@@ -10,8 +11,10 @@ from unspool.stages.calls.reader import Reader, malformed
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.limits import Limits
 
+_NOT_IN_NAMES = frozenset('\n{}[]"')
 
-class Header(NamedTuple):
+
+class Header(msgspec.Struct, frozen=True):
     """What a call's header says. `recovered` means that the name had to be guessed."""
 
     name: str
@@ -25,7 +28,7 @@ ReadHeader = Callable[[str, Toolbox], Header | None]
 def plain_header(text: str, tools: Toolbox) -> Header | None:
     """A header that is the tool's name and nothing else."""
     name = text.strip()
-    return Header(name) if name and not any(char in name for char in '\n{}[]"') else None
+    return Header(name) if name and _NOT_IN_NAMES.isdisjoint(name) else None
 
 
 def name_call(reader: Reader, text: str, read_header: ReadHeader) -> None:

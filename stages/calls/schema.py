@@ -1,9 +1,10 @@
 """Which JSON types a tool's schema allows for an argument."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 from urllib.parse import unquote
+
+import msgspec
 
 _DEPTH: Final = 64
 _TEXT: Final = frozenset({"string"})
@@ -29,7 +30,7 @@ _TYPES_OF_VALUES: Final = {
 }
 
 
-class Kinds(NamedTuple):
+class Kinds(msgspec.Struct, frozen=True):
     """Allowed types, with "any" for a word that names none; and the string constants allowed."""
 
     types: frozenset[str] = frozenset()
@@ -52,10 +53,12 @@ def json_type(value: object) -> str:
 def argument_kinds(parameters: Any, key: str) -> Kinds:
     """The kinds of `key`, in whichever branches of `parameters` declare it."""
     # Most arguments are declared with one type and at most a description.
-    with suppress(LookupError, TypeError, AttributeError):
+    try:
         schema = parameters["properties"][key]
         if _COMBINING.isdisjoint(parameters) and _COMBINING.isdisjoint(schema):
             return _SIMPLE[schema["type"]]
+    except (LookupError, TypeError, AttributeError):
+        pass
     branches = list(_branches(parameters, parameters, set(), _DEPTH))
     declared = [
         properties[key]

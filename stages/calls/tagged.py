@@ -1,7 +1,9 @@
 """Reads calls whose arguments are keys and raw values between markers."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Literal
+
+import msgspec
 
 from unspool.events import Code, Diagnostic, Marker, Role
 from unspool.events.lexical import GAP, HEADER, JSON, KEY, VALUE
@@ -20,7 +22,7 @@ from unspool.stages.calls.values import type_value
 from unspool.stages.limits import Limits
 
 
-class Key(NamedTuple):
+class Key(msgspec.Struct, frozen=True):
     """An argument's name, and what says how to read its value."""
 
     name: str
