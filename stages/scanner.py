@@ -20,57 +20,82 @@ async def scan(
     constrained: bool = False,
 ) -> AsyncIterator[Frame]:
     """Turn `TokenDelta`s into `Text` and `Marker`s, and the finishing one into `Finish`."""
-    cursor = Cursor(table, start, controls, limits.nesting, constrained)
-    plain = None if controls is None else controls.plain
-    place: Place | None = None  # where the stream stands, while the cursor lags behind
-    channel, breaks, known = cursor.prose()
-    unread = 0
+    scanner = _Scanner(Cursor(table, start, controls, limits.nesting, constrained), controls)
+    known, unread = scanner.known, 0
     async for frame in frames:
-        match frame:
-            case [delta] if (
-                type(delta) is TokenDelta
-                and delta.finish_reason is None
-                and delta.logprobs is None
-                and delta.usage is None
-            ):
-                text, ids = delta.text, delta.token_ids
-                token = ids[0] if len(ids) == 1 else None
-                # Most steps are a familiar token in the middle of some text.
-                event = known.get(token)
-                if event is not None and (event.text == text or text is None):
-                    unread += 1
-                    yield [event]
-                    continue
-                if breaks is not None:
-                    piece = text if plain is None or not ids else plain.get(token)
-                    if piece and (piece == text or text is None) and breaks.isdisjoint(piece):
-                        event = Text(piece, channel)
-                        if plain and ids:
-                            known[token] = event
-                        unread += len(ids)
-                        yield [event]
-                        continue
-                # Most others are a token that some stream has had in the same place before.
-                if token is not None or not ids:
-                    if place is None:
-                        cursor.skip(unread)
-                        place, unread = cursor.place(), 0
-                    key = text, token
-                    if place and (step := place.steps.get(key) or cursor.learn(place, key)):
-                        place, out = step.place, step.events[:]
-                        channel, breaks, known = place.prose
-                        if step.has_spans:
-                            cursor.skip(unread)
-                            cursor.ruler.adopt(out, len(ids))
-                            unread = 0
-                        unread += len(ids)
-                        if out:
-                            yield out
-                        continue
-        cursor.skip(unread)
-        if place is not None:
-            cursor.go_to(place)
-        place, unread, out = None, 0, cursor.read(frame)
-        channel, breaks, known = cursor.prose()
+        if (
+            len(frame) == 1
+            and type(delta := frame[0]) is TokenDelta
+            and delta.finish_reason is None
+            and delta.logprobs is None
+            and delta.usage is None
+        ):
+            # Most steps are one familiar token in the middle of some text.
+            ids = delta.token_ids
+            token = ids[0] if len(ids) == 1 else None
+            event = known.get(token)
+            if event is not None and (event.text == delta.text or delta.text is None):
+                unread += 1
+                yield [event]
+                continue
+            out = scanner.step(delta, token, unread)
+        else:
+            out = scanner.read(frame, unread)
+        known, unread = scanner.known, 0
         if out:
             yield out
+
+
+class _Scanner:
+    """Takes each step the cheapest way: as plain text, from memory, or by reading it."""
+
+    __slots__ = ("_breaks", "_channel", "_cursor", "_place", "_plain", "_unread", "known")
+
+    def __init__(self, cursor: Cursor, controls: Controls | None) -> None:
+        self._cursor, self._plain = cursor, None if controls is None else controls.plain
+        self._channel, self._breaks, self.known = cursor.prose()
+        self._unread = 0  # tokens that the cursor has not counted
+        self._place: Place | None = None  # where the stream stands, while the cursor lags behind
+
+    def step(self, delta: TokenDelta, token: int | None, unread: int) -> Frame:
+        """Take a delta that has only text and ids, after `unread` tokens went by."""
+        text, count, cursor = delta.text, len(delta.token_ids), self._cursor
+        if self._breaks is not None:
+            plain = self._plain if count else None
+            piece = text if plain is None else plain.get(token)
+            if piece and self._breaks.isdisjoint(piece) and (piece == text or text is None):
+                event = Text(piece, self._channel)
+                if plain is not None:
+                    self.known[token] = event
+                self._unread += unread + count
+                return [event]
+        if count > 1:
+            return self.read([delta], unread)
+
+        unread += self._unread
+        if self._place is None:
+            cursor.skip(unread)
+            self._place, unread = cursor.place(), 0
+        place, key = self._place, (text, token)
+        step = None if place is None else place.steps.get(key) or cursor.learn(place, key)
+        if step is None:
+            self._unread = unread
+            return self.read([delta], 0)
+        out = step.events[:]
+        if step.has_spans:
+            cursor.skip(unread)
+            cursor.ruler.adopt(out, count)
+            unread = 0
+        self._place, self._unread = step.place, unread + count
+        self._channel, self._breaks, self.known = step.place.prose
+        return out
+
+    def read(self, frame: Frame, unread: int) -> Frame:
+        cursor = self._cursor
+        cursor.skip(self._unread + unread)
+        if self._place is not None:
+            cursor.go_to(self._place)
+        self._place, self._unread = None, 0
+        out = cursor.read(frame)
+        self._channel, self._breaks, self.known = cursor.prose()
+        return out
