@@ -20,7 +20,7 @@ from unspool.events import (
 )
 from unspool.stages.lexing.aligner import Aligner
 from unspool.stages.lexing.lexer import BARRIER, END, Lexer
-from unspool.stages.lexing.memory import Place, Prose, Step, Token
+from unspool.stages.lexing.memory import Memory, Place, Prose, Step, Token
 from unspool.stages.lexing.modes import Table
 from unspool.stages.lexing.ruler import TRIAL_START, Ruler
 from unspool.stages.lexing.vocabulary import Controls
@@ -37,7 +37,7 @@ class Cursor:
         self.ruler = Ruler()
         self.lexer = Lexer(table, start, nesting, self.ruler)
         self._breaks: frozenset[str] | None = None
-        self._memory = (controls or table).memory
+        self._table = table
         self._controls, self._constrained = controls, constrained
         self._aligner = None if controls is None else Aligner(controls)
         self._detokenizing = False
@@ -59,20 +59,26 @@ class Cursor:
                 out.append(event)
         return out
 
+    @property
+    def _memory(self) -> Memory:
+        return (self._controls or self.lexer.table).memory
+
     def prose(self) -> Prose:
         return self._memory.prose(self.lexer.mode.channel, self._breaks)
 
     def place(self) -> Place | None:
         """None where the stream holds more than is worth remembering, or has finished."""
         lexer, aligner = self.lexer, self._aligner
-        if self._finish or (aligner and aligner.waiting) or len(lexer.held) > _REMEMBERED_CHARS:
+        if self._finish or len(lexer.held) > _REMEMBERED_CHARS:
             return None
-        edges = self.ruler.save(lexer.offset)
-        if edges is None:
+        # A vocabulary's memory is of the table that its streams begin with.
+        if aligner is not None and (aligner.waiting or lexer.table is not self._table):
+            return None
+        if (edges := self.ruler.save(lexer.offset)) is None:
             return None
         breaks = None if any(edges) else self._breaks
         state = lexer.save(), aligner and aligner.save(), edges, breaks, self._detokenizing
-        return self._memory.place(state, self._memory.prose(lexer.mode.channel, breaks))
+        return self._memory.place(state, lexer.mode.channel, breaks)
 
     def go_to(self, place: Place) -> None:
         lexing, aligning, edges, self._breaks, self._detokenizing = place.state
@@ -88,10 +94,11 @@ class Cursor:
             return None
         lexer = self.lexer
         trial = Cursor(lexer.table, lexer.mode.name, self._controls, lexer.nesting, False)
-        trial._memory, trial.ruler.count = self._memory, TRIAL_START
+        trial.ruler.count = TRIAL_START
         trial.go_to(place)
         events = trial.read([TokenDelta(text, () if token_id is None else (token_id,))])
-        after = trial.place() if trial._unspoken_at is None else None
+        repeatable = trial._unspoken_at is None and trial.lexer.table is lexer.table
+        after = trial.place() if repeatable else None
         has_spans = any(type(event) is Marker and event.span for event in events)
         step = None if after is None else Step(events, after, has_spans)
         self._memory.keep(place, token, step)

@@ -47,12 +47,12 @@ class Lexer:
         """Text with none of these characters is plain and need not be fed. None: feed it all."""
 
     def save(self) -> tuple[Any, ...]:
-        """All that decides how more text is read, as a value."""
+        """All that decides, beside the table, how more text is read."""
         json = self._json and self._json.save()
-        return self.table, self.nesting, self.mode.name, self._resume, self._depth, self.held, json
+        return self.nesting, self.mode.name, self._resume, self._depth, self.held, json
 
     def restore(self, state: tuple[Any, ...]) -> None:
-        self.table, self.nesting, name, self._resume, self._depth, self.held, json = state
+        self.nesting, name, self._resume, self._depth, self.held, json = state
         self._enter(name)
         if self._json is not None:
             self._json.restore(json)

@@ -36,7 +36,7 @@ class Step(msgspec.Struct, frozen=True):
 
 
 class Memory:
-    """The places of one format and vocabulary, shared by their streams. Full, it starts afresh."""
+    """The places of one table and vocabulary, shared by their streams. Full, it starts afresh."""
 
     def __init__(self) -> None:
         self._places: dict[tuple[Any, ...], Place] = {}
@@ -47,11 +47,11 @@ class Memory:
         key = channel, breaks
         return self._prose.get(key) or self._prose.setdefault(key, (channel, breaks, {}))
 
-    def place(self, state: tuple[Any, ...], prose: Prose) -> Place:
+    def place(self, state: tuple[Any, ...], channel: str, breaks: frozenset[str] | None) -> Place:
         place = self._places.get(state)
         if place is None:
             self._grow()
-            place = self._places[state] = Place(state, prose, {})
+            place = self._places[state] = Place(state, self.prose(channel, breaks), {})
         return place
 
     def keep(self, place: Place, token: Token, step: Step | None) -> None:

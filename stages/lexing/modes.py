@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Final, TypeAlias
+from typing import Any, Final, TypeAlias
 
 import regex
 
@@ -64,6 +64,9 @@ class Patterns:
 
     def __init__(self, rules: Sequence[Rule], starts: frozenset[str]) -> None:
         self._rules, self._starts = rules, starts
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Patterns, (self._rules, self._starts)
 
     @cached_property
     def start(self) -> re.Pattern[str]:
