@@ -20,27 +20,24 @@ async def scan(
     constrained: bool = False,
 ) -> AsyncIterator[Frame]:
     """Turn `TokenDelta`s into `Text` and `Marker`s, and the finishing one into `Finish`."""
-    scanner = _Scanner(Cursor(table, start, controls, limits.nesting, constrained), controls)
+    cursor = Cursor(table, start, controls, limits.nesting, constrained)
+    scanner = _Scanner(cursor, controls)
     known, unread = scanner.known, 0
     async for frame in frames:
-        if (
-            len(frame) == 1
-            and type(delta := frame[0]) is TokenDelta
-            and delta.finish_reason is None
-            and delta.logprobs is None
-            and delta.usage is None
-        ):
+        delta = frame[0] if len(frame) == 1 else None
+        if type(delta) is not TokenDelta or delta.finish_reason is not None:
+            out = scanner.read(frame, unread)
+        elif delta.logprobs is not None or delta.usage is not None:
+            out = cursor.extras(delta) + scanner.step(delta.text, delta.token_ids, unread)
+        else:
             # Most steps are one familiar token in the middle of some text.
             ids = delta.token_ids
-            token = ids[0] if len(ids) == 1 else None
-            event = known.get(token)
+            event = known.get(ids[0]) if len(ids) == 1 else None
             if event is not None and (event.text == delta.text or delta.text is None):
                 unread += 1
                 yield [event]
                 continue
-            out = scanner.step(delta, token, unread)
-        else:
-            out = scanner.read(frame, unread)
+            out = scanner.step(delta.text, ids, unread)
         known, unread = scanner.known, 0
         if out:
             yield out
@@ -49,38 +46,37 @@ async def scan(
 class _Scanner:
     """Takes each step the cheapest way: as plain text, from memory, or by reading it."""
 
-    __slots__ = ("_breaks", "_channel", "_cursor", "_place", "_plain", "_unread", "known")
+    __slots__ = ("_breaks", "_channel", "_controls", "_cursor", "_place", "_unread", "known")
 
     def __init__(self, cursor: Cursor, controls: Controls | None) -> None:
-        self._cursor, self._plain = cursor, None if controls is None else controls.plain
+        self._cursor, self._controls = cursor, controls
         self._channel, self._breaks, self.known = cursor.prose()
         self._unread = 0  # tokens that the cursor has not counted
         self._place: Place | None = None  # where the stream stands, while the cursor lags behind
 
-    def step(self, delta: TokenDelta, token: int | None, unread: int) -> Frame:
-        """Take a delta that has only text and ids, after `unread` tokens went by."""
-        text, count, cursor = delta.text, len(delta.token_ids), self._cursor
-        if self._breaks is not None:
-            plain = self._plain if count else None
-            piece = text if plain is None else plain.get(token)
-            if piece and self._breaks.isdisjoint(piece) and (piece == text or text is None):
+    def step(self, text: str | None, ids: tuple[int, ...] | list[int], unread: int) -> Frame:
+        """Take a delta's text and ids, after `unread` tokens went by."""
+        count, cursor, controls = len(ids), self._cursor, self._controls
+        if self._breaks is not None and (text is None or self._breaks.isdisjoint(text)):
+            piece = controls.plain_text(ids) if controls and count else text
+            if piece and (piece == text or (text is None and self._breaks.isdisjoint(piece))):
                 event = Text(piece, self._channel)
-                if plain is not None:
-                    self.known[token] = event
+                if controls and count == 1:
+                    self.known[ids[0]] = event
                 self._unread += unread + count
                 return [event]
         if count > 1:
-            return self.read([delta], unread)
+            return self.read([TokenDelta(text, ids)], unread)
 
         unread += self._unread
         if self._place is None:
             cursor.skip(unread)
             self._place, unread = cursor.place(), 0
-        place, key = self._place, (text, token)
+        place, key = self._place, (text, ids[0] if count else None)
         step = None if place is None else place.steps.get(key) or cursor.learn(place, key)
         if step is None:
             self._unread = unread
-            return self.read([delta], 0)
+            return self.read([TokenDelta(text, ids)], 0)
         out = step.events[:]
         if step.has_spans:
             cursor.skip(unread)

@@ -26,6 +26,7 @@ from unspool.stages.lexing.ruler import TRIAL_START, Ruler
 from unspool.stages.lexing.vocabulary import Controls
 
 _REMEMBERED_CHARS: Final = 96
+_REMEMBERED_DEPTH: Final = 16
 
 
 class Cursor:
@@ -59,6 +60,13 @@ class Cursor:
                 out.append(event)
         return out
 
+    def extras(self, delta: TokenDelta) -> Frame:
+        """Take what came beside a delta's text and ids."""
+        if self._finish is not None:
+            return [_merge(delta.usage, self._finish.usage or Usage())] if delta.usage else []
+        self._usage = delta.usage or self._usage
+        return [] if delta.logprobs is None else [Logprobs(delta.logprobs)]
+
     @property
     def _memory(self) -> Memory:
         return (self._controls or self.lexer.table).memory
@@ -69,7 +77,7 @@ class Cursor:
     def place(self) -> Place | None:
         """None where the stream holds more than is worth remembering, or has finished."""
         lexer, aligner = self.lexer, self._aligner
-        if self._finish or len(lexer.held) > _REMEMBERED_CHARS:
+        if self._finish or len(lexer.held) > _REMEMBERED_CHARS or lexer.depth > _REMEMBERED_DEPTH:
             return None
         # A vocabulary's memory is of the table that its streams begin with.
         if aligner is not None and (aligner.waiting or lexer.table is not self._table):
@@ -105,14 +113,11 @@ class Cursor:
         return step
 
     def _step(self, delta: TokenDelta, out: Frame) -> None:
+        out += self.extras(delta)
         if self._finish is not None:
-            self._step_after_finish(delta, self._finish, out)
+            if delta.text or delta.token_ids:
+                raise UsageError("a delta brought more output after the one with a finish_reason")
             return
-        if delta.logprobs is not None:
-            out.append(Logprobs(delta.logprobs))
-        if delta.usage is not None:
-            self._usage = delta.usage
-
         text, ids = delta.text, delta.token_ids
         lexer, ruler, controls, aligner = self.lexer, self.ruler, self._controls, self._aligner
         offset = lexer.offset + len(lexer.held)
@@ -205,12 +210,6 @@ class Cursor:
             usage = _merge(usage, counted)
         self._finish = Finish(finish.reason, finish.stop, usage, spans)
         out.append(self._finish)
-
-    def _step_after_finish(self, delta: TokenDelta, finish: Finish, out: Frame) -> None:
-        if delta.text or delta.token_ids:
-            raise UsageError("a delta brought more output after the one with a finish_reason")
-        if delta.usage is not None:
-            out.append(_merge(delta.usage, finish.usage or Usage()))
 
 
 def _joined(events: Frame) -> Frame:

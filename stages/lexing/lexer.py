@@ -24,11 +24,11 @@ class Lexer:
     """Holds back only what may still become a marker."""
 
     __slots__ = (
-        "_depth",
         "_json",
         "_resume",
         "_ruler",
         "breaks",
+        "depth",
         "held",
         "mode",
         "nesting",
@@ -39,7 +39,7 @@ class Lexer:
     def __init__(self, table: Table, start: str, nesting: int, ruler: Ruler) -> None:
         self.table, self.nesting, self._ruler = table, nesting, ruler
         self._enter(start)
-        self._resume, self._depth = start, 0
+        self._resume, self.depth = start, 0
         self.held = ""
         self.offset = 0
         """Where `held` begins, counting the text that was fed."""
@@ -49,10 +49,10 @@ class Lexer:
     def save(self) -> tuple[Any, ...]:
         """All that decides, beside the table, how more text is read."""
         json = self._json and self._json.save()
-        return self.nesting, self.mode.name, self._resume, self._depth, self.held, json
+        return self.nesting, self.mode.name, self._resume, self.depth, self.held, json
 
     def restore(self, state: tuple[Any, ...]) -> None:
-        self.nesting, name, self._resume, self._depth, self.held, json = state
+        self.nesting, name, self._resume, self.depth, self.held, json = state
         self._enter(name)
         if self._json is not None:
             self._json.restore(json)
@@ -117,10 +117,10 @@ class Lexer:
             self.table = self.table.settle(text)
             self._enter(self.mode.name)
         if rule.role == Role.CALL_OPEN:
-            self._depth = 0
+            self.depth = 0
         elif rule.nests:
-            self._depth += rule.nests
-            if not self._depth and rule.outermost is not None:
+            self.depth += rule.nests
+            if not self.depth and rule.outermost is not None:
                 rule = rule.outermost
         if rule.slip is not None:
             out.append(Diagnostic(Code.MISSING_MARKER, rule.slip, text))

@@ -12,7 +12,7 @@ from unspool.events import Frame, Text
 _CAPACITY: Final = 16_384
 Token: TypeAlias = tuple[str | None, int | None]
 """A delta's text, and its one id if it has any."""
-Prose: TypeAlias = tuple[str, frozenset[str] | None, dict[int | None, Text]]
+Prose: TypeAlias = tuple[str, frozenset[str] | None, dict[int, Text]]
 """Text that needs no reading: its channel; the characters that it must not have, or None where all
 text needs reading; and the event of each token that has been found to be such text."""
 

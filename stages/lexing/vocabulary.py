@@ -1,7 +1,7 @@
 """What the scanner needs to know of a tokenizer."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
 from unspool.stages.lexing.memory import Memory
@@ -32,7 +32,7 @@ class Controls:
         self.unspoken = {known[token]: token for token in table.unspoken if token in known}
         self.memory = Memory()
         self.end_tokens = frozenset(table.end_tokens)
-        self.plain: dict[int | None, str] = {}
+        self.plain: dict[int, str] = {}
         """Ordinary tokens that are whole text and cannot begin a look-alike, as they are met."""
 
         self._pattern = _any_of(tokens)
@@ -48,6 +48,15 @@ class Controls:
         ordinary = token_id not in self.unspoken and token_id not in self.spellings
         if text and ordinary and self._initials.isdisjoint(text):
             self.plain[token_id] = text
+
+    def plain_text(self, ids: Sequence[int]) -> str | None:
+        """The text of these tokens, if each is known to be plain."""
+        text = ""
+        for token_id in ids:
+            if token_id not in self.plain:
+                return None
+            text += self.plain[token_id]
+        return text
 
     def spot(self, tail: str, text: str) -> tuple[list[tuple[str, int]], str]:
         """Each spelling that `text` completes, with its end in `text`; and the next `tail`.

@@ -12,23 +12,25 @@ import unspool
 from support.strategies import FORMATS, SAMPLE, soups
 from support.streams import frames_of, groups, message_of, with_text
 from support.vocabularies import stand_in
-from unspool import Limits, Logprobs, TokenDelta
+from unspool import Limits, Logprobs, TokenDelta, Usage
 from unspool.stages.lexing import memory
 
 
 def read_in_full(format, deltas, **options):
-    """A delta that has logprobs takes no shortcut."""
-    frames = frames_of(format, [replace(delta, logprobs=[]) for delta in deltas], **options)
+    """A delta that shares its frame takes no shortcut."""
+    frames = frames_of(format, [[Logprobs([]), delta] for delta in deltas], **options)
     return [[event for event in frame if event != Logprobs([])] for frame in frames]
 
 
 def delivered(tokenizer, ids, rng):
     """Mostly one token a step, in one of the ways that engines send it."""
-    cut = list(groups(ids, rng.choice([1, 1, 2]), rng.random()))
+    cut = list(groups(ids, rng.choice([1, 1, 3]), rng.random()))
     spoken = list(with_text(tokenizer, cut, lag=rng.choice([0, 0, 0, 3])))
+    extras = {"logprobs": [{"logprob": -1.0}], "usage": Usage(7)}
     return rng.choice(
         [
             (spoken, {"tokenizer": tokenizer}),
+            ([replace(delta, **extras) for delta in spoken], {"tokenizer": tokenizer}),
             (spoken, {"tokenizer": tokenizer, "constrained": True}),
             (spoken, {}),
             ([TokenDelta(None, group) for group in cut], {"tokenizer": tokenizer}),
