@@ -9,7 +9,8 @@ import msgspec
 
 from unspool.events import Frame, Text
 
-_CAPACITY: Final = 16_384
+_CAPACITY: Final = 32_768
+"""Places, steps and their events, counted together."""
 Token: TypeAlias = tuple[str | None, int | None]
 """A delta's text, and its one id if it has any."""
 Prose: TypeAlias = tuple[str, frozenset[str] | None, dict[int, Text]]
@@ -50,18 +51,18 @@ class Memory:
     def place(self, state: tuple[Any, ...], channel: str, breaks: frozenset[str] | None) -> Place:
         place = self._places.get(state)
         if place is None:
-            self._grow()
+            self._grow(1)
             place = self._places[state] = Place(state, self.prose(channel, breaks), {})
         return place
 
     def keep(self, place: Place, token: Token, step: Step | None) -> None:
-        self._grow()
+        self._grow(1 if step is None else 1 + len(step.events))
         place.steps[token] = step
 
-    def _grow(self) -> None:
-        self._size += 1
+    def _grow(self, size: int) -> None:
+        self._size += size
         if self._size > _CAPACITY:
-            places, self._places, self._size = self._places, {}, 0
+            places, self._places, self._size = self._places, {}, size
             # Or an open stream, which stands in one old place, would keep them all alive.
             for place in list(places.values()):
                 place.steps.clear()

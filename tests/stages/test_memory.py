@@ -68,6 +68,19 @@ def test_a_full_memory_starts_afresh_in_the_middle_of_a_stream(monkeypatch):
     assert sum(1 + len(place.steps) for place in format.table.memory._places.values()) <= 8
 
 
+def test_steps_with_many_events_fill_the_memory_sooner(monkeypatch):
+    monkeypatch.setattr(memory, "_CAPACITY", 100)
+    format = unspool.formats.format_for("hermes").replace(name="forgetful")
+    kept = []
+    with unspool.pipeline_for(format).parser() as parser:
+        parser.feed('<tool_call>{"name": "f", "arguments": {"a": "')
+        for count in range(40):
+            parser.feed("\n" * count + "\t" * (40 - count))
+            places = format.table.memory._places.values()
+            kept.append(sum(len(step.events) for place in places for step in place.steps.values()))
+    assert 40 <= max(kept) <= 100
+
+
 def test_a_stage_that_empties_its_frames_does_not_spoil_later_streams():
     async def emptying(frames):
         async for frame in frames:
