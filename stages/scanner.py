@@ -1,6 +1,7 @@
 """The scanner: what is structure and what is text, and in which channel."""
 
 from collections.abc import AsyncIterable, AsyncIterator
+from typing import Final
 
 from unspool.events import Frame, Text, TokenDelta
 from unspool.stages.lexing.cursor import Cursor
@@ -8,6 +9,10 @@ from unspool.stages.lexing.memory import Place
 from unspool.stages.lexing.modes import Table
 from unspool.stages.lexing.vocabulary import Controls
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
+
+_LESSON: Final = 8
+"""Learning a step costs more than reading it, so a stream earns each lesson by so many steps."""
+_FIRST_LESSONS: Final = 16
 
 
 async def scan(
@@ -46,11 +51,10 @@ async def scan(
 class _Scanner:
     """Takes each step the cheapest way: as plain text, from memory, or by reading it."""
 
-    __slots__ = ("_breaks", "_channel", "_controls", "_cursor", "_place", "_unread", "known")
-
     def __init__(self, cursor: Cursor, controls: Controls | None) -> None:
         self._cursor, self._controls = cursor, controls
         self._channel, self._breaks, self.known = cursor.prose()
+        self._credit = _FIRST_LESSONS * _LESSON
         self._unread = 0  # tokens that the cursor has not counted
         self._place: Place | None = None  # where the stream stands, while the cursor lags behind
 
@@ -65,7 +69,8 @@ class _Scanner:
                     self.known[ids[0]] = event
                 self._unread += unread + count
                 return [event]
-        if count > 1:
+        self._credit += 1
+        if count > 1 or self._credit < 0:
             return self.read([TokenDelta(text, ids)], unread)
 
         unread += self._unread
@@ -73,7 +78,10 @@ class _Scanner:
             cursor.skip(unread)
             self._place, unread = cursor.place(), 0
         place, key = self._place, (text, ids[0] if count else None)
-        step = None if place is None else place.steps.get(key) or cursor.learn(place, key)
+        step = None if place is None else place.steps.get(key)
+        if step is None and place is not None:
+            self._credit -= _LESSON
+            step = cursor.learn(place, key)
         if step is None:
             self._unread = unread
             return self.read([TokenDelta(text, ids)], 0)

@@ -22,6 +22,7 @@ from unspool.recordings.batches import Entry, find_files
 from unspool.recordings.report import Finding, Report
 from unspool.recordings.survey import survey
 from unspool.recordings.workers import cores
+from unspool.tools import copy_tools, read_choice, toolbox_for
 
 _SHOWN = 20
 
@@ -46,8 +47,10 @@ def run(options: argparse.Namespace) -> int:
     if options.jobs < 1:
         raise UsageError(f"--jobs must be at least 1, not {options.jobs}")
     defaults = pipeline_options(options)
+    # A wrong argument fails once, not for each stream.
+    toolbox_for(copy_tools(defaults.get("tools", [])), read_choice(defaults.get("tool_choice")))
     if options.model:
-        pipeline_for(options.model, **defaults)  # a wrong argument fails once, not for each stream
+        pipeline_for(options.model, **defaults)
     bar = Progress(console=Console(stderr=True), transient=True)
     with TemporaryDirectory(prefix="unspool-") as scratch:
         files = _files(options.paths, scratch)

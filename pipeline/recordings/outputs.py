@@ -23,8 +23,7 @@ _OPTIONS = {
     "thinking": ("thinking",),
     "prompt": ("prompt", "generation_prompt"),
 }
-_ENGINE_FIELDS = frozenset({"choices", "meta_info", "tokens_predicted"})
-_stream = re.compile(rf'\s*(data:|event:|HTTP/|\{{.*"type":\s*"{TAG}")').match
+_stream = re.compile(rf'\s*(data:|event:|HTTP/|\{{.*"type":\s*"({TAG}|delta)")').match
 _names_output = re.compile(rf'\s*\{{.*"({"|".join((*_TEXT, *_IDS))})"\s*:').match
 
 
@@ -56,7 +55,7 @@ def holds_outputs(name: str, head: Sequence[str]) -> bool:
         return False
     if head[0] in ("[", "{"):
         return False  # one indented document
-    if isinstance(values[0], dict) and not _ENGINE_FIELDS.isdisjoint(values[0]):
+    if isinstance(values[0], dict) and _begins_a_capture(values[0], len(head)):
         return False
     if name.lower().endswith((".jsonl", ".ndjson")):
         return True
@@ -66,6 +65,21 @@ def holds_outputs(name: str, head: Sequence[str]) -> bool:
         return rows[0] and (isinstance(values[0], str) or bool(_names_output(head[0])))
     # A title or a damaged first line must not turn all the others into one text.
     return (rows[0] and not isinstance(values[0], str)) or 2 * sum(rows) >= len(rows)
+
+
+def _begins_a_capture(row: dict[str, Any], rows: int) -> bool:
+    if "meta_info" in row:
+        # SGLang's chunks look like its whole answers, but only the last has a reason.
+        return rows == 1 or _sglang_reason(row) is None
+    from_an_engine = "choices" in row or "tokens_predicted" in row
+    return from_an_engine and row.keys().isdisjoint((*_TEXT, *_IDS))
+
+
+def _sglang_reason(row: dict[str, Any]) -> str | None:
+    match row:
+        case {"meta_info": {"finish_reason": str(reason) | {"type": str(reason)}}}:
+            return reason
+    return None
 
 
 def _is_row(line: str, value: object) -> bool:
@@ -109,7 +123,8 @@ def read_output(line: str, with_ids: bool) -> Output:
     if text is None and not with_ids:
         raise ValueError("it has token ids and no text: give --tokenizer")
 
-    delta = TokenDelta(text, ids or (), _field(row, ("finish_reason",), str) or "stop")
+    reason = _field(row, ("finish_reason",), str) or _sglang_reason(row) or "stop"
+    delta = TokenDelta(text, ids or (), reason)
     label = None if row.get("id") is None else str(row["id"])
     models = [_field(row, (key,), str) for key in ("format", "model")]
     models += _field(row, ("models",), list[str]) or []

@@ -72,7 +72,9 @@ class Cursor:
         return (self._controls or self.lexer.table).memory
 
     def prose(self) -> Prose:
-        return self._memory.prose(self.lexer.mode.channel, self._breaks)
+        lexer = self.lexer
+        breaks = None if self.ruler.reaches(lexer.offset) else self._breaks
+        return self._memory.prose(lexer.mode.channel, breaks)
 
     def place(self) -> Place | None:
         """None where the stream holds more than is worth remembering, or has finished."""

@@ -45,6 +45,10 @@ class Ruler:
                 span = self._mark(span[0] + shift, span[1] + shift, channel) if counted else None
                 events[i] = Marker(event.text, event.role, channel, event.next_channel, span)
 
+    def reaches(self, offset: int) -> bool:
+        """Whether a token's edge may lie at `offset` or later, so that text must be counted."""
+        return bool(self.pins or (self.starts and self.starts[-1] >= offset))
+
     def save(self, offset: int) -> Edges | None:
         """What is known from `offset` on, unless that is a lot."""
         self.forget(offset)

@@ -48,7 +48,7 @@ def test_remembered_steps_give_the_frames_and_spans_of_a_full_reading(format, da
     ids = [i for text in texts for i in tokenizer.encode(text, controls=rng.random() < 0.9)]
     deltas, options = delivered(tokenizer, ids, rng)
     expected = read_in_full(format, deltas, **options)
-    for _ in ("learning", "remembering"):
+    for _ in range(3):  # a stream learns only some of its steps
         assert frames_of(format, deltas, **options) == expected
 
 
@@ -96,3 +96,11 @@ def test_a_stage_that_empties_its_frames_does_not_spoil_later_streams():
 def test_no_output_travels_with_a_pickled_pipeline():
     message_of("kimi_k2", ["a", "<swordfish"])
     assert b"swordfish" not in pickle.dumps(unspool.pipeline_for("kimi_k2"))
+
+
+def test_text_that_comes_after_its_ids_and_alone_is_counted():
+    tokenizer = stand_in("kimi_k2")
+    spoken = [TokenDelta(text, tokenizer.encode(text)) for text in ("a", "</think>")]
+    deltas = [spoken[0], TokenDelta("", tokenizer.encode("zq")), "zq", spoken[1]]
+    message = message_of("kimi_k2", deltas, tokenizer=tokenizer, constrained=True)
+    assert message.spans.reasoning == ((0, 3),)

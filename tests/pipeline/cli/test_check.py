@@ -181,3 +181,31 @@ def test_ctrl_c_under_the_progress_bar(save):
     os.close(terminal)
     assert b"Traceback" not in shown
     assert b"Warning" not in shown
+
+
+@pytest.mark.parametrize("choices", [["A", "B"], [{"label": "A"}], []])
+def test_a_row_may_have_choices_of_its_own(check, save, choices):
+    row = {"output": CALL, "choices": choices}
+    status, report = check(save(lines(row, row)), *KIMI)
+    assert (status, report["calls"]) == (0, counts(2))
+
+
+def test_sglangs_whole_answers_are_told_from_its_chunks(check, save):
+    def row(text, reason):
+        return {"text": text, "meta_info": {"finish_reason": reason and {"type": reason}}}
+
+    answers = check(save(lines(row(CALL, "stop"), row("Hm", "length"))), *KIMI)[1]
+    chunks = check(save(lines(row("Hm", None), row(CALL, "stop"))), *KIMI)[1]
+    assert (answers["streams"], chunks["streams"]) == (counts(1, 1), counts(1))
+
+
+def test_a_recording_without_its_header_is_not_taken_for_outputs(check, save):
+    _, rest = (ROOT / "docs" / "examples" / "demo.jsonl").read_bytes().split(b"\n", 1)
+    status, report = check(save(rest), *KIMI)
+    assert (status, report["streams"], report["unreadable"]["count"]) == (1, counts(), 1)
+
+
+def test_wrong_tools_are_a_wrong_argument_even_with_no_model(capsys, save):
+    outputs = save(lines({"output": CALL, "model": "kimi_k2"}))
+    assert main(["check", str(outputs), "--tools", str(save("5", "tools.json"))]) == 2
+    assert "tools must be a list" in capsys.readouterr().err
