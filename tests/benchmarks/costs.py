@@ -120,7 +120,7 @@ async def looping():
         costs = [(await seconds_for(pipeline, [a] + [b] * 400), k) for k, (a, b) in runs.items()]
         for _, label in sorted(costs)[-1:]:
             deltas = [runs[label][0]] + [runs[label][1]] * 40_000
-            ratio = await growth(pipeline, deltas[:4000], deltas, 1)
+            ratio = await growth(pipeline, deltas[:4000], deltas, 3)
             tracemalloc.start()
             await seconds_for(pipeline, deltas)
             peak = tracemalloc.get_traced_memory()[1] / len(deltas)
