@@ -16,7 +16,7 @@ from unspool.stages.lexing.vocabulary import Controls
 class Aligner:
     """Follows the ids and the text of one stream."""
 
-    __slots__ = ("_bytes", "_controls", "_id_tail", "_text_tail", "_verdicts", "idle", "waiting")
+    __slots__ = ("_bytes", "_controls", "_id_tail", "_text_tail", "_verdicts", "waiting")
 
     def __init__(self, controls: Controls) -> None:
         self._controls = controls
@@ -26,15 +26,18 @@ class Aligner:
         self._verdicts: defaultdict[str, deque[int | None]] = defaultdict(deque)
         self.waiting = 0
         """How many verdicts the text has yet to take."""
-        self.idle = True
+
+    @property
+    def idle(self) -> bool:
         """Nothing is half seen, so a step of plain tokens may pass unread."""
+        return not (self.waiting or self._id_tail or self._text_tail or self._bytes)
 
-    def save(self) -> tuple[bytes, str, str, bool]:
+    def save(self) -> tuple[bytes, str, str]:
         """All that decides how more is read, as long as no verdict is waiting."""
-        return self._bytes, self._id_tail, self._text_tail, self.idle
+        return self._bytes, self._id_tail, self._text_tail
 
-    def restore(self, state: tuple[bytes, str, str, bool]) -> None:
-        self._bytes, self._id_tail, self._text_tail, self.idle = state
+    def restore(self, state: tuple[bytes, str, str]) -> None:
+        self._bytes, self._id_tail, self._text_tail = state
 
     def read_ids(self, ids: Sequence[int], position: int) -> list[str]:
         """The text of each token; the first is at `position`. Call `read_text` next."""
@@ -61,7 +64,6 @@ class Aligner:
             if verdicts := self._verdicts[spelling]:
                 self.waiting -= 1
                 judged.append((spelling, end, verdicts.popleft()))
-        self.idle = not (self.waiting or self._id_tail or self._text_tail or self._bytes)
         return judged
 
     def is_ordinary(self, held: str) -> bool:

@@ -37,7 +37,6 @@ class Cursor:
     ) -> None:
         self.ruler = Ruler()
         self.lexer = Lexer(table, start, nesting, self.ruler)
-        self._breaks: frozenset[str] | None = None
         self._table = table
         self._controls, self._constrained = controls, constrained
         self._aligner = None if controls is None else Aligner(controls)
@@ -71,6 +70,11 @@ class Cursor:
     def _memory(self) -> Memory:
         return (self._controls or self.lexer.table).memory
 
+    @property
+    def _breaks(self) -> frozenset[str] | None:
+        busy = self._finish or (self._aligner and not self._aligner.idle)
+        return None if busy else self.lexer.breaks
+
     def prose(self) -> Prose:
         lexer = self.lexer
         breaks = None if self.ruler.reaches(lexer.offset) else self._breaks
@@ -87,11 +91,11 @@ class Cursor:
         if (edges := self.ruler.save(lexer.offset)) is None:
             return None
         breaks = None if any(edges) else self._breaks
-        state = lexer.save(), aligner and aligner.save(), edges, breaks, self._detokenizing
+        state = lexer.save(), aligner and aligner.save(), edges, self._detokenizing
         return self._memory.place(state, lexer.mode.channel, breaks)
 
     def go_to(self, place: Place) -> None:
-        lexing, aligning, edges, self._breaks, self._detokenizing = place.state
+        lexing, aligning, edges, self._detokenizing = place.state
         self.lexer.restore(lexing)
         self.ruler.restore(edges, self.lexer.offset)
         if self._aligner is not None:
@@ -129,13 +133,11 @@ class Cursor:
             ruler.count += len(ids)
             ruler.starts += [offset if text else offset - 1] * len(ids)
             lexer.feed(text or "", out)
-            self._breaks = lexer.breaks
         else:
             self._align(text, ids, offset, controls, aligner, out)
 
         if delta.finish_reason is not None:
             self._end(Finish(delta.finish_reason, delta.stop), out)
-            self._breaks = None
         elif len(ruler.starts) > 64 or ruler.pins:
             ruler.forget(lexer.offset)
 
@@ -183,7 +185,6 @@ class Cursor:
         held = self.lexer.held
         if held and held.lstrip() not in controls.spelled_markers and aligner.is_ordinary(held):
             self.lexer.feed("", out, BARRIER)
-        self._breaks = self.lexer.breaks if aligner.idle else None
 
     def _end(self, finish: Finish, out: Frame) -> None:
         lexer, ruler, controls, aligner = self.lexer, self.ruler, self._controls, self._aligner

@@ -27,7 +27,6 @@ class Lexer:
         "_json",
         "_resume",
         "_ruler",
-        "breaks",
         "depth",
         "held",
         "mode",
@@ -43,8 +42,15 @@ class Lexer:
         self.held = ""
         self.offset = 0
         """Where `held` begins, counting the text that was fed."""
-        self.breaks: frozenset[str] | None = None
+
+    @property
+    def breaks(self) -> frozenset[str] | None:
         """Text with none of these characters is plain and need not be fed. None: feed it all."""
+        if self.held or self.mode.otherwise is not None:
+            return None
+        if self._json is None:
+            return self.mode.starts
+        return STRING_BREAKS if self._json.state == "string" else None
 
     def save(self) -> tuple[Any, ...]:
         """All that decides, beside the table, how more text is read."""
@@ -99,17 +105,10 @@ class Lexer:
                 self._apply_json(role, char, self.offset + pos, out)
                 start = pos = pos + len(char)
 
-        mode = self.mode
         if start < pos:
-            out.append(Text(text[start:pos], mode.channel))
+            out.append(Text(text[start:pos], self.mode.channel))
         self.held = text[pos:]
         self.offset += pos
-        if pos < size or mode.otherwise is not None:
-            self.breaks = None
-        elif self._json is None:
-            self.breaks = mode.starts
-        else:
-            self.breaks = STRING_BREAKS if self._json.state == "string" else None
 
     def _apply(self, rule: Rule, text: str, offset: int, out: Frame) -> None:
         channel = self.mode.channel
