@@ -17,7 +17,7 @@ from unspool.events import Event, Frame, Message, MessageBuilder, TokenDelta, Us
 from unspool.logs import StreamLog
 from unspool.options import Setup
 from unspool.push import Parser
-from unspool.runner import Source, Stage, Stream
+from unspool.runner import Delta, Source, Stage, Stream
 
 Mapped: TypeAlias = Event | Iterable[Event] | None
 
@@ -66,11 +66,7 @@ class Pipeline:
             delta = TokenDelta(output, (), finish_reason)
         else:
             delta = TokenDelta(None, token_ids(output, "output"), finish_reason)
-        builder = MessageBuilder()
-        with self.parser() as parser:
-            builder.add(parser.feed(delta))
-            builder.add(parser.finish())
-        return builder.message()
+        return parse_deltas(self, [delta])
 
     def __or__(self, stage: Stage) -> "Pipeline":
         return Pipeline(self, stage)
@@ -111,6 +107,16 @@ class Pipeline:
     def _log(self, context: Mapping[str, object] | None, with_text: bool) -> StreamLog:
         own = {} if self._setup is None else {"format": self._setup.format}
         return StreamLog({**own, **context} if context else own, with_text)
+
+
+def parse_deltas(pipeline: Pipeline, deltas: Iterable[Delta]) -> Message:
+    """The message of one stream, with no event loop."""
+    builder = MessageBuilder()
+    with pipeline.parser() as parser:
+        for delta in deltas:
+            builder.add(parser.feed(delta))
+        builder.add(parser.finish())
+    return builder.message()
 
 
 def with_setup(setup: Setup | None, *stages: Stage) -> Pipeline:

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from unspool.build import pipeline_for
-from unspool.compose import Pipeline, function_of
-from unspool.events import Event, Frame, Message, MessageBuilder, TokenDelta
+from unspool.compose import Pipeline, function_of, parse_deltas
+from unspool.events import Event, Frame, Message, TokenDelta
 from unspool.formats import Format, format_for
 from unspool.runner import Stage
 from unspool.stages import assign_ids
@@ -77,13 +77,7 @@ def _parse(pipeline: Pipeline, chunks: Sequence[str], finish_reason: str) -> Mes
     if assign_ids in map(function_of, pipeline.stages):
         ids = map("call_{}".format, itertools.count())
         pipeline = pipeline.replace(assign_ids, partial(assign_ids, new_id=ids.__next__))
-    builder = MessageBuilder()
-    with pipeline.parser() as parser:
-        for chunk in chunks:
-            builder.add(parser.feed(chunk))
-        builder.add(parser.feed(TokenDelta("", finish_reason=finish_reason)))
-        builder.add(parser.finish())
-    return builder.message()
+    return parse_deltas(pipeline, [*chunks, TokenDelta("", finish_reason=finish_reason)])
 
 
 def _meaning(message: Message) -> object:

@@ -9,8 +9,7 @@ from typing import Any, BinaryIO, NamedTuple, cast
 import msgspec
 
 from unspool.events import TokenDelta
-from unspool.recordings.lines import TAG
-from unspool.recordings.reading import open_binary
+from unspool.recordings.reading import open_binary, own_line
 from unspool.recordings.recording import Recording
 from unspool.recordings.text_files import json_fault, read_lines
 
@@ -23,7 +22,7 @@ _OPTIONS = {
     "thinking": ("thinking",),
     "prompt": ("prompt", "generation_prompt"),
 }
-_stream = re.compile(rf'\s*(data:|event:|HTTP/|\{{.*"type":\s*"({TAG}|delta)")').match
+_from_http = re.compile(r"\s*(data:|event:|HTTP/)").match
 _names_output = re.compile(rf'\s*\{{.*"({"|".join((*_TEXT, *_IDS))})"\s*:').match
 
 
@@ -51,7 +50,7 @@ def numbered_lines(path: str, name: str) -> Iterator[tuple[int, str]]:
 def holds_outputs(name: str, head: Sequence[str]) -> bool:
     """Whether a file that begins with these lines has an output on each."""
     values = [_value(line) for line in head]
-    if not head or any(map(_stream, head[:3])):
+    if not head or any(_from_http(line) or own_line(line) for line in head[:3]):
         return False
     if head[0] in ("[", "{"):
         return False  # one indented document

@@ -22,7 +22,7 @@ from unspool.runner import Stream
 _status_line = re.compile(r"HTTP/[0-9.]+ ([0-9]{3})\b").match
 _sse_data = re.compile(r"\s*data: ?(\{|\[DONE\])").match
 _sse_other = re.compile(r"\s*(:|event:|id:|retry:|$)").match
-_own_line = re.compile(rf'\s*\{{.*"type":\s*"({TAG}|delta)"').match
+own_line = re.compile(rf'\s*\{{.*"type":\s*"({TAG}|delta)"').match
 _chunk = re.compile(r'\s*\{.*"(choices"\s*:\s*\[\s*[]{]|meta_info"|tokens_predicted")', re.S).match
 _error = re.compile(r'\s*\{\s*("error"\s*:\s*\{.*"message"|"object"\s*:\s*"error")', re.S).match
 
@@ -62,7 +62,7 @@ def read_recording(file: BufferedIOBase, name: str) -> Recording:
     while seen and _sse_other(seen[-1][1]) and (following := next(lines, None)):
         seen.append(following)
     first = seen[-1][1] if seen else ""
-    if _own_line(first):
+    if own_line(first):
         return read_native(chain(seen, lines), name)
     if _sse_data(first) or (_chunk(first) and _is_json(first)):
         return read_capture(chain(seen, lines), name)

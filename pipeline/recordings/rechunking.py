@@ -8,7 +8,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from unspool.events import Message, MessageBuilder, TokenDelta
+from unspool.compose import parse_deltas
+from unspool.events import Message, TokenDelta
 from unspool.recordings.recording import Recording
 from unspool.stages.lexing.vocabulary import Vocabulary
 from unspool.tokenizers.adapt import vocabulary_of
@@ -25,14 +26,12 @@ def compare_chunkings(
 
     def parse(deltas: Iterable[TokenDelta], ending: Iterable[TokenDelta] = ()) -> Message:
         nonlocal numbers
-        numbers, builder = count(), MessageBuilder()
+        numbers = count()
         steps = ((0.0, delta) for part in (deltas, ending) for delta in part)
-        with pipeline.parser() as parser:
-            for _, delta in dataclasses.replace(recording, steps=steps).timed():
-                builder.add(parser.feed(delta))
-            builder.add(parser.finish())
+        timed = dataclasses.replace(recording, steps=steps).timed()
+        message = parse_deltas(pipeline, (delta for _, delta in timed))
         # Both count tokens, and are only as fine as the deltas.
-        return replace(builder.message(), usage=None, spans=None)
+        return replace(message, usage=None, spans=None)
 
     recorded = [delta for _, delta in recording.steps]
     expected = parse(recorded)
