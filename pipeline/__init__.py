@@ -1,7 +1,6 @@
 """Turn a language model's token deltas into typed events: reasoning, content and tool calls."""
 
 from unspool.build import pipeline_for
-from unspool.compose import Pipeline, map_events
 from unspool.events import (
     ArgumentsDelta,
     CallAborted,
@@ -30,10 +29,11 @@ from unspool.events import (
     collect,
 )
 from unspool.formats import Format
-from unspool.prompting.prompt import Prompt
-from unspool.push import Parser
+from unspool.prompts.prompt import Prompt
 from unspool.recordings import record, replay
-from unspool.runner import Stage, Stream
+from unspool.runtime.compose import Pipeline, map_events
+from unspool.runtime.push import Parser
+from unspool.runtime.runner import Stage, Stream
 from unspool.stages import Limits
 from unspool.tokenizers import load_tokenizer
 from unspool.turn import Turn, prepare, render, structural_tag

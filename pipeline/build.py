@@ -4,19 +4,19 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, get_args
 
-from unspool.compose import Pipeline, token_ids, with_setup
 from unspool.events import UsageError
-from unspool.formats.format import Format
-from unspool.formats.parts import Opening, start_mode
 from unspool.formats.registry import format_for, is_shadow
-from unspool.options import Setup
+from unspool.requests.tools import copy_tools, read_choice, toolbox_for
+from unspool.runtime.compose import Pipeline, token_ids, with_setup
+from unspool.runtime.stream_setup import Setup
 from unspool.stages import assign_ids, drain_calls, route_channels, scan, split_reasoning
 from unspool.stages.calls.policy import CallMode
 from unspool.stages.ids import random_id
 from unspool.stages.lexing.vocabulary import Controls, Vocabulary
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
+from unspool.syntax.format import Format
+from unspool.syntax.parts import Opening, start_mode
 from unspool.tokenizers.adapt import once_per_object, vocabulary_of
-from unspool.tools import copy_tools, read_choice, toolbox_for
 
 CALL_MODES = get_args(CallMode)
 

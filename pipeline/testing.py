@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from unspool.build import pipeline_for
-from unspool.compose import Pipeline, function_of, parse_deltas
 from unspool.events import Event, Frame, Message, TokenDelta
 from unspool.formats import Format, format_for
-from unspool.runner import Stage
+from unspool.runtime.compose import Pipeline, function_of, parse_deltas
+from unspool.runtime.runner import Stage
 from unspool.stages import assign_ids
 
 __all__ = ["check_chunkings", "check_round_trip", "chunkings", "run_stage"]

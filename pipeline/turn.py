@@ -7,18 +7,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from unspool.build import dialect_of, pipeline_for, read_prompt
-from unspool.compose import Pipeline
 from unspool.events import RequestError, UsageError
-from unspool.events.request import ChatRequest, Json
 from unspool.formats import Format, format_for
-from unspool.formats.parts import Opening
-from unspool.prompting.grammar import Demand, needs_grammar
-from unspool.prompting.prompt import Prompt, Template
-from unspool.prompting.templates import TemplateSource, find_template
-from unspool.request import read_request
+from unspool.grammars.grammar_request import Demand, needs_grammar
+from unspool.prompts.prompt import Prompt, Template
+from unspool.prompts.templates import TemplateSource, find_template
+from unspool.requests.chat_body import read_request
+from unspool.requests.chat_request import ChatRequest, Json
+from unspool.runtime.compose import Pipeline
 from unspool.stages.calls.policy import CallMode
 from unspool.stages.ids import random_id
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
+from unspool.syntax.parts import Opening
 from unspool.tokenizers.adapt import vocabulary_of
 
 

@@ -14,15 +14,15 @@ from rich.console import Console
 from rich.progress import Progress
 
 from unspool.build import pipeline_for
+from unspool.checking.batches import Entry, find_files
+from unspool.checking.report import Finding, Report
+from unspool.checking.survey import survey
+from unspool.checking.workers import cores
 from unspool.cli.files import open_input
 from unspool.cli.replay import add_pipeline_arguments, pipeline_options
 from unspool.cli.terminal import inert, print_json
 from unspool.events import UsageError
-from unspool.recordings.batches import Entry, find_files
-from unspool.recordings.report import Finding, Report
-from unspool.recordings.survey import survey
-from unspool.recordings.workers import cores
-from unspool.tools import copy_tools, read_choice, toolbox_for
+from unspool.requests.tools import copy_tools, read_choice, toolbox_for
 
 _SHOWN = 20
 

@@ -10,7 +10,7 @@ from unspool.cli.files import read_json
 from unspool.cli.terminal import inert, print_json
 from unspool.events import UsageError
 from unspool.formats import format_for
-from unspool.prompting.prompt import Prompt
+from unspool.prompts.prompt import Prompt
 from unspool.tokenizers import load_tokenizer
 from unspool.turn import prepare, render, structural_tag
 

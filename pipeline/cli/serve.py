@@ -13,8 +13,8 @@ from typing import Any
 from unspool.build import CALL_MODES
 from unspool.engines import Engine, LlamaServer, Sglang, Vllm
 from unspool.events import UsageError
-from unspool.extras import needs_extra
 from unspool.recordings import Recording, open_recording
+from unspool.runtime.extras import needs_extra
 from unspool.tokenizers import load_tokenizer
 
 _ENGINES = {engine.name: engine for engine in (Vllm, Sglang, LlamaServer)}

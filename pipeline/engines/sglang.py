@@ -7,8 +7,8 @@ chunk, so it serves only where the text is needed.
 
 import json
 
-from unspool.engines.base import COMMON_OPTIONS, Completion, Engine
-from unspool.events.request import Json
+from unspool.engines.engine import COMMON_OPTIONS, Completion, Engine
+from unspool.requests.chat_request import Json
 
 _NATIVE_NAMES = {
     "max_tokens": "max_new_tokens",

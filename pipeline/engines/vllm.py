@@ -1,7 +1,7 @@
 """vLLM's `/v1/completions`."""
 
-from unspool.engines.base import COMMON_OPTIONS, Completion, Engine
-from unspool.events.request import Json
+from unspool.engines.engine import COMMON_OPTIONS, Completion, Engine
+from unspool.requests.chat_request import Json
 
 
 class Vllm(Engine):

@@ -12,16 +12,16 @@ from unspool.formats import (
     mistral,
     qwen,
 )
-from unspool.formats.envelope import Envelope
-from unspool.formats.format import Format, Start
-from unspool.formats.header_json import HeaderJson
 from unspool.formats.registry import all_formats, format_for, register
-from unspool.formats.tagged import Tagged
-from unspool.formats.think_tags import think_tags
-from unspool.prompting.templates import ChatTemplate
-from unspool.stages.calls.header_json import Header
-from unspool.stages.calls.tagged import Key
+from unspool.prompts.templates import ChatTemplate
+from unspool.stages.calls.header_json_reader import Header
+from unspool.stages.calls.tagged_reader import Key
 from unspool.stages.lexing.marks import either, marker
+from unspool.syntax.envelope import Envelope
+from unspool.syntax.format import Format, Start
+from unspool.syntax.header_json import HeaderJson
+from unspool.syntax.tagged import Tagged
+from unspool.syntax.think_tags import think_tags
 
 __all__ = [
     "ChatTemplate",

@@ -17,18 +17,18 @@ the JSON in a Markdown fence.
 """
 
 from unspool.events import ToolCall
-from unspool.events.request import Json
-from unspool.formats.format import Format, Start
-from unspool.formats.header_json import HeaderJson
 from unspool.formats.qwen import SPACED_THINK
-from unspool.formats.tagged import Tagged, read_attributes
-from unspool.formats.think_tags import think_tags
-from unspool.prompting.history import in_call_order, write_arguments
-from unspool.prompting.templates import ChatTemplate
-from unspool.stages.calls.header_json import Header, plain_header
-from unspool.stages.calls.tagged import Key
+from unspool.prompts.history import in_call_order, write_arguments
+from unspool.prompts.templates import ChatTemplate
+from unspool.requests.chat_request import Json
+from unspool.stages.calls.header_json_reader import Header, plain_header
+from unspool.stages.calls.tagged_reader import Key
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.lexing.marks import Mark, marker
+from unspool.syntax.format import Format, Start
+from unspool.syntax.header_json import HeaderJson
+from unspool.syntax.tagged import Tagged, read_attributes
+from unspool.syntax.think_tags import think_tags
 
 _DSML = "｜DSML｜"
 _SECTION = ("<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>")

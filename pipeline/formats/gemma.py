@@ -6,13 +6,13 @@ Need the weather.
 """
 
 from unspool.events import ToolCall
-from unspool.formats.format import Format
-from unspool.formats.literals import Braced
-from unspool.formats.think_tags import think_tags
-from unspool.prompting.templates import ChatTemplate
-from unspool.stages.calls.header_json import Header, plain_header
+from unspool.prompts.templates import ChatTemplate
+from unspool.stages.calls.header_json_reader import Header, plain_header
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.lexing.marks import Mark, last_word, marker
+from unspool.syntax.format import Format
+from unspool.syntax.literals import Braced
+from unspool.syntax.think_tags import think_tags
 
 _THOUGHT = Mark("<|channel>thought\n", r"<\|channel>(?:thought(?:\n|(?=<)))?", "<", ("<|channel>",))
 

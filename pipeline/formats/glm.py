@@ -10,11 +10,11 @@ Checking.
 
 from dataclasses import replace
 
-from unspool.formats.format import Format, Start
-from unspool.formats.tagged import Tagged
-from unspool.formats.think_tags import think_tags
-from unspool.prompting.templates import ChatTemplate
+from unspool.prompts.templates import ChatTemplate
 from unspool.stages.lexing.marks import lookahead, marker, next_is, unless_mentioned
+from unspool.syntax.format import Format, Start
+from unspool.syntax.tagged import Tagged
+from unspool.syntax.think_tags import think_tags
 
 _STOP = ("<|user|>", "<|observation|>", "<|endoftext|>")
 _CALLS = Tagged(

@@ -13,16 +13,16 @@ from collections.abc import Sequence
 
 from unspool.events import Message, Role, ToolCall
 from unspool.events.lexical import CONTENT, REASONING, STRAY
-from unspool.events.request import ChatRequest, Json
-from unspool.formats.format import Format
-from unspool.formats.header_json import HeaderJson
-from unspool.formats.parts import ENDED, Calls, Channels, Opening, start_mode
-from unspool.prompting.history import calls_of, one_call_a_message
-from unspool.prompting.templates import ChatTemplate
-from unspool.stages.calls.header_json import Header
+from unspool.prompts.history import calls_of, one_call_a_message
+from unspool.prompts.templates import ChatTemplate
+from unspool.requests.chat_request import ChatRequest, Json
+from unspool.stages.calls.header_json_reader import Header
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.lexing.marks import NOTHING, Mark, either, lookahead, marker
 from unspool.stages.lexing.modes import Mode, Rule, spaced
+from unspool.syntax.format import Format
+from unspool.syntax.header_json import HeaderJson
+from unspool.syntax.parts import ENDED, Calls, Channels, Opening, start_mode
 
 _START, _END, _CALL = "<|start|>", "<|end|>", "<|call|>"
 _CHANNEL, _CONSTRAIN, _MESSAGE = "<|channel|>", "<|constrain|>", "<|message|>"

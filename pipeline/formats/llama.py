@@ -6,13 +6,13 @@
 After other text, a call counts only behind `<|python_tag|>` or `<|python_start|>`.
 """
 
-from unspool.events.request import Json
-from unspool.formats.envelope import Envelope
-from unspool.formats.format import Format
-from unspool.formats.literals import Pythonic
-from unspool.formats.think_tags import think_tags
-from unspool.prompting.history import one_call_a_message
-from unspool.prompting.templates import ChatTemplate
+from unspool.prompts.history import one_call_a_message
+from unspool.prompts.templates import ChatTemplate
+from unspool.requests.chat_request import Json
+from unspool.syntax.envelope import Envelope
+from unspool.syntax.format import Format
+from unspool.syntax.literals import Pythonic
+from unspool.syntax.think_tags import think_tags
 
 
 class _Llama3Template(ChatTemplate):

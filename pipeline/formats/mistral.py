@@ -9,16 +9,16 @@ v11 may put `[CALL_ID]` and an id after the name. A call inside reasoning is onl
 import hashlib
 import re
 
-from unspool.events.request import Json
-from unspool.formats.envelope import Envelope
-from unspool.formats.format import Format
-from unspool.formats.header_json import HeaderJson
-from unspool.formats.think_tags import think_tags
-from unspool.prompting.history import calls_of
-from unspool.prompting.templates import ChatTemplate
-from unspool.stages.calls.header_json import Header, plain_header
+from unspool.prompts.history import calls_of
+from unspool.prompts.templates import ChatTemplate
+from unspool.requests.chat_request import Json
+from unspool.stages.calls.header_json_reader import Header, plain_header
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.lexing.marks import NEVER, SPACE, Mark, last_word, lookahead, marker
+from unspool.syntax.envelope import Envelope
+from unspool.syntax.format import Format
+from unspool.syntax.header_json import HeaderJson
+from unspool.syntax.think_tags import think_tags
 
 _CALLS, _ID = "[TOOL_CALLS]", "[CALL_ID]"
 

@@ -20,12 +20,12 @@ Qwen3-Coder, and Qwen3.5 and later, write a call so:
     </tool_call>
 """
 
-from unspool.formats.envelope import Envelope
-from unspool.formats.format import Format, Start
-from unspool.formats.tagged import Tagged
-from unspool.formats.think_tags import think_tags
-from unspool.prompting.templates import ChatTemplate
+from unspool.prompts.templates import ChatTemplate
 from unspool.stages.lexing.marks import SPACE, lookahead, marker, unless_mentioned
+from unspool.syntax.envelope import Envelope
+from unspool.syntax.format import Format, Start
+from unspool.syntax.tagged import Tagged
+from unspool.syntax.think_tags import think_tags
 
 _WORD = r"[^<>\n]{1,256}+>"
 

@@ -6,7 +6,7 @@ import warnings
 from functools import lru_cache
 
 from unspool.events import UsageError
-from unspool.formats.format import Format
+from unspool.syntax.format import Format
 
 _formats: dict[str, Format] = {}
 _plugins_loaded = False

@@ -19,19 +19,19 @@ from starlette.types import Receive, Scope, Send
 from unspool.build import pipeline_for
 from unspool.engines import Engine
 from unspool.events import RequestError, UsageError
-from unspool.events.request import Json
-from unspool.fields import expect, plain_copy
 from unspool.formats import Format, format_for
 from unspool.gateway.backends import Backend, EngineBackend, ReplayBackend, Runs
-from unspool.gateway.chat import Chat
+from unspool.gateway.chat_api import Chat
 from unspool.gateway.exchange import Exchange, Refusal
-from unspool.gateway.messages import Messages
+from unspool.gateway.messages_api import Messages
 from unspool.gateway.observer import Observer, Recorder
 from unspool.gateway.protocol import Ask, Protocol
-from unspool.gateway.responses import Responses
-from unspool.prompting.jinja import compile_template
-from unspool.prompting.templates import TemplateSource
+from unspool.gateway.responses_api import Responses
+from unspool.prompts.jinja import compile_template
+from unspool.prompts.templates import TemplateSource
 from unspool.recordings import Recording
+from unspool.requests.chat_request import Json
+from unspool.requests.fields import expect, plain_copy
 from unspool.stages.calls.policy import CallMode
 from unspool.turn import template_for
 

@@ -4,16 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from unspool.compose import Pipeline
 from unspool.engines import Engine
 from unspool.events import RequestError
 from unspool.formats import Format, format_for
 from unspool.gateway.protocol import Ask
-from unspool.prompting.history import refuse_media
-from unspool.prompting.prompt import Template
+from unspool.prompts.history import refuse_media
+from unspool.prompts.prompt import Template
 from unspool.recordings import Recording
-from unspool.request import read_request
-from unspool.runner import Source
+from unspool.requests.chat_body import read_request
+from unspool.runtime.compose import Pipeline
+from unspool.runtime.runner import Source
 from unspool.stages.calls.policy import CallMode
 from unspool.stages.ids import random_id
 from unspool.turn import prepare, thinking_of

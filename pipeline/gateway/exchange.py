@@ -9,13 +9,13 @@ from typing import Any
 import anyio
 from starlette.types import Receive, Send
 
-from unspool.chunks import EngineError
 from unspool.events import Frame, Logprobs, MessageBuilder, RequestError, SourceError
-from unspool.events.request import Json
 from unspool.gateway.backends import Runs
 from unspool.gateway.observer import Observer
 from unspool.gateway.protocol import Ask, Protocol
-from unspool.logs import host_logger
+from unspool.recordings.chunks import EngineError
+from unspool.requests.chat_request import Json
+from unspool.runtime.logs import host_logger
 from unspool.wire import ChatEncoder, TurnFailed
 from unspool.wire.encoder import to_json
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, generate_latest, multiprocess
 
-from unspool.compose import Pipeline
 from unspool.events import CallAborted, Code, Diagnostic, Finish, Frame, Usage
-from unspool.logs import host_logger
 from unspool.recordings import record
-from unspool.runner import Source, Stream
+from unspool.runtime.compose import Pipeline
+from unspool.runtime.logs import host_logger
+from unspool.runtime.runner import Source, Stream
 
 _NORMAL = ("stop", "tool_calls")
 _REASONS = (*_NORMAL, "length", "abort")

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from unspool.events import Message, RequestError
-from unspool.events.request import Json
-from unspool.fields import expect
+from unspool.requests.chat_request import Json
+from unspool.requests.fields import expect
 from unspool.wire.encoder import Encoder
 
 _NUMBER: Final = (float, int)

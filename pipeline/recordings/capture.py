@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from unspool.chunks import ChunkReader
 from unspool.events import SourceError, TokenDelta
+from unspool.recordings.chunks import ChunkReader
 from unspool.recordings.recording import Recording
 from unspool.recordings.text_files import UnreadableFile, json_fault
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Final, Literal
 import msgspec
 
 from unspool.events import Usage
-from unspool.options import Setup
+from unspool.runtime.stream_setup import Setup
 
 VERSION: Final = 1
 TAG: Final = "unspool_recording"

@@ -9,15 +9,15 @@ from io import BufferedIOBase
 from itertools import chain
 from typing import Any
 
-from unspool.chunks import error_message
 from unspool.events import TokenDelta
 from unspool.formats import Format
 from unspool.recordings.capture import read_capture
+from unspool.recordings.chunks import error_message
 from unspool.recordings.lines import TAG
 from unspool.recordings.native import read_native
 from unspool.recordings.recording import Recording
 from unspool.recordings.text_files import UnreadableFile, read_lines
-from unspool.runner import Stream
+from unspool.runtime.runner import Stream
 
 _status_line = re.compile(r"HTTP/[0-9.]+ ([0-9]{3})\b").match
 _sse_data = re.compile(r"\s*data: ?(\{|\[DONE\])").match

@@ -9,15 +9,15 @@ import anyio
 from msgspec.structs import replace
 
 from unspool.build import assemble, pipeline_for
-from unspool.compose import Pipeline, setup_of
 from unspool.events import Code, Diagnostic, SourceError, TokenDelta, UsageError
 from unspool.formats import Format, format_for
-from unspool.formats.parts import start_mode
-from unspool.options import Setup
-from unspool.runner import Delta
+from unspool.runtime.compose import Pipeline, setup_of
+from unspool.runtime.runner import Delta
+from unspool.runtime.stream_setup import Setup
 from unspool.stages.ids import random_id
+from unspool.syntax.parts import start_mode
 from unspool.tokenizers.adapt import vocabulary_of
-from unspool.tokenizers.base import UNKNOWN
+from unspool.tokenizers.tokenizer import UNKNOWN
 
 Ending = Literal["finished", "consumer_left", "source_failed", "cut"]
 

@@ -12,11 +12,11 @@ from typing import Any, Self, TextIO
 import msgspec
 from msgspec.structs import replace
 
-from unspool.compose import Pipeline, function_of, setup_of
 from unspool.events import TokenDelta, UsageError
-from unspool.logs import host_logger
 from unspool.recordings.lines import VERSION, CallId, End, Header, Line, Outcome, Step
-from unspool.runner import Delta, Source, Stream, close_all, iterator_of
+from unspool.runtime.compose import Pipeline, function_of, setup_of
+from unspool.runtime.logs import host_logger
+from unspool.runtime.runner import Delta, Source, Stream, close_all, iterator_of
 from unspool.stages import assign_ids, drain_calls, scan
 from unspool.stages.ids import random_id
 from unspool.stages.lexing.vocabulary import Vocabulary

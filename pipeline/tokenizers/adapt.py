@@ -5,9 +5,9 @@ from typing import Any, Final, TypeVar
 
 from unspool.events import UsageError
 from unspool.stages.lexing.vocabulary import Vocabulary
-from unspool.tokenizers.base import Tokenizer
 from unspool.tokenizers.huggingface import FastTokenizer, SlowTokenizer
 from unspool.tokenizers.tiktoken_model import TiktokenTokenizer
+from unspool.tokenizers.tokenizer import Tokenizer
 
 T = TypeVar("T")
 _KEPT: Final = 64

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, Final
 
-from unspool.tokenizers.base import UNKNOWN, Tokenizer
+from unspool.tokenizers.tokenizer import UNKNOWN, Tokenizer
 
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _SHIFTED = [byte for byte in range(0x100) if byte not in _PRINTABLE]

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from unspool.events import SourceError, UnspoolError, UsageError
-from unspool.extras import needs_extra
-from unspool.tokenizers.base import Tokenizer
+from unspool.runtime.extras import needs_extra
 from unspool.tokenizers.huggingface import FastTokenizer
 from unspool.tokenizers.tiktoken_model import read_tiktoken
+from unspool.tokenizers.tokenizer import Tokenizer
 
 ReadFile = Callable[[str], bytes | None]
 

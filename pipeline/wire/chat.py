@@ -19,7 +19,7 @@ from unspool.events import (
     ReasoningDelta,
     Usage,
 )
-from unspool.events.request import Json
+from unspool.requests.chat_request import Json
 from unspool.wire.encoder import Encoder, TurnFailed, outcome, outcome_of, to_json
 
 _HOLE = "\0hole\0"

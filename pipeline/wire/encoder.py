@@ -8,8 +8,8 @@ from typing import TypeVar
 import msgspec
 
 from unspool.events import CallAborted, Frame, Message, SourceError, UnspoolError
-from unspool.events.request import Json
-from unspool.runner import close_all
+from unspool.requests.chat_request import Json
+from unspool.runtime.runner import close_all
 
 T = TypeVar("T")
 

@@ -16,7 +16,7 @@ from unspool.events import (
     ReasoningDelta,
     Usage,
 )
-from unspool.events.request import Json
+from unspool.requests.chat_request import Json
 from unspool.wire.encoder import Encoder, TurnFailed, outcome, outcome_of
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}

@@ -10,9 +10,9 @@ from support.strategies import FORMATS, SAMPLE, SAMPLE_TOOLS, ingredients
 from support.streams import deliveries, frames_of, gather, groups
 from support.vocabularies import stand_in
 from unspool import UnspoolError
-from unspool.gateway.chat import Chat
-from unspool.gateway.messages import Messages
-from unspool.gateway.responses import Responses
+from unspool.gateway.chat_api import Chat
+from unspool.gateway.messages_api import Messages
+from unspool.gateway.responses_api import Responses
 from unspool.recordings.reading import read_recording
 from unspool.wire import ChatEncoder, MessagesEncoder, ResponsesEncoder
 

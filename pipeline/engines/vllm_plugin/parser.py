@@ -14,9 +14,8 @@ from vllm.exceptions import VLLMValidationError
 from vllm.parser.abstract_parser import Parser as VllmParser
 
 from unspool.build import dialect_of, pipeline_for
-from unspool.compose import Pipeline
-from unspool.engines.vllm_plugin.reasoning import opens_reasoning
-from unspool.engines.vllm_plugin.request import constrain, switch_opens_reasoning, tool_fields
+from unspool.engines.vllm_plugin.constraints import constrain, switch_opens_reasoning, tool_fields
+from unspool.engines.vllm_plugin.reasoning_boundary import opens_reasoning
 from unspool.events import (
     CallEnd,
     ContentDelta,
@@ -27,7 +26,8 @@ from unspool.events import (
     TokenDelta,
 )
 from unspool.formats import Format
-from unspool.push import Parser
+from unspool.runtime.compose import Pipeline
+from unspool.runtime.push import Parser
 from unspool.tokenizers.adapt import vocabulary_of
 
 

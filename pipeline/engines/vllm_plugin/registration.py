@@ -8,7 +8,7 @@ from vllm.reasoning import ReasoningParserManager
 from vllm.tool_parsers import ToolParser, ToolParserManager
 
 from unspool.engines.vllm_plugin.parser import PipelineParser
-from unspool.engines.vllm_plugin.reasoning import ReasoningBoundary
+from unspool.engines.vllm_plugin.reasoning_boundary import ReasoningBoundary
 from unspool.events import UsageError
 from unspool.formats import all_formats
 

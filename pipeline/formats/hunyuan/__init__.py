@@ -3,10 +3,10 @@
 import re
 from functools import lru_cache, partial
 
-from unspool.formats.format import Dialects, Format, Start
 from unspool.formats.hunyuan.grammar import grammar
-from unspool.formats.hunyuan.prompt import HyTemplate
 from unspool.formats.hunyuan.syntax import ANY_MARKER, Markers, parts
+from unspool.prompts.hunyuan_template import HyTemplate
+from unspool.syntax.format import Dialects, Format, Start
 
 
 @lru_cache(maxsize=32)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from functools import partial
 
-from unspool.events.request import Json
 from unspool.formats.hunyuan.syntax import Markers
-from unspool.prompting import tags
-from unspool.prompting.arguments import Value, raw_values, tagged_arguments
-from unspool.prompting.grammar import Demand, enforced_schema
+from unspool.grammars import tags
+from unspool.grammars.arguments import Value, raw_values, tagged_arguments
+from unspool.grammars.grammar_request import Demand, enforced_schema
+from unspool.requests.chat_request import Json
 from unspool.stages.calls.schema import argument_kinds, declared_keys
 
 

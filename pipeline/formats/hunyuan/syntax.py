@@ -17,9 +17,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from unspool.formats.tagged import Tagged
-from unspool.formats.think_tags import think_tags
 from unspool.stages.lexing.marks import Mark, marker
+from unspool.syntax.tagged import Tagged
+from unspool.syntax.think_tags import think_tags
 
 _SUFFIX = r"(?::[A-Za-z0-9_.-]{1,32})?"
 _TAGS = ("think", "tool_calls", "tool_call", "arg_key", "arg_value")

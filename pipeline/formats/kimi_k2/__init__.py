@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from unspool.formats.format import Format, Start
 from unspool.formats.kimi_k2 import syntax
 from unspool.formats.kimi_k2.grammar import grammar
-from unspool.formats.kimi_k2.prompt import WITHOUT_VIDEO, KimiTemplate
+from unspool.prompts.kimi.k2_template import WITHOUT_VIDEO, KimiTemplate
+from unspool.syntax.format import Format, Start
 
 KIMI_K2 = Format(
     "kimi_k2",

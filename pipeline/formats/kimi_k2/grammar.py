@@ -1,10 +1,10 @@
 """Kimi K2's structural tag."""
 
-from unspool.events.request import Json
 from unspool.formats.kimi_k2.syntax import ARGUMENTS, CALL, SECTION, THINK
-from unspool.prompting import tags
-from unspool.prompting.arguments import json_arguments
-from unspool.prompting.grammar import Demand, enforced_schema
+from unspool.grammars import tags
+from unspool.grammars.arguments import json_arguments
+from unspool.grammars.grammar_request import Demand, enforced_schema
+from unspool.requests.chat_request import Json
 
 
 def grammar(demand: Demand, opens_reasoning: bool = False) -> Json:

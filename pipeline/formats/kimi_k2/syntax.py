@@ -8,11 +8,11 @@ Need the weather.</think>Checking.<|tool_calls_section_begin|>
 import re
 
 from unspool.events import ToolCall
-from unspool.formats.header_json import HeaderJson
-from unspool.formats.think_tags import think_tags
-from unspool.stages.calls.header_json import Header
+from unspool.stages.calls.header_json_reader import Header
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.lexing.marks import either
+from unspool.syntax.header_json import HeaderJson
+from unspool.syntax.think_tags import think_tags
 
 THINK = ("<think>", "</think>")
 SECTION = ("<|tool_calls_section_begin|>", "<|tool_calls_section_end|>")

@@ -1,10 +1,10 @@
 """Moonshot's Kimi K3 and K3.1."""
 
-from unspool.formats.format import Format, Start
 from unspool.formats.kimi_k2.syntax import MEDIA
 from unspool.formats.kimi_k3 import syntax
 from unspool.formats.kimi_k3.grammar import grammar
-from unspool.formats.kimi_k3.prompt import KimiEncoder
+from unspool.prompts.kimi.k3_encoder import KimiEncoder
+from unspool.syntax.format import Format, Start
 
 KIMI_K3 = Format(
     "kimi_k3",

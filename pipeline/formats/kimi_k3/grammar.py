@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 
-from unspool.events.request import Json
 from unspool.formats.kimi_k3.syntax import (
     CLOSE,
     MESSAGE_END,
@@ -15,9 +14,10 @@ from unspool.formats.kimi_k3.syntax import (
     escape,
     type_tag,
 )
-from unspool.prompting import tags
-from unspool.prompting.arguments import Value, tagged_arguments
-from unspool.prompting.grammar import Demand, enforced_schema
+from unspool.grammars import tags
+from unspool.grammars.arguments import Value, tagged_arguments
+from unspool.grammars.grammar_request import Demand, enforced_schema
+from unspool.requests.chat_request import Json
 
 _ARGUMENT_END = f"{CLOSE}argument{SEP}"
 

@@ -1,0 +1,22 @@
+"""llama-server's `/completion`, which unlike its `/v1` gives ids and the matched stop string."""
+
+from unspool.engines.engine import COMMON_OPTIONS, Completion, Engine
+from unspool.requests.chat_request import Json
+
+_NATIVE_NAMES = {"max_tokens": "n_predict", "repetition_penalty": "repeat_penalty"}
+
+
+class LlamaServer(Engine):
+    name = "llama"
+    options = COMMON_OPTIONS | {"typical_p"}
+    takes_grammar = False
+
+    def request(self, completion: Completion) -> tuple[str, Json]:
+        body = {_NATIVE_NAMES.get(name, name): value for name, value in completion.sampling.items()}
+        body.setdefault("n_predict", self._max_tokens)
+        if "logprobs" in body:
+            body["n_probs"] = max(body.pop("logprobs"), 1)  # zero would turn them off
+        if isinstance(body.get("stop"), str):
+            body["stop"] = [body["stop"]]
+        body |= {"prompt": completion.prompt, "stream": True, "return_tokens": True, **self._model}
+        return "/completion", body | {"preserved_tokens": sorted(completion.markers)}

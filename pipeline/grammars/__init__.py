@@ -1,0 +1,1 @@
+"""Structural tags for xgrammar, which make a model keep to a request."""

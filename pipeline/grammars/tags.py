@@ -1,0 +1,76 @@
+"""The nodes of xgrammar's structural tags, as plain dicts."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from unspool.requests.chat_request import Json
+
+
+def const(text: str) -> Json:
+    return {"type": "const_string", "value": text}
+
+
+def regex(pattern: str) -> Json:
+    return {"type": "regex", "pattern": pattern}
+
+
+def text(excludes: Sequence[str]) -> Json:
+    return {"type": "any_text", "excludes": list(excludes)}
+
+
+def json_value(schema: Any, excludes: Sequence[str] = ()) -> Json:
+    node = {"type": "json_schema", "json_schema": schema}
+    return node | {"excludes": list(excludes)} if excludes else node
+
+
+def tag(begin: str, content: Json, end: str) -> Json:
+    return {"type": "tag", "begin": begin, "content": content, "end": end}
+
+
+def optional(content: Json) -> Json:
+    return {"type": "optional", "content": content}
+
+
+def star(content: Json) -> Json:
+    return {"type": "star", "content": content}
+
+
+def sequence(*parts: Json | str | None) -> Json:
+    """The parts in a row. A string stands for itself, and None for nothing."""
+    elements = [const(part) if isinstance(part, str) else part for part in parts if part]
+    if len(elements) > 1:
+        return {"type": "sequence", "elements": elements}
+    return elements[0] if elements else const("")
+
+
+def any_of(choices: Iterable[Json]) -> Json:
+    elements = list({repr(choice): choice for choice in choices}.values())
+    return elements[0] if len(elements) == 1 else {"type": "or", "elements": elements}
+
+
+def separated(tags: Sequence[Json], separator: str, only_one: bool) -> Json:
+    return {
+        "type": "tags_with_separator",
+        "tags": list(tags),
+        "separator": separator,
+        "at_least_one": True,
+        "stop_after_first": only_one,
+    }
+
+
+def word_except(words: Sequence[str], forbidden: str) -> Json:
+    """A line without the `forbidden` characters that is none of `words`."""
+
+    def escaped(characters: Iterable[str]) -> str:
+        return "".join(
+            f"\\u{ord(c):04x}" if ord(c) < 0x80 and not c.isalnum() else c for c in characters
+        )
+
+    def leaving(prefix: str) -> str:
+        """The ways to go on from `prefix`, which some of the words begin with."""
+        onward = sorted({w[len(prefix)] for w in words if w.startswith(prefix) and w != prefix})
+        choices = [f"[^{escaped([*forbidden, *onward])}\\n][^{escaped(forbidden)}\\n]*"]
+        choices += [escaped(char) + leaving(prefix + char) for char in onward]
+        return f"({'|'.join(choices)})" + ("?" if prefix and prefix not in words else "")
+
+    return regex(leaving(""))

@@ -1,1 +1,0 @@
-"""What the formats' prompts and grammars share."""

@@ -1,0 +1,1 @@
+"""Prompts: from a model's chat template, or from its own encoder."""

@@ -1,0 +1,1 @@
+"""Moonshot's models, which need more than a chat template."""

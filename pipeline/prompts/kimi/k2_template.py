@@ -1,0 +1,48 @@
+"""What Kimi K2's chat templates need."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from unspool.formats.kimi_k2.syntax import call_id
+from unspool.prompts.history import calls_of, sort_keys, write_arguments
+from unspool.prompts.kimi.typescript import declare
+from unspool.prompts.templates import ChatTemplate
+from unspool.requests.chat_body import IMAGE_PARTS, MEDIA_PARTS
+from unspool.requests.chat_request import ChatRequest, Json
+
+
+@dataclass(frozen=True)
+class KimiTemplate(ChatTemplate):
+    always_thinks: bool = False
+    media: Sequence[str] = MEDIA_PARTS
+
+    def thinking(self, request: ChatRequest) -> bool:
+        return self.always_thinks or request.thinking is not False
+
+    def history(self, messages: list[Json]) -> list[Json]:
+        """The template shows a call's id and never its name, so the ids must be the model's own."""
+        write_arguments(messages)
+        count = 0
+        renamed: dict[str | None, list[str]] = {}
+        for message in messages:
+            if message["role"] == "assistant":
+                renamed = {}  # clients use the same ids again in later turns
+            for call in calls_of(message):
+                new = call_id(call["function"]["name"], count)
+                renamed.setdefault(call.get("id"), []).append(new)
+                call["id"], count = new, count + 1
+            if message["role"] == "tool" and (ids := renamed.get(message.get("tool_call_id"))):
+                message["tool_call_id"] = ids.pop(0) if len(ids) > 1 else ids[0]
+        return messages
+
+    def variables(self, request: ChatRequest, tools: list[Json]) -> Json:
+        tools = sort_keys(tools)
+        variables = {
+            "tools": tools or None,
+            "tools_ts_str": declare(tools),
+            "thinking": self.thinking(request),
+        }
+        return variables | {"preserve_thinking": True} if self.always_thinks else variables
+
+
+WITHOUT_VIDEO = KimiTemplate(media=IMAGE_PARTS)

@@ -1,0 +1,178 @@
+"""Kimi K3's prompt. The model has no chat template; this follows Moonshot's encoder.
+
+Where one segment ends and the next begins is part of the format, since each is tokenized alone.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from unspool.events import RequestError, UsageError
+from unspool.formats.kimi_k3.syntax import CLOSE, END_OF_MESSAGE, OPEN, SEP, escape
+from unspool.prompts.history import calls_of, reasoning_of, refuse_media, results_in_call_order
+from unspool.prompts.kimi import k3_texts as texts
+from unspool.prompts.kimi.k3_members import members_of
+from unspool.prompts.prompt import Prompt, Renderer, Segment, Template
+from unspool.requests.chat_body import IMAGE_PARTS
+from unspool.requests.chat_request import ChatRequest, Json
+from unspool.requests.fields import one_of
+
+_IMAGE = "<|kimi_image_placeholder|>"
+
+
+@dataclass(frozen=True)
+class KimiEncoder(Renderer):
+    efforts: tuple[str, ...] = ("low", "high", "max")
+
+    def thinking(self, request: ChatRequest) -> bool:
+        thinking = request.thinking is not False
+        if thinking and request.effort is not None:
+            one_of(request.effort.word, self.efforts, request.effort.field)
+        return thinking
+
+    def render(
+        self,
+        request: ChatRequest,
+        template: Template | None,
+        add_generation_prompt: bool,
+        image_prompts: Sequence[str] | None,
+    ) -> Prompt:
+        refuse_media(request.messages, IMAGE_PARTS)
+        thinking = self.thinking(request)
+        out = _Writer(image_prompts)
+        if request.tools:
+            out.notice("tool-declare", texts.tools(request.tools))
+        if thinking:
+            out.notice(
+                "thinking-effort", texts.effort(request.effort.word if request.effort else "max")
+            )
+        _write_history(out, request.messages, thinking)
+        if request.tool_choice.names is None and request.tool_choice.mode in texts.TOOL_CHOICE:
+            out.notice("tool-choice", texts.TOOL_CHOICE[request.tool_choice.mode])
+        if request.response_format != "text":
+            out.notice(
+                "response-format",
+                texts.response_format(request.response_format, request.response_schema),
+            )
+        if add_generation_prompt:
+            out.open("message", role="assistant")
+            out.open("think" if thinking else "response")
+        return out.prompt()
+
+
+class _Writer:
+    def __init__(self, images: Sequence[str] | None) -> None:
+        if isinstance(images, str) or not all(isinstance(image, str) for image in images or ()):
+            raise UsageError("image_prompts must be a list of strings")
+        self._segments: list[Segment] = []
+        self._images, self._shown = images, 0
+
+    def prompt(self) -> Prompt:
+        if self._images is not None and len(self._images) != self._shown:
+            raise UsageError(
+                f"image_prompts has {len(self._images)} entries for {self._shown} images"
+            )
+        return Prompt(self._segments)
+
+    def ordinary(self, *pieces: str) -> None:
+        self._segments += [Segment(piece, False) for piece in pieces if piece]
+
+    def control(self, text: str) -> None:
+        if text:
+            self._segments.append(Segment(text, True))
+
+    def image(self) -> None:
+        self._shown += 1
+        images = [_IMAGE] if self._images is None else self._images[self._shown - 1 : self._shown]
+        self.control("".join(images))
+
+    def body(self, text: str) -> None:
+        """The caller's text. Where image prompts are given, the placeholder stands for one."""
+        first, *others = [text] if self._images is None else text.split(_IMAGE)
+        self.ordinary(first)
+        for other in others:
+            self.image()
+            self.ordinary(other)
+
+    def content(self, content: str | list[Json] | None) -> None:
+        for part in content if isinstance(content, list) else [{"type": "text", "text": content}]:
+            if part["type"] == "text":
+                self.body(part["text"] or "")
+            else:
+                self.image()
+
+    def open(self, element: str, /, **attributes: str | None) -> None:
+        self.control(OPEN)
+        self.ordinary(element)
+        for key, value in attributes.items():
+            if value is not None:
+                self.ordinary(f" {key}", '="', escape(value), '"')
+        self.control(SEP)
+
+    @contextmanager
+    def element(self, element: str, /, **attributes: str | None) -> Iterator[None]:
+        self.open(element, **attributes)
+        yield
+        self.control(CLOSE)
+        self.ordinary(element)
+        self.control(SEP)
+        if element == "message":
+            self.control(END_OF_MESSAGE)
+
+    def notice(self, kind: str, text: str) -> None:
+        with self.element("message", role="system", type=kind):
+            self.ordinary(text)
+
+
+def _write_history(out: _Writer, messages: list[Json], thinking: bool) -> None:
+    calls: list[Json] = []
+    results = 0
+    for i, answered in results_in_call_order(messages):
+        message = messages[i]
+        role = message["role"]
+        if message.get("tools"):
+            out.notice("tool-declare", texts.dynamic_tools(message["tools"]))
+        elif role == "tool":
+            results += 1
+            name = None if answered else message.get("tool") or message.get("name")
+            if not name and (call := answered or next(iter(calls[results - 1 :]), None)):
+                name = call["function"]["name"]
+            if not name:
+                problem = "must be the id of a call in the assistant message before it"
+                raise RequestError(f"messages[{i}].tool_call_id", problem)
+            with out.element("message", role=role, tool=name, index=str(results)):
+                out.content(message.get("content"))
+        else:
+            with out.element("message", role=role, name=message.get("name") or None):
+                if role == "assistant":
+                    calls, results = calls_of(message), 0
+                    _write_turn(out, message, thinking)
+                else:
+                    out.content(message.get("content"))
+
+
+def _write_turn(out: _Writer, message: Json, thinking: bool) -> None:
+    if thinking:
+        with out.element("think"):
+            out.body(reasoning_of(message))
+    with out.element("response"):
+        out.content(message.get("content"))
+    if calls := calls_of(message):
+        with out.element("tools"):
+            for index, call in enumerate(calls, 1):
+                with out.element("call", tool=call["function"]["name"], index=str(index)):
+                    _write_arguments(out, call["function"].get("arguments"))
+
+
+def _write_arguments(out: _Writer, arguments: str | Json | None) -> None:
+    if not arguments:
+        return
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    members = members_of(text)
+    if members is None:
+        with out.element("json", type="object"):
+            out.body(text)
+    for key, kind, body in members or ():
+        with out.element("argument", key=key, type=kind):
+            out.body(body)

@@ -1,0 +1,136 @@
+"""Prompts that come from the model's own chat template."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from unspool.events import UnspoolError, UsageError
+from unspool.prompts.history import (
+    calls_of,
+    in_call_order,
+    parse_arguments,
+    reasoning_of,
+    refuse_media,
+)
+from unspool.prompts.jinja import run_template
+from unspool.prompts.prompt import Prompt, Renderer, Template
+from unspool.requests.chat_request import ChatRequest, Json
+from unspool.tokenizers.adapt import tokenizer_of
+from unspool.tokenizers.load import model_files, read_config
+
+TemplateSource = str | os.PathLike[str]
+
+_TOKEN_NAMES = ("bos_token", "eos_token", "pad_token", "unk_token")
+
+
+@dataclass(frozen=True)
+class ChatTemplate(Renderer):
+    """Gives a template what most expect: parsed arguments, ordered results, `enable_thinking`."""
+
+    needs_template = True
+    bos_token: str | None = None
+    eos_token: str | None = None
+    """The family's usual ones, for a template that comes without its tokenizer's settings."""
+    media: Sequence[str] = ()
+    """The kinds of content part, other than text, that the template shows."""
+
+    def history(self, messages: list[Json]) -> list[Json]:
+        parse_arguments(messages)
+        return in_call_order(messages)
+
+    def variables(self, request: ChatRequest, tools: list[Json]) -> Json:
+        thinking = self.thinking(request)
+        variables: Json = {"tools": tools or None}
+        if thinking is not None:
+            variables |= {"enable_thinking": thinking, "thinking": thinking}
+        if request.effort is not None:
+            variables["reasoning_effort"] = request.effort.word
+        return variables
+
+    def render(
+        self,
+        request: ChatRequest,
+        template: Template | None,
+        add_generation_prompt: bool,
+        image_prompts: Sequence[str] | None,
+    ) -> Prompt:
+        assert template is not None
+        if image_prompts:
+            raise UsageError("image_prompts is not for this format: its template shows images")
+        refuse_media(request.messages, self.media)
+        # A template knows only one list of tools, so dynamic ones join it.
+        history = self.history([_tidy(message) for message in request.messages])
+        messages = [message for message in history if not message.get("tools")]
+        variables = self.variables(request, [*request.tools, *request.dynamic_tools])
+        trusted = {"add_generation_prompt": add_generation_prompt, "documents": None}
+        for name in _TOKEN_NAMES:
+            if token := template.config.get(name, getattr(self, name, None)):
+                trusted[name] = token["content"] if isinstance(token, dict) else token
+        untrusted = request.template_options | variables | {"messages": messages}
+        return run_template(template.source, trusted, untrusted)
+
+
+def _tidy(message: Json) -> Json:
+    """A copy with no null fields, which templates print as "None", and both names of reasoning."""
+    tidy = {key: value for key, value in message.items() if value is not None}
+    content = tidy.setdefault("content", "")
+    if isinstance(content, list) and all(part["type"] == "text" for part in content):
+        tidy["content"] = "".join(part["text"] for part in content)  # many templates drop a list
+    if reasoning := reasoning_of(message):
+        tidy["reasoning"] = tidy["reasoning_content"] = reasoning
+    tidy.pop("tool_calls", None)
+    if calls := calls_of(message):
+        tidy["tool_calls"] = [
+            call | {"type": "function", "function": dict(call["function"])} for call in calls
+        ]
+    return tidy
+
+
+def find_template(template: TemplateSource | None, tokenizer: Any, model: str | None) -> Template:
+    """From `template` (Jinja text, a file or a folder), else the tokenizer, else the model."""
+    config = {} if tokenizer is None else dict(tokenizer_of(tokenizer).config)
+    if isinstance(template, str) and ("{{" in template or "{%" in template):
+        config["chat_template"] = template
+    elif template is not None:
+        config |= _from_path(Path(template).expanduser())
+    elif not config.get("chat_template") and model is not None:
+        try:
+            config |= _from_model(model)
+        except UnspoolError as error:
+            raise UsageError(
+                f"the chat template was not found, so give template=: {error}"
+            ) from None
+    source = config.get("chat_template")
+    if isinstance(source, list):
+        source = {entry["name"]: entry["template"] for entry in source}
+    if isinstance(source, dict):
+        source = source.get("tool_use") or source.get("default")
+    if not isinstance(source, str):
+        raise UsageError(
+            "this format needs the model's chat template: give template= (--template), "
+            "or a tokenizer or model whose folder has one"
+        )
+    return Template(source, config)
+
+
+def _from_path(path: Path) -> Json:
+    try:
+        if path.is_dir() or path.name == "tokenizer_config.json":
+            return read_config(model_files(path))
+        return {"chat_template": path.read_text("utf-8-sig")}
+    except (OSError, ValueError) as error:
+        raise UsageError(f"the template {path} cannot be read: {error}") from None
+
+
+@lru_cache(maxsize=32)
+def _from_model(model: str) -> Json:
+    try:
+        config = read_config(model_files(model))
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    if not config.get("chat_template"):
+        raise UsageError(f"{model} has none, or is out of reach")
+    return config

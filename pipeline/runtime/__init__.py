@@ -1,0 +1,1 @@
+"""Running stages: composing them, the async runner, the push driver and logging."""

@@ -1,0 +1,173 @@
+"""Pipelines, and ways to make new ones from old."""
+
+import inspect
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Mapping,
+    Sequence,
+)
+from functools import partial
+from typing import Any, TypeAlias
+
+from unspool.events import Event, Frame, Message, MessageBuilder, TokenDelta, UsageError
+from unspool.runtime.logs import StreamLog
+from unspool.runtime.push import Parser
+from unspool.runtime.runner import Delta, Source, Stage, Stream
+from unspool.runtime.stream_setup import Setup
+
+Mapped: TypeAlias = Event | Iterable[Event] | None
+
+
+class Pipeline:
+    """Stages in a row. It is immutable, serves any number of streams, and is itself a stage."""
+
+    __slots__ = ("_setup", "_stages")
+
+    def __init__(self, *stages: Stage) -> None:
+        flat: list[Stage] = []
+        self._setup: Setup | None = None
+        for stage in stages:
+            if isinstance(stage, Pipeline):
+                flat += stage.stages
+                self._setup = self._setup or stage._setup
+            elif callable(stage):
+                flat.append(stage)
+            else:
+                raise UsageError(f"a stage must be callable, not {type(stage).__name__}")
+        self._stages = tuple(flat)
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        return self._stages
+
+    def __call__(
+        self,
+        deltas: Source,
+        *,
+        log_context: Mapping[str, object] | None = None,
+        log_text: bool = False,
+    ) -> Stream:
+        """Run one stream. Its diagnostics are logged with `log_context`."""
+        return Stream(self._stages, deltas, self._log(log_context, log_text))
+
+    def parser(
+        self, *, log_context: Mapping[str, object] | None = None, log_text: bool = False
+    ) -> Parser:
+        """Run one stream by pushing deltas, with no event loop."""
+        return Parser(self._stages, self._log(log_context, log_text))
+
+    def parse(self, output: str | Sequence[int], finish_reason: str = "stop") -> Message:
+        """Read a whole output, given as text or as token ids."""
+        if isinstance(output, str):
+            delta = TokenDelta(output, (), finish_reason)
+        else:
+            delta = TokenDelta(None, token_ids(output, "output"), finish_reason)
+        return parse_deltas(self, [delta])
+
+    def __or__(self, stage: Stage) -> "Pipeline":
+        return Pipeline(self, stage)
+
+    def __ror__(self, stage: Stage) -> "Pipeline":
+        return Pipeline(stage, self)
+
+    def insert(
+        self,
+        stage: Stage,
+        *,
+        before: Callable[..., Any] | None = None,
+        after: Callable[..., Any] | None = None,
+    ) -> "Pipeline":
+        """A copy with `stage` next to another, which is named by its function."""
+        if before is not None and after is None:
+            at = self._find(before)
+        elif after is not None and before is None:
+            at = self._find(after) + 1
+        else:
+            raise UsageError("insert takes either before= or after=")
+        return with_setup(self._setup, *self._stages[:at], stage, *self._stages[at:])
+
+    def replace(self, old: Callable[..., Any], new: Stage) -> "Pipeline":
+        """A copy with `new` in the place of the stage whose function is `old`."""
+        at = self._find(old)
+        return with_setup(self._setup, *self._stages[:at], new, *self._stages[at + 1 :])
+
+    def __repr__(self) -> str:
+        return f"Pipeline({', '.join(map(_name, self._stages))})"
+
+    def _find(self, wanted: Callable[..., Any]) -> int:
+        for at, stage in enumerate(self._stages):
+            if stage is wanted or function_of(stage) is wanted:
+                return at
+        raise UsageError(f"{self!r} has no stage {_name(wanted)}")
+
+    def _log(self, context: Mapping[str, object] | None, with_text: bool) -> StreamLog:
+        own = {} if self._setup is None else {"format": self._setup.format}
+        return StreamLog({**own, **context} if context else own, with_text)
+
+
+def parse_deltas(pipeline: Pipeline, deltas: Iterable[Delta]) -> Message:
+    """The message of one stream, with no event loop."""
+    builder = MessageBuilder()
+    with pipeline.parser() as parser:
+        for delta in deltas:
+            builder.add(parser.feed(delta))
+        builder.add(parser.finish())
+    return builder.message()
+
+
+def with_setup(setup: Setup | None, *stages: Stage) -> Pipeline:
+    pipeline = Pipeline(*stages)
+    pipeline._setup = setup
+    return pipeline
+
+
+def setup_of(pipeline: Pipeline) -> Setup | None:
+    """The choices that `pipeline_for` made, if the pipeline came from there."""
+    return pipeline._setup
+
+
+def function_of(stage: Callable[..., Any]) -> Callable[..., Any]:
+    return stage.func if isinstance(stage, partial) else stage
+
+
+def _name(stage: Callable[..., Any]) -> str:
+    function = function_of(stage)
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def token_ids(ids: Any, what: str) -> list[int]:
+    """Ids from any sequence or array, as plain integers."""
+    try:
+        if not isinstance(ids, bytes | bytearray):
+            return [token_id.__index__() for token_id in ids]
+    except (TypeError, AttributeError):
+        pass
+    raise UsageError(f"{what} must be text or a sequence of token ids, not {type(ids).__name__}")
+
+
+def map_events(function: Callable[[Event], Mapped | Awaitable[Mapped]]) -> Stage:
+    """A stage that calls `function`, which may be async, on every event.
+
+    The function returns the event to send on, several events, or None to drop it.
+    """
+    return partial(_map_events, function=function)
+
+
+async def _map_events(
+    frames: AsyncIterable[Frame], *, function: Callable[[Event], Any]
+) -> AsyncIterator[Frame]:
+    async for frame in frames:
+        out: Frame = []
+        for event in frame:
+            result = function(event)
+            if inspect.isawaitable(result):
+                result = await result
+            if isinstance(result, Iterable) and not isinstance(result, str):
+                out += result
+            elif result is not None:
+                out.append(result)
+        yield out

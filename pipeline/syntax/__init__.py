@@ -1,0 +1,1 @@
+"""The parts of which a format is declared. `unspool.formats` exports them."""
