@@ -15,7 +15,7 @@ from unspool.stages.ids import random_id
 from unspool.stages.lexing.vocabulary import Controls, Vocabulary
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
 from unspool.syntax.format import Format
-from unspool.syntax.parts import Opening, start_mode
+from unspool.syntax.sides import Opening, start_mode
 from unspool.tokenizers.adapt import once_per_object, vocabulary_of
 
 CALL_MODES = get_args(CallMode)

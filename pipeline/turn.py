@@ -18,7 +18,7 @@ from unspool.runtime.compose import Pipeline
 from unspool.stages.calls.policy import CallMode
 from unspool.stages.ids import random_id
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
-from unspool.syntax.parts import Opening
+from unspool.syntax.sides import Opening
 from unspool.tokenizers.adapt import vocabulary_of
 
 

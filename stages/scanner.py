@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable, AsyncIterator
 from typing import Final
 
 from unspool.events import Frame, Text, TokenDelta
-from unspool.stages.lexing.cursor import Cursor
+from unspool.stages.lexing.delta_reader import Cursor
 from unspool.stages.lexing.memory import Place
 from unspool.stages.lexing.modes import Table
 from unspool.stages.lexing.vocabulary import Controls

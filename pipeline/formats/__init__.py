@@ -16,7 +16,7 @@ from unspool.formats.registry import all_formats, format_for, register
 from unspool.prompts.templates import ChatTemplate
 from unspool.stages.calls.header_json_reader import Header
 from unspool.stages.calls.tagged_reader import Key
-from unspool.stages.lexing.marks import either, marker
+from unspool.stages.lexing.terminals import either, marker
 from unspool.syntax.envelope import Envelope
 from unspool.syntax.format import Format, Start
 from unspool.syntax.header_json import HeaderJson

@@ -24,7 +24,7 @@ from unspool.requests.chat_request import Json
 from unspool.stages.calls.header_json_reader import Header, plain_header
 from unspool.stages.calls.tagged_reader import Key
 from unspool.stages.calls.toolbox import Toolbox
-from unspool.stages.lexing.marks import Mark, marker
+from unspool.stages.lexing.terminals import Mark, marker
 from unspool.syntax.format import Format, Start
 from unspool.syntax.header_json import HeaderJson
 from unspool.syntax.tagged import Tagged, read_attributes

@@ -9,7 +9,7 @@ from unspool.events import ToolCall
 from unspool.prompts.templates import ChatTemplate
 from unspool.stages.calls.header_json_reader import Header, plain_header
 from unspool.stages.calls.toolbox import Toolbox
-from unspool.stages.lexing.marks import Mark, last_word, marker
+from unspool.stages.lexing.terminals import Mark, last_word, marker
 from unspool.syntax.format import Format
 from unspool.syntax.literals import Braced
 from unspool.syntax.think_tags import think_tags

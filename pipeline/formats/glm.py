@@ -11,7 +11,7 @@ Checking.
 from dataclasses import replace
 
 from unspool.prompts.templates import ChatTemplate
-from unspool.stages.lexing.marks import lookahead, marker, next_is, unless_mentioned
+from unspool.stages.lexing.terminals import lookahead, marker, next_is, unless_mentioned
 from unspool.syntax.format import Format, Start
 from unspool.syntax.tagged import Tagged
 from unspool.syntax.think_tags import think_tags

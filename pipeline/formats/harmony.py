@@ -18,11 +18,11 @@ from unspool.prompts.templates import ChatTemplate
 from unspool.requests.chat_request import ChatRequest, Json
 from unspool.stages.calls.header_json_reader import Header
 from unspool.stages.calls.toolbox import Toolbox
-from unspool.stages.lexing.marks import NOTHING, Mark, either, lookahead, marker
 from unspool.stages.lexing.modes import Mode, Rule, spaced
+from unspool.stages.lexing.terminals import NOTHING, Mark, either, lookahead, marker
 from unspool.syntax.format import Format
 from unspool.syntax.header_json import HeaderJson
-from unspool.syntax.parts import ENDED, Calls, Channels, Opening, start_mode
+from unspool.syntax.sides import ENDED, Calls, Channels, Opening, start_mode
 
 _START, _END, _CALL = "<|start|>", "<|end|>", "<|call|>"
 _CHANNEL, _CONSTRAIN, _MESSAGE = "<|channel|>", "<|constrain|>", "<|message|>"

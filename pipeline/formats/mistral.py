@@ -14,7 +14,7 @@ from unspool.prompts.templates import ChatTemplate
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.header_json_reader import Header, plain_header
 from unspool.stages.calls.toolbox import Toolbox
-from unspool.stages.lexing.marks import NEVER, SPACE, Mark, last_word, lookahead, marker
+from unspool.stages.lexing.terminals import NEVER, SPACE, Mark, last_word, lookahead, marker
 from unspool.syntax.envelope import Envelope
 from unspool.syntax.format import Format
 from unspool.syntax.header_json import HeaderJson

@@ -21,7 +21,7 @@ Qwen3-Coder, and Qwen3.5 and later, write a call so:
 """
 
 from unspool.prompts.templates import ChatTemplate
-from unspool.stages.lexing.marks import SPACE, lookahead, marker, unless_mentioned
+from unspool.stages.lexing.terminals import SPACE, lookahead, marker, unless_mentioned
 from unspool.syntax.envelope import Envelope
 from unspool.syntax.format import Format, Start
 from unspool.syntax.tagged import Tagged

@@ -15,7 +15,7 @@ from unspool.runtime.compose import Pipeline, setup_of
 from unspool.runtime.runner import Delta
 from unspool.runtime.stream_setup import Setup
 from unspool.stages.ids import random_id
-from unspool.syntax.parts import start_mode
+from unspool.syntax.sides import start_mode
 from unspool.tokenizers.adapt import vocabulary_of
 from unspool.tokenizers.tokenizer import UNKNOWN
 

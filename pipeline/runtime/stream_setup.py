@@ -6,7 +6,7 @@ import msgspec
 
 from unspool.stages.calls.policy import CallMode
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
-from unspool.syntax.parts import Opening
+from unspool.syntax.sides import Opening
 
 
 class Setup(msgspec.Struct, frozen=True):

@@ -7,9 +7,9 @@ from typing import Final
 
 from unspool.events import Role, ToolCall
 from unspool.events.lexical import CONTENT, GAP, STRAY
-from unspool.stages.lexing.marks import NEVER, NOTHING, Mark, marker
 from unspool.stages.lexing.modes import RESUME, JsonBody, Mode, Rule, spaced
-from unspool.syntax.parts import Calls, Spelling
+from unspool.stages.lexing.terminals import NEVER, NOTHING, Mark, marker
+from unspool.syntax.sides import Calls, Spelling
 
 CALL: Final = "call"
 """The mode that a call's opening marker leads to."""

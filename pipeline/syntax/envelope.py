@@ -9,8 +9,8 @@ from unspool.events.lexical import GAP, JSON
 from unspool.stages.calls.envelope_reader import EnvelopeReader
 from unspool.stages.calls.json_text import quote
 from unspool.stages.calls.policy import MakeReader
-from unspool.stages.lexing.marks import SPACE, Mark, lookahead
 from unspool.stages.lexing.modes import Mode, Rule
+from unspool.stages.lexing.terminals import SPACE, Mark, lookahead
 from unspool.syntax.delimited import BETWEEN, CALL, Delimited, json_body
 
 

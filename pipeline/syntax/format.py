@@ -13,9 +13,9 @@ from unspool.events.lexical import STRAY
 from unspool.grammars.grammar_request import Grammar
 from unspool.prompts.prompt import Renderer
 from unspool.stages.calls.policy import MakeReader
-from unspool.stages.lexing.marks import Mark, marker, next_is
 from unspool.stages.lexing.modes import Mode, Rule, Table
-from unspool.syntax.parts import ENDED, Calls, Channels, Opening, Spelling
+from unspool.stages.lexing.terminals import Mark, marker, next_is
+from unspool.syntax.sides import ENDED, Calls, Channels, Opening, Spelling
 
 
 class Start(Enum):

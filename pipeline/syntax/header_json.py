@@ -8,10 +8,10 @@ from unspool.events import ToolCall
 from unspool.events.lexical import GAP, HEADER, JSON
 from unspool.stages.calls.header_json_reader import HeaderJsonReader, ReadHeader, plain_header
 from unspool.stages.calls.policy import MakeReader
-from unspool.stages.lexing.marks import Mark, marker
 from unspool.stages.lexing.modes import Mode, Rule, slipping
+from unspool.stages.lexing.terminals import Mark, marker
 from unspool.syntax.delimited import CALL, Delimited, json_body
-from unspool.syntax.parts import Spelling
+from unspool.syntax.sides import Spelling
 
 WriteHeader = Callable[[ToolCall, int], str]
 

@@ -14,11 +14,11 @@ from unspool.stages.calls.literal_reader import LiteralReader
 from unspool.stages.calls.policy import MakeReader
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.calls.transcoder import ESCAPE
-from unspool.stages.lexing.marks import NOTHING, SPACE, Mark, lookahead, marker
 from unspool.stages.lexing.modes import Mode, Rule, spaced
+from unspool.stages.lexing.terminals import NOTHING, SPACE, Mark, lookahead, marker
 from unspool.syntax.delimited import CALL, SECTION, Delimited
 from unspool.syntax.header_json import WriteHeader, write_name
-from unspool.syntax.parts import ENDED, Calls, Spelling
+from unspool.syntax.sides import ENDED, Calls, Spelling
 
 _NAME = r"[A-Za-z_][\w.-]{0,255}+"
 _LIST = "before_list"

@@ -11,12 +11,12 @@ from unspool.events.lexical import GAP, HEADER, JSON, KEY, VALUE
 from unspool.stages.calls.header_json_reader import ReadHeader, plain_header
 from unspool.stages.calls.policy import MakeReader
 from unspool.stages.calls.tagged_reader import Key, ReadKey, TaggedReader
-from unspool.stages.lexing.marks import SPACE, Mark, marker, next_is
 from unspool.stages.lexing.modes import JsonBody, Mode, Rule, slipping
+from unspool.stages.lexing.terminals import SPACE, Mark, marker, next_is
 from unspool.stages.limits import HELD_WHITESPACE
 from unspool.syntax.delimited import CALL, Delimited
 from unspool.syntax.header_json import WriteHeader, write_name
-from unspool.syntax.parts import Spelling
+from unspool.syntax.sides import Spelling
 
 _BEFORE_VALUE = "call.before_value"
 _attribute = re.compile(r'\s*(\w+)\s*=\s*"([^"]*)"').match

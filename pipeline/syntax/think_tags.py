@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from unspool.events import Message, Role, UsageError
 from unspool.events.lexical import CALL_CHANNELS, CONTENT, REASONING, STRAY
-from unspool.stages.lexing.marks import NOTHING, Mark, marker
 from unspool.stages.lexing.modes import Mode, Rule, slipping
-from unspool.syntax.parts import Calls, Channels, Opening, Spelling, start_mode
+from unspool.stages.lexing.terminals import NOTHING, Mark, marker
+from unspool.syntax.sides import Calls, Channels, Opening, Spelling, start_mode
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,9 @@ from unspool.events import (
 )
 from unspool.events.lexical import CALL_CHANNELS, GAP, HEADER, KEY
 from unspool.events.stream import Span
-from unspool.stages.calls.leftovers import HandedBack, Reported
+from unspool.stages.calls.open_call import OpenCall, Run
 from unspool.stages.calls.reader import BadCall, Reader, malformed, over_limit
-from unspool.stages.calls.state import OpenCall, Run
+from unspool.stages.calls.recovery import HandedBack, Reported
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.limits import HELD_WHITESPACE, Limits
 

@@ -5,9 +5,9 @@ from typing import Any, Final
 from unspool.events import Code, Diagnostic, Frame, Marker, Role, Text
 from unspool.events.lexical import CALL_CHANNELS
 from unspool.stages.lexing.json_tracker import STRING_BREAKS, JsonTracker
-from unspool.stages.lexing.marks import NOTHING
 from unspool.stages.lexing.modes import RESUME, Mode, Rule, Table
-from unspool.stages.lexing.ruler import Ruler
+from unspool.stages.lexing.span_tracker import Ruler
+from unspool.stages.lexing.terminals import NOTHING
 
 # What comes after the text that is being read.
 MORE: Final = 0

@@ -9,8 +9,8 @@ from typing import Any, Final, TypeAlias
 import regex
 
 from unspool.events import Role
-from unspool.stages.lexing.marks import Mark
 from unspool.stages.lexing.memory import Memory
+from unspool.stages.lexing.terminals import Mark
 
 RESUME: Final = "resume"
 """As a rule's target: the mode that the way into the calls named."""

@@ -17,7 +17,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from unspool.stages.lexing.marks import Mark, marker
+from unspool.stages.lexing.terminals import Mark, marker
 from unspool.syntax.tagged import Tagged
 from unspool.syntax.think_tags import think_tags
 

@@ -10,7 +10,7 @@ import re
 from unspool.events import ToolCall
 from unspool.stages.calls.header_json_reader import Header
 from unspool.stages.calls.toolbox import Toolbox
-from unspool.stages.lexing.marks import either
+from unspool.stages.lexing.terminals import either
 from unspool.syntax.header_json import HeaderJson
 from unspool.syntax.think_tags import think_tags
 

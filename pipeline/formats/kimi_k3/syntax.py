@@ -18,9 +18,9 @@ from unspool.stages.calls.header_json_reader import Header
 from unspool.stages.calls.schema import json_type
 from unspool.stages.calls.tagged_reader import Key
 from unspool.stages.calls.toolbox import Toolbox
-from unspool.stages.lexing.marks import NOTHING, SPACE, Mark
 from unspool.stages.lexing.modes import Mode, Rule, slipping, spaced
-from unspool.syntax.parts import ENDED, Calls, Channels, Opening, start_mode
+from unspool.stages.lexing.terminals import NOTHING, SPACE, Mark
+from unspool.syntax.sides import ENDED, Calls, Channels, Opening, start_mode
 from unspool.syntax.tagged import Tagged, read_attributes
 
 OPEN, CLOSE, SEP, END_OF_MESSAGE = "<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"

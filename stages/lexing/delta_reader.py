@@ -22,7 +22,7 @@ from unspool.stages.lexing.aligner import Aligner
 from unspool.stages.lexing.lexer import BARRIER, END, Lexer
 from unspool.stages.lexing.memory import Memory, Place, Prose, Step, Token
 from unspool.stages.lexing.modes import Table
-from unspool.stages.lexing.ruler import TRIAL_START, Ruler
+from unspool.stages.lexing.span_tracker import TRIAL_START, Ruler
 from unspool.stages.lexing.vocabulary import Controls
 
 _REMEMBERED_CHARS: Final = 96

@@ -6,8 +6,8 @@ from typing import Final, Literal, TypeAlias
 
 from unspool.events import Message, ToolCall
 from unspool.stages.calls.policy import MakeReader
-from unspool.stages.lexing.marks import Mark
 from unspool.stages.lexing.modes import Mode, Rule
+from unspool.stages.lexing.terminals import Mark
 
 Spelling: TypeAlias = str | Mark
 
