@@ -10,7 +10,7 @@ from unspool.requests.tools import copy_tools, read_choice, toolbox_for
 from unspool.runtime.compose import Pipeline, token_ids, with_setup
 from unspool.runtime.stream_setup import Setup
 from unspool.stages import assign_ids, drain_calls, route_channels, scan, split_reasoning
-from unspool.stages.calls.policy import CallMode
+from unspool.stages.calls.outbox import CallMode
 from unspool.stages.ids import random_id
 from unspool.stages.lexing.vocabulary import Controls, Vocabulary
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
@@ -108,10 +108,8 @@ _controls = once_per_object(Controls)
 
 @once_per_object
 def dialect_of(vocabulary: Vocabulary, format: Format) -> str | None:
-    if format.dialects is None:
-        return None
     # A vocabulary may keep the bare spellings beside those with a suffix; the longer are used.
-    return format.dialects.named_in(sorted(vocabulary.controls, key=len, reverse=True))
+    return format.dialect_in(sorted(vocabulary.controls, key=len, reverse=True))
 
 
 def read_prompt(
@@ -122,10 +120,9 @@ def read_prompt(
     while True:
         tail = _tail(prompt, size, vocabulary)
         found = dialect
-        if found is None and format.dialects is not None:
-            found = format.dialects.named_in([tail])
-        spoken = format.in_dialect(found)
-        opening = spoken.channels.opening(tail, spoken.table.tokens)
+        if found is None:
+            found = format.dialect_in([tail])
+        opening = format.in_dialect(found).opening_of(tail)
         if opening is not None or size >= len(prompt):
             return opening or "turn", found
         size *= 8

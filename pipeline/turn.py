@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from unspool.build import dialect_of, pipeline_for, read_prompt
 from unspool.events import RequestError, UsageError
 from unspool.formats import Format, format_for
-from unspool.grammars.grammar_request import Demand, needs_grammar
+from unspool.grammars.grammar_request import GrammarRequest, needs_grammar
 from unspool.prompts.prompt import Prompt, Template
 from unspool.prompts.templates import TemplateSource, find_template
 from unspool.requests.chat_body import read_request
 from unspool.requests.chat_request import ChatRequest, Json
 from unspool.runtime.compose import Pipeline
-from unspool.stages.calls.policy import CallMode
+from unspool.stages.calls.outbox import CallMode
 from unspool.stages.ids import random_id
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
 from unspool.syntax.sides import Opening
@@ -171,19 +171,9 @@ def _grammar(
     format = format_for(model)
     if not needs_grammar(request):
         return None
-    if format.grammar is None:
-        _refuse_constraints(request, f"the format {format.name} has no grammar")
-        return None
     if dialect is None and format.dialects is not None:
         dialect = format.dialects.usual(model if isinstance(model, str) else format.name)
-    markers = sorted(format.in_dialect(dialect).table.tokens)
-    demand = Demand(request, opening == "reasoning", after_reasoning, markers, dialect)
-    try:
-        return {"type": "structural_tag", "format": format.grammar(demand)}
-    except (TypeError, AttributeError, RecursionError) as error:
-        raise RequestError(
-            "tools", f"must have valid JSON schemas as parameters ({error})"
-        ) from error
+    return format.structural_tag(GrammarRequest(request, opening, after_reasoning, dialect))
 
 
 def _refuse_constraints(request: ChatRequest, reason: str) -> None:

@@ -2,9 +2,10 @@
 
 from collections.abc import AsyncIterable, AsyncIterator
 
-from unspool.events import ArgumentsDelta, Diagnostic, Finish, Frame, Marker, Text
-from unspool.stages.calls.json_text import quote
-from unspool.stages.calls.policy import CallMode, CallPolicy, MakeReader
+from unspool.events import Diagnostic, Finish, Frame, Marker, Text
+from unspool.stages.calls.outbox import CallMode
+from unspool.stages.calls.policy import CallPolicy
+from unspool.stages.calls.reader import MakeReader
 from unspool.stages.calls.toolbox import UNKNOWN_TOOLS, Toolbox
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
 
@@ -21,7 +22,6 @@ async def drain_calls(
 ) -> AsyncIterator[Frame]:
     """Emit every call of a frame in that frame; in the mode "together", in the last one."""
     policy = CallPolicy(reader, tools, mode, limits)
-    run = None
     async for frame in frames:
         if len(frame) == 1:
             event = frame[0]
@@ -29,20 +29,9 @@ async def drain_calls(
                 yield frame
                 continue
             if type(event) is Text:
-                if run is None:
-                    if out := policy.text(event):
-                        run = policy.begin_run()
-                        yield out
-                    continue
-                text = event.text
-                if (room := run.room - len(text)) >= 0:
-                    run.room = room
-                    run.parts.append(text)
-                    yield [ArgumentsDelta(run.index, quote(text)[1:-1] if run.escaped else text)]
-                    continue
-        if run is not None:
-            policy.end_run(run)
-            run = None
+                if out := policy.text(event):
+                    yield out
+                continue
         out = []
         for event in frame:
             if type(event) is Text:

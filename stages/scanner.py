@@ -1,18 +1,22 @@
-"""The scanner: what is structure and what is text, and in which channel."""
+"""The scanner: what is structure and what is text, and in which channel.
+
+Each step takes the cheapest of three ways that is safe for it.
+
+1. Its text has no character that can begin a marker, and its ids are all ordinary words. Most
+   steps are such, and they become one `Text` right here.
+2. Its ids spell its text exactly, so every marker in it is real. It goes straight to the lexer.
+3. Anything else, such as text that lags its ids, goes through the aligner first.
+
+`DeltaReader` takes the second and the third.
+"""
 
 from collections.abc import AsyncIterable, AsyncIterator
-from typing import Final
 
 from unspool.events import Frame, Text, TokenDelta
-from unspool.stages.lexing.delta_reader import Cursor
-from unspool.stages.lexing.memory import Place
+from unspool.stages.lexing.delta_reader import DeltaReader
 from unspool.stages.lexing.modes import Table
 from unspool.stages.lexing.vocabulary import Controls
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
-
-_LESSON: Final = 8
-"""Learning a step costs more than reading it, so a stream earns each lesson by so many steps."""
-_FIRST_LESSONS: Final = 16
 
 
 async def scan(
@@ -25,81 +29,26 @@ async def scan(
     constrained: bool = False,
 ) -> AsyncIterator[Frame]:
     """Turn `TokenDelta`s into `Text` and `Marker`s, and the finishing one into `Finish`."""
-    cursor = Cursor(table, start, controls, limits.nesting, constrained)
-    scanner = _Scanner(cursor, controls)
-    known, unread = scanner.known, 0
+    reader = DeltaReader(table, start, controls, limits.nesting, constrained)
+    channel, breaks = reader.plain_text()
+    skipped = 0  # tokens that took the first way, and that the reader has yet to count
     async for frame in frames:
         delta = frame[0] if len(frame) == 1 else None
-        if type(delta) is not TokenDelta or delta.finish_reason is not None:
-            out = scanner.read(frame, unread)
-        elif delta.logprobs is not None or delta.usage is not None:
-            out = cursor.extras(delta) + scanner.step(delta.text, delta.token_ids, unread)
-        else:
-            # Most steps are one familiar token in the middle of some text.
-            ids = delta.token_ids
-            event = known.get(ids[0]) if len(ids) == 1 else None
-            if event is not None and (event.text == delta.text or delta.text is None):
-                unread += 1
-                yield [event]
+        if breaks is not None and type(delta) is TokenDelta and delta.finish_reason is None:
+            text, ids = delta.text, delta.token_ids
+            if controls is not None and not controls.words.issuperset(ids):
+                text = None
+            elif text is None and controls is not None:
+                text = controls.text_of(ids)
+            if text and breaks.isdisjoint(text):
+                skipped += len(ids)
+                if delta.logprobs is None and delta.usage is None:
+                    yield [Text(text, channel)]
+                else:
+                    yield [*reader.extras(delta), Text(text, channel)]
                 continue
-            out = scanner.step(delta.text, ids, unread)
-        known, unread = scanner.known, 0
+        out = reader.read(frame, skipped)
+        skipped = 0
+        channel, breaks = reader.plain_text()
         if out:
             yield out
-
-
-class _Scanner:
-    """Takes each step the cheapest way: as plain text, from memory, or by reading it."""
-
-    def __init__(self, cursor: Cursor, controls: Controls | None) -> None:
-        self._cursor, self._controls = cursor, controls
-        self._channel, self._breaks, self.known = cursor.prose()
-        self._credit = _FIRST_LESSONS * _LESSON
-        self._unread = 0  # tokens that the cursor has not counted
-        self._place: Place | None = None  # where the stream stands, while the cursor lags behind
-
-    def step(self, text: str | None, ids: tuple[int, ...] | list[int], unread: int) -> Frame:
-        """Take a delta's text and ids, after `unread` tokens went by."""
-        count, cursor, controls = len(ids), self._cursor, self._controls
-        if self._breaks is not None and (text is None or self._breaks.isdisjoint(text)):
-            piece = controls.plain_text(ids) if controls and count else text
-            if piece and (piece == text or (text is None and self._breaks.isdisjoint(piece))):
-                event = Text(piece, self._channel)
-                if controls and count == 1:
-                    self.known[ids[0]] = event
-                self._unread += unread + count
-                return [event]
-        self._credit += 1
-        if count > 1 or self._credit < 0:
-            return self.read([TokenDelta(text, ids)], unread)
-
-        unread += self._unread
-        if self._place is None:
-            cursor.skip(unread)
-            self._place, unread = cursor.place(), 0
-        place, key = self._place, (text, ids[0] if count else None)
-        step = None if place is None else place.steps.get(key)
-        if step is None and place is not None:
-            self._credit -= _LESSON
-            step = cursor.learn(place, key)
-        if step is None:
-            self._unread = unread
-            return self.read([TokenDelta(text, ids)], 0)
-        out = step.events[:]
-        if step.has_spans:
-            cursor.skip(unread)
-            cursor.ruler.adopt(out, count)
-            unread = 0
-        self._place, self._unread = step.place, unread + count
-        self._channel, self._breaks, self.known = step.place.prose
-        return out
-
-    def read(self, frame: Frame, unread: int) -> Frame:
-        cursor = self._cursor
-        cursor.skip(self._unread + unread)
-        if self._place is not None:
-            cursor.go_to(self._place)
-        self._place, self._unread = None, 0
-        out = cursor.read(frame)
-        self._channel, self._breaks, self.known = cursor.prose()
-        return out

@@ -19,7 +19,6 @@ def run(options: argparse.Namespace) -> int:
     table.add_column("models")
     table.add_column("starts in reasoning")
     table.add_column("prompt")
-    table.add_column("grammar")
     for format in all_formats():
         table.add_row(*map(Text, describe(format)))
     console = Console()
@@ -35,5 +34,4 @@ def describe(format: Format) -> tuple[str, ...]:
         format.title,
         format.start.value,
         prompt or "no",
-        "yes" if format.grammar else "no",
     )

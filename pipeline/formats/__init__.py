@@ -1,35 +1,53 @@
-"""The built-in formats, and the parts to build others from."""
+"""The built-in formats, and the parts to declare others with."""
 
-from unspool.formats import (
-    deepseek,
-    gemma,
-    glm,
-    harmony,
-    hunyuan,
-    kimi_k2,
-    kimi_k3,
-    llama,
-    mistral,
-    qwen,
-)
 from unspool.formats.registry import all_formats, format_for, register
+from unspool.prompts.family_templates import (
+    DeepSeekTemplate,
+    HarmonyTemplate,
+    Llama3Template,
+    MistralTemplate,
+)
+from unspool.prompts.hunyuan_template import HyTemplate
+from unspool.prompts.kimi.k2_template import KimiTemplate
+from unspool.prompts.kimi.k3_encoder import KimiEncoder
 from unspool.prompts.templates import ChatTemplate
-from unspool.stages.calls.header_json_reader import Header
-from unspool.stages.calls.tagged_reader import Key
-from unspool.stages.lexing.terminals import either, marker
-from unspool.syntax.envelope import Envelope
+from unspool.stages.calls.reader import Header, Key
+from unspool.syntax.braced import Braced
+from unspool.syntax.dialects import Dialects
+from unspool.syntax.elements import Elements
+from unspool.syntax.envelope import Envelope, EnvelopeList
 from unspool.syntax.format import Format, Start
+from unspool.syntax.headed_messages import Messages
 from unspool.syntax.header_json import HeaderJson
+from unspool.syntax.headers import Attributes, Pattern, Recipient
+from unspool.syntax.markers import either, marker
+from unspool.syntax.pythonic import Pythonic
 from unspool.syntax.tagged import Tagged
 from unspool.syntax.think_tags import think_tags
 
 __all__ = [
+    "Attributes",
+    "Braced",
     "ChatTemplate",
+    "DeepSeekTemplate",
+    "Dialects",
+    "Elements",
     "Envelope",
+    "EnvelopeList",
     "Format",
+    "HarmonyTemplate",
     "Header",
     "HeaderJson",
+    "HyTemplate",
     "Key",
+    "KimiEncoder",
+    "KimiTemplate",
+    "Llama3Template",
+    "Messages",
+    "MistralTemplate",
+    "Pattern",
+    "Pythonic",
+    "Recipient",
     "Start",
     "Tagged",
     "all_formats",
@@ -39,6 +57,3 @@ __all__ = [
     "register",
     "think_tags",
 ]
-
-for _family in (deepseek, gemma, glm, harmony, hunyuan, kimi_k2, kimi_k3, llama, mistral, qwen):
-    register(*_family.FORMATS)

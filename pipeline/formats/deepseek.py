@@ -16,19 +16,19 @@ the JSON in a Markdown fence.
     <｜tool▁call▁end｜><｜tool▁calls▁end｜>
 """
 
-from unspool.events import ToolCall
-from unspool.formats.qwen import SPACED_THINK
-from unspool.prompts.history import in_call_order, write_arguments
-from unspool.prompts.templates import ChatTemplate
-from unspool.requests.chat_request import Json
-from unspool.stages.calls.header_json_reader import Header, plain_header
-from unspool.stages.calls.tagged_reader import Key
-from unspool.stages.calls.toolbox import Toolbox
-from unspool.stages.lexing.terminals import Mark, marker
-from unspool.syntax.format import Format, Start
-from unspool.syntax.header_json import HeaderJson
-from unspool.syntax.tagged import Tagged, read_attributes
-from unspool.syntax.think_tags import think_tags
+from typing import Any
+
+from unspool.formats import (
+    Attributes,
+    DeepSeekTemplate,
+    Format,
+    HeaderJson,
+    Pattern,
+    Start,
+    Tagged,
+    marker,
+    think_tags,
+)
 
 _DSML = "｜DSML｜"
 _SECTION = ("<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>")
@@ -36,113 +36,78 @@ _BEGIN, _SEPARATOR, _END = "<｜tool▁call▁begin｜>", "<｜tool▁sep｜>", 
 _RESERVED = ("<｜User｜>", "<｜Assistant｜>", "<｜tool▁output▁begin｜>", "<｜tool▁output▁end｜>")
 
 
-def _dsml(slash: str, rest: str, pattern: str = "") -> Mark:
-    return Mark(f"<{slash}{_DSML}{rest}", f"<{slash}{_DSML} ?{pattern or rest}", "<", (_DSML,))
-
-
-# A tag's end is found with the quote before it, since a name may hold ">".
-def _read_invoke(text: str, tools: Toolbox) -> Header | None:
-    name = read_attributes(text + '"', {}).get("name")
-    return Header(name) if name else None
-
-
-def _read_parameter(text: str) -> Key | None:
-    attributes = read_attributes(text + '"', {})
-    if "name" not in attributes:
-        return None
-    if "string" not in attributes:
-        return Key(attributes["name"])
-    return Key(attributes["name"], "string" if attributes["string"] == "true" else "json")
-
-
-def _write_invoke(call: ToolCall, index: int) -> str:
-    return f' name="{call.name}'
-
-
-def _write_parameter(key: str, value: object) -> str:
-    return f' name="{key}" string="{"true" if isinstance(value, str) else "false"}'
-
-
-def _read_typed_header(text: str, tools: Toolbox) -> Header | None:
-    kind, _, name = text.partition(_SEPARATOR)
-    return (
-        plain_header(name, tools) if kind.strip() == "function" and _SEPARATOR not in name else None
+def _tag(opener: str, *names: str) -> Any:
+    """A DSML tag, by any of its names."""
+    first, *others = (
+        marker(opener + _DSML + space + name, tokens=_DSML) for space in ("", " ") for name in names
     )
+    return marker(first, variants=others)
 
 
-def _write_typed_header(call: ToolCall, index: int) -> str:
-    return f"function{_SEPARATOR}{call.name}"
-
-
-class _Template(ChatTemplate):
-    def history(self, messages: list[Json]) -> list[Json]:
-        """These templates join a call's arguments to the prompt as text."""
-        write_arguments(messages)
-        return in_call_order(messages)
-
-
-_CALLS = _dsml("", "tool_calls>", "(?:tool_|function_)?calls>")
+_SECTION_NAMES = "tool_calls>", "function_calls>", "calls>"
 _TAG_END = marker('">', token=False)
 
-DSML = Format(
+_DEEPSEEK = Format(
     "deepseek",
-    (r"deepseek(-chat)?-?v?(3[.p-]?[2-9]|4)(?![0-9b])",),
+    r"deepseek(-chat)?-?v?(3[.p-]?[2-9]|4)(?![0-9b])",
     Start.REASONING_IF_ON,
     title="DeepSeek V3.2, V4, V4.1",
     channels=think_tags(),
     calls=Tagged(
-        section=(
-            Mark("\n\n" + _CALLS.text, r"\n{0,2}" + _CALLS.pattern, "\n<", _CALLS.tokens),
-            _dsml("/", "tool_calls>", "(?:tool_|function_)?calls>"),
-        ),
-        call=(_dsml("", "invoke"), _dsml("/", "invoke>")),
+        section=(marker(_tag("<", *_SECTION_NAMES), before="\n\n"), _tag("</", *_SECTION_NAMES)),
+        call=(_tag("<", "invoke"), _tag("</", "invoke>")),
+        header=Attributes(last_quote=False),
         name_end=_TAG_END,
-        empty_call=Mark('"/>', '" ?/>', '"'),
-        key=(_dsml("", "parameter"), _TAG_END),
-        value=(None, _dsml("/", "parameter>")),
+        empty_call=marker('"/>', token=False, pattern='" ?/>'),
+        key=(_tag("<", "parameter"), _TAG_END),
+        key_header=Attributes(is_string="string", last_quote=False),
+        value=(None, _tag("</", "parameter>")),
         spacing="\n",
-        read_header=_read_invoke,
-        write_header=_write_invoke,
-        read_key=_read_parameter,
-        write_key=_write_parameter,
     ),
-    stop=("<｜end▁of▁sentence｜>",),
-    reserved=(Mark(f"<{_DSML}", rf"</?{_DSML}(?:[^<>\n]{{0,256}}+>)?", "<", (_DSML,)), *_RESERVED),
+    stop="<｜end▁of▁sentence｜>",
+    reserved=(
+        marker(f"<{_DSML}", tokens=_DSML, pattern=rf"</?{_DSML}(?:[^<>\n]{{0,256}}+>)?"),
+        *_RESERVED,
+    ),
 )
 
-V3_1 = DSML.replace(
+_V3_1 = _DEEPSEEK.replace(
     name="deepseek_v3_1",
-    models=(r"deepseek(-chat)?-?v?3[.p-]?(1(?![0-9b])|2-exp)",),
+    models=r"deepseek(-chat)?-?v?3[.p-]?(1(?![0-9b])|2-exp)",
     title="DeepSeek V3.1, V3.2-Exp",
     calls=HeaderJson(section=_SECTION, call=(_BEGIN, _END), arguments=_SEPARATOR),
     reserved=_RESERVED,
-    prompt=_Template("<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"),
+    prompt=DeepSeekTemplate("<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"),
 )
 
-V3 = V3_1.replace(
+_V3 = _V3_1.replace(
     name="deepseek_v3",
-    models=(r"deepseek(-chat)?-?v3(?![0-9])",),
+    models=r"deepseek(-chat)?-?v3(?![0-9])",
     start=Start.CONTENT,
     title="DeepSeek V3, V3-0324",
     calls=HeaderJson(
         section=_SECTION,
-        call=(_BEGIN, Mark(f"\n```{_END}", rf"(?:```\s{{0,4}})?{_END}", "`<", (_END,))),
-        in_header=(_SEPARATOR,),
-        arguments=Mark("\n```json\n", "```json", "`"),
-        read_header=_read_typed_header,
-        write_header=_write_typed_header,
+        call=(_BEGIN, marker(f"\n```{_END}", tokens=_END, pattern=rf"(?:```\s{{0,4}})?{_END}")),
+        header=Pattern(f"function{_SEPARATOR}{{name}}"),
+        in_header=_SEPARATOR,
+        arguments=marker("\n```json\n", token=False, pattern="```json"),
+        separator="\n",
     ),
 )
 
 FORMATS = (
-    V3,
-    V3.replace(
+    _V3,
+    _V3.replace(
         name="deepseek_r1",
-        models=(r"deepseek-?r1",),
+        models=r"deepseek-?r1",
         start=Start.REASONING,
         title="DeepSeek R1",
-        channels=SPACED_THINK,
+        channels=think_tags(
+            marker("<think>", after="\n"),
+            marker("</think>", before="\n", after="\n\n"),
+            may_reopen_at_start=True,
+        ),
     ),
-    DSML,
-    V3_1,
+    _DEEPSEEK,
+    _V3_1,
 )

@@ -8,49 +8,44 @@ Checking.
 </tool_call>
 """
 
-from dataclasses import replace
+from unspool.formats import ChatTemplate, Format, Start, Tagged, marker, think_tags
 
-from unspool.prompts.templates import ChatTemplate
-from unspool.stages.lexing.terminals import lookahead, marker, next_is, unless_mentioned
-from unspool.syntax.format import Format, Start
-from unspool.syntax.tagged import Tagged
-from unspool.syntax.think_tags import think_tags
-
-_STOP = ("<|user|>", "<|observation|>", "<|endoftext|>")
+_CALL = marker("<tool_call>", counts="unless_mentioned")
 _CALLS = Tagged(
-    call=(unless_mentioned(marker("<tool_call>")), "</tool_call>"),
+    call=(_CALL, "</tool_call>"),
     key=("<arg_key>", "</arg_key>"),
     value=("<arg_value>", "</arg_value>"),
-    implicit_value_ends=(
-        lookahead("</tool_call>" + next_is(*map(marker, ("<tool_call>", *_STOP))), starts="<"),
-    ),
+    implicit_value_ends=[
+        marker(
+            "",
+            followed_by=r"</tool_call>\s{0,1024}+"
+            r"(?:<tool_call>|<\|(?:user|observation|endoftext)\|>|\Z)",
+        )
+    ],
 )
 
-GLM = Format(
+_GLM = Format(
     "glm",
-    (r"glm-?(4[.p-]?[7-9]|[5-9])(?![0-9b])",),
+    r"glm-?(4[.p-]?[7-9]|[5-9])(?![0-9b])",
     Start.REASONING_UNLESS_OFF,
     title="GLM-4.7, GLM-5",
     channels=think_tags(),
     calls=_CALLS,
-    stop=_STOP,
+    stop=("<|user|>", "<|observation|>", "<|endoftext|>"),
     reserved=("<|system|>", "<|assistant|>", "<tool_response>", "</tool_response>"),
     prompt=ChatTemplate(),
 )
 
 FORMATS = (
-    GLM,
-    GLM.replace(
+    _GLM,
+    _GLM.replace(
         name="glm_4_5",
-        models=(r"glm-?4[.p-]?[56](?![0-9b])",),
+        models=r"glm-?4[.p-]?[56](?![0-9b])",
         start=Start.CONTENT,
         title="GLM-4.5, GLM-4.6",
         channels=think_tags("<think>", marker("</think>", after="\n"), lead="\n"),
-        calls=replace(
-            _CALLS,
-            call=(unless_mentioned(marker("<tool_call>", before="\n")), "</tool_call>"),
-            spacing="\n",
-            separator="",
+        calls=_CALLS.replace(
+            call=(marker(_CALL, before="\n"), "</tool_call>"), spacing="\n", separator=""
         ),
     ),
 )

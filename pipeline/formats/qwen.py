@@ -20,28 +20,22 @@ Qwen3-Coder, and Qwen3.5 and later, write a call so:
     </tool_call>
 """
 
-from unspool.prompts.templates import ChatTemplate
-from unspool.stages.lexing.terminals import SPACE, lookahead, marker, unless_mentioned
-from unspool.syntax.envelope import Envelope
-from unspool.syntax.format import Format, Start
-from unspool.syntax.tagged import Tagged
-from unspool.syntax.think_tags import think_tags
+from unspool.formats import ChatTemplate, Envelope, Format, Start, Tagged, marker, think_tags
 
-_WORD = r"[^<>\n]{1,256}+>"
+_CALL = marker("<tool_call>", counts="unless_mentioned")
+_WORD, _SPACE = r"[^<>\n]{1,256}+>", r"\s{0,1024}+"
 
-SPACED_THINK = think_tags(
-    marker("<think>", after="\n"),
-    marker("</think>", before="\n", after="\n\n"),
-    may_reopen_at_start=True,
-)
-
-HERMES = Format(
+_HERMES = Format(
     "hermes",
     (r"qwen-?[23](?![0-9])", r"(deep)?hermes-?[234](?![0-9])"),
     title="Qwen3, Qwen2.5, Hermes",
-    channels=SPACED_THINK,
+    channels=think_tags(
+        marker("<think>", after="\n"),
+        marker("</think>", before="\n", after="\n\n"),
+        may_reopen_at_start=True,
+    ),
     calls=Envelope(
-        call=(unless_mentioned(marker("<tool_call>", before="\n")), "</tool_call>"),
+        call=(marker(_CALL, before="\n"), "</tool_call>"),
         spacing="\n",
         separator="",
     ),
@@ -50,23 +44,26 @@ HERMES = Format(
     prompt=ChatTemplate(),
 )
 
-QWEN3_XML = HERMES.replace(
+_QWEN3_XML = _HERMES.replace(
     name="qwen3_xml",
-    models=(r"qwen-?3([.p][5-9]|-[5-9](?![0-9.b]))",),
+    models=r"qwen-?3([.p][5-9]|-[5-9](?![0-9.b]))",
     start=Start.REASONING_UNLESS_OFF,
     title="Qwen3.5 and later",
     calls=Tagged(
-        section=(unless_mentioned(marker("<tool_call>", before="\n\n")), "</tool_call>"),
+        section=(marker(_CALL, before="\n\n"), "</tool_call>"),
         call=(marker("<function=", token=False), marker("</function>", token=False)),
-        loose_call=marker("<function=", before="\n\n", token=False).followed_by(
-            f"{_WORD}{SPACE}(?:<parameter=|</function>)"
+        loose_call=marker(
+            "<function=",
+            before="\n\n",
+            token=False,
+            followed_by=f"{_WORD}{_SPACE}(?:<parameter=|</function>)",
         ),
         name_end=marker(">", token=False),
         key=(marker("<parameter=", token=False), marker(">", after="\n", token=False)),
         value=(None, marker("</parameter>", before="\n", token=False)),
         implicit_value_ends=(
-            lookahead(rf"<parameter={_WORD}\n", skipping=r"\n", starts="\n"),
-            lookahead(f"</function>{SPACE}</tool_call>", skipping=r"\n?", starts="\n<"),
+            marker("", pattern=r"\n", followed_by=rf"<parameter={_WORD}\n"),
+            marker("", pattern=r"\n?", followed_by=f"</function>{_SPACE}</tool_call>"),
         ),
         spacing="\n",
         separator="\n</tool_call>\n<tool_call>\n",
@@ -74,21 +71,21 @@ QWEN3_XML = HERMES.replace(
 )
 
 FORMATS = (
-    HERMES,
-    HERMES.replace(
+    _HERMES,
+    _HERMES.replace(
         name="qwen3_thinking",
         models=(r"qwen-?3.*thinking", "qwq"),
         start=Start.REASONING,
         title="Qwen3 Thinking, QwQ",
     ),
-    QWEN3_XML,
-    QWEN3_XML.replace(
+    _QWEN3_XML,
+    _QWEN3_XML.replace(
         name="qwen3_xml_small",
-        models=(r"qwen-?3[.p-]5-(0[.-]8|2)b",),
+        models=r"qwen-?3[.p-]5-(0[.-]8|2)b",
         start=Start.REASONING_IF_ON,
         title="Qwen3.5 0.8B, 2B",
     ),
-    QWEN3_XML.replace(
-        name="qwen3_coder", models=(r"qwen-?3-?coder",), start=Start.CONTENT, title="Qwen3-Coder"
+    _QWEN3_XML.replace(
+        name="qwen3_coder", models=r"qwen-?3-?coder", start=Start.CONTENT, title="Qwen3-Coder"
     ),
 )

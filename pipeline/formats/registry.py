@@ -3,13 +3,34 @@
 import difflib
 import re
 import warnings
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import import_module
+from typing import Final
 
 from unspool.events import UsageError
 from unspool.syntax.format import Format
 
+_FAMILIES: Final = (
+    *("deepseek", "gemma", "glm", "harmony", "hunyuan"),
+    *("kimi_k2", "kimi_k3", "llama", "mistral", "qwen"),
+)
+"""The modules beside this one. Each has its declarations in `FORMATS`."""
+
 _formats: dict[str, Format] = {}
+"""Those that were registered, which outrank the built-in ones."""
 _plugins_loaded = False
+
+
+@cache
+def _built_in() -> dict[str, Format]:
+    modules = (import_module(f"{__package__}.{family}") for family in _FAMILIES)
+    return {format.name: format for module in modules for format in module.FORMATS}
+
+
+def _known() -> dict[str, Format]:
+    """Every format by its name, the later registered last."""
+    _load_plugins()
+    return {name: f for name, f in _built_in().items() if name not in _formats} | _formats
 
 
 def register(*formats: Format) -> None:
@@ -40,12 +61,16 @@ def _load_plugins() -> None:
 
 def is_shadow(format: Format) -> bool:
     """Whether the name of `format` stands for another format."""
-    return _formats.get(format.name, format) is not format
+    return _known().get(format.name, format) != format
+
+
+def is_built_in(format: Format) -> bool:
+    found = _built_in().get(format.name)
+    return found is format or found == format
 
 
 def all_formats() -> list[Format]:
-    _load_plugins()
-    return sorted(_formats.values(), key=lambda format: format.name)
+    return sorted(_known().values(), key=lambda format: format.name)
 
 
 def format_for(model: str | Format) -> Format:
@@ -59,17 +84,17 @@ def format_for(model: str | Format) -> Format:
 
 @lru_cache(maxsize=256)
 def _find(model: str) -> Format:
-    _load_plugins()
-    if model in _formats:
-        return _formats[model]
+    known = _known()
+    if model in known:
+        return known[model]
     parts = [part for part in re.split(r"[/\\]", re.sub("[_ :]", "-", model.lower())) if part]
-    names = sorted(_formats)
+    names = sorted(known)
     wanted = parts[-1].replace("-", "_") if parts else ""
     # The last part of a path says most, and a derived model names its base first.
     for part in reversed(parts):
         matches = [
             (found.start(), rank, format)
-            for rank, format in enumerate(reversed(_formats.values()))
+            for rank, format in enumerate(reversed(known.values()))
             for pattern in (*format.models, *_own_name(format, part is parts[-1]))
             if (found := re.search(rf"(?<![a-z0-9])(?:{pattern})", part))
         ]

@@ -32,7 +32,7 @@ from unspool.prompts.templates import TemplateSource
 from unspool.recordings import Recording
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect, plain_copy
-from unspool.stages.calls.policy import CallMode
+from unspool.stages.calls.outbox import CallMode
 from unspool.turn import template_for
 
 _INLINE_BYTES: Final = 32_768

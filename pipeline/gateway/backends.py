@@ -14,7 +14,7 @@ from unspool.recordings import Recording
 from unspool.requests.chat_body import read_request
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.runner import Source
-from unspool.stages.calls.policy import CallMode
+from unspool.stages.calls.outbox import CallMode
 from unspool.stages.ids import random_id
 from unspool.turn import prepare, thinking_of
 

@@ -1,8 +1,10 @@
 """Grammars for a call's arguments, from its schema."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from unspool.events import RequestError
 from unspool.grammars import tags
 from unspool.grammars.schemas import (
     ORDERS,
@@ -76,3 +78,36 @@ def raw_values(schema: Any, root: Any, markers: Sequence[str]) -> Iterator[Value
 def _others(shape: Json) -> Any:
     """What undeclared arguments may be. A tool that declares `properties: {}` takes none."""
     return shape.get("additionalProperties", "properties" not in shape)
+
+
+@dataclass(frozen=True)
+class TaggedSpelling:
+    argument: Callable[[Json, str, Json], Json]
+    escape_key: Callable[[str], str]
+    not_in_keys: str
+    excludes: Sequence[str]
+    states_types: bool
+
+
+class ValueGrammars:
+    def json_arguments(self, parameters: Json) -> Json:
+        return json_arguments(parameters)
+
+    def json_answer(self, schema: Any, excludes: Sequence[str]) -> Json:
+        return json_node(schema, schema, excludes)
+
+    def tagged_arguments(self, parameters: Json, spelling: TaggedSpelling) -> Json:
+        def argument(key: str, kind: str, value: Json) -> Json:
+            return spelling.argument(tags.const(spelling.escape_key(key)), kind, value)
+
+        def other(taken: Sequence[str], values: Sequence[Value]) -> Json:
+            key = tags.word_except(list(map(spelling.escape_key, taken)), spelling.not_in_keys)
+            return tags.any_of(spelling.argument(key, kind, node) for kind, node in values)
+
+        return tagged_arguments(parameters, argument, other, spelling.excludes)
+
+    def braced_arguments(self, parameters: Json, quote: str, excludes: Sequence[str]) -> Json:
+        raise RequestError("tools", "cannot be enforced: literals have no grammar")
+
+    def python_arguments(self, parameters: Json) -> Json:
+        raise RequestError("tools", "cannot be enforced: literals have no grammar")

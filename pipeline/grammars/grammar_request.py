@@ -1,30 +1,48 @@
 """What a request demands of a turn, whatever the format."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from unspool.events import RequestError
 from unspool.grammars import tags
-from unspool.grammars.schemas import json_node
+from unspool.grammars.arguments import ValueGrammars
 from unspool.requests.chat_request import ChatRequest, Json
 
 
 @dataclass(frozen=True)
-class Demand:
-    """What a format's grammar is built from."""
+class GrammarRequest:
+    """What a format's grammar is built from. A `grammar=` function is given one."""
 
     request: ChatRequest
-    in_reasoning: bool
-    """The prompt left reasoning open."""
-    after_reasoning: bool
+    opening: str
+    """What the prompt left open: "reasoning", "content", or just the "turn"."""
+    after_reasoning: bool = False
     """The engine applies the grammar only once reasoning has ended."""
-    markers: Sequence[str]
-    """What free text must not hold."""
-    dialect: str | None
+    dialect: str | None = None
+    markers: Sequence[str] = ()
+    """What free text must not hold. The format fills it in."""
+    opens_reasoning: bool = False
+    """The model, and never the prompt, opens reasoning. The format fills it in."""
+    values: ValueGrammars = field(default_factory=ValueGrammars)
+    _made: dict[str, Json] = field(default_factory=dict)
+
+    @property
+    def in_reasoning(self) -> bool:
+        return self.opening == "reasoning"
+
+    @property
+    def may_call(self) -> bool:
+        return bool(self.request.callable_functions)
 
     @property
     def must_call(self) -> bool:
         return self.request.tool_choice.mode in ("required", "named")
+
+    @property
+    def wants_text(self) -> bool:
+        """Whether the answer is free text, and not JSON."""
+        return self.request.response_format == "text"
 
     @property
     def free_text(self) -> Json:
@@ -32,10 +50,18 @@ class Demand:
 
     @property
     def answer(self) -> Json:
-        if self.request.response_format == "text":
+        if self.wants_text:
             return self.free_text
         schema = self.request.response_schema
-        return json_node({"type": "object"} if schema is None else schema, schema, self.markers)
+        return self.values.json_answer(
+            {"type": "object"} if schema is None else schema, self.markers
+        )
+
+    def once(self, function: Json, make: Callable[[], Json]) -> Json:
+        """What `make` gives for a function, which a turn's grammar may need in two places."""
+        if function["name"] not in self._made:
+            self._made[function["name"]] = make()
+        return self._made[function["name"]]
 
     def calls(self, call: Callable[[Json], Json], separator: str = "") -> Json | None:
         """The calls that may be made, given the tag for one function; None if there are none."""
@@ -46,15 +72,16 @@ class Demand:
             tags.separated(list(map(call, functions)), separator, only_one) if functions else None
         )
 
-    def bare_turn(self, section: Json | None) -> Json:
+    def bare_turn(self, section: Json | None, answer: Json | None = None) -> Json:
         """What follows reasoning, in a format whose content has no markers around it."""
-        if section is None:
-            return self.answer
-        if self.must_call:
+        if section is not None and self.must_call:
             return section
-        if self.request.response_format == "text":
-            return tags.sequence(self.answer, tags.optional(section))
-        return tags.any_of([self.answer, section])
+        answer = answer or self.answer
+        if section is None:
+            return answer
+        if self.wants_text:
+            return tags.sequence(answer, tags.optional(section))
+        return tags.any_of([answer, section])
 
     def reasoning(self, closing: str) -> Json | None:
         """The rest of the reasoning that the prompt opened, if the grammar is to cover it."""
@@ -62,7 +89,7 @@ class Demand:
         return tags.tag("", self.free_text, closing) if covered else None
 
 
-Grammar: TypeAlias = Callable[[Demand], Json]
+Grammar: TypeAlias = Callable[[GrammarRequest], Json]
 
 
 def needs_grammar(request: ChatRequest) -> bool:
@@ -77,3 +104,7 @@ def enforced_schema(function: Json) -> Any:
     """A function's parameters. Only `strict: false` frees them."""
     parameters = function.get("parameters")
     return {"type": "object"} if not parameters or function.get("strict") is False else parameters
+
+
+def unwritable(name: str) -> RequestError:
+    return RequestError("tools", f"must have names that this model can write, not {name!r:.80}")

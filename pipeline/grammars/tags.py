@@ -37,7 +37,14 @@ def star(content: Json) -> Json:
 
 def sequence(*parts: Json | str | None) -> Json:
     """The parts in a row. A string stands for itself, and None for nothing."""
-    elements = [const(part) if isinstance(part, str) else part for part in parts if part]
+    elements: list[Json] = []
+    for part in filter(None, parts):
+        node = const(part) if isinstance(part, str) else part
+        for item in node["elements"] if node["type"] == "sequence" else [node]:
+            if item["type"] == "const_string" and elements and elements[-1]["type"] == item["type"]:
+                elements[-1] = const(elements[-1]["value"] + item["value"])
+            elif item != const(""):
+                elements.append(item)
     if len(elements) > 1:
         return {"type": "sequence", "elements": elements}
     return elements[0] if elements else const("")

@@ -10,6 +10,7 @@ from typing import Any, Final, NamedTuple
 
 from unspool.events import UsageError
 from unspool.requests.chat_request import ChatRequest, Json
+from unspool.syntax.part import Part
 from unspool.tokenizers.adapt import tokenizer_of
 
 OPENERS: Final = "<[｜"
@@ -93,7 +94,8 @@ class Template(NamedTuple):
     config: Json
 
 
-class Renderer(ABC):
+@dataclass(frozen=True)
+class Renderer(Part, ABC):
     """How a family is shown a conversation."""
 
     needs_template = False

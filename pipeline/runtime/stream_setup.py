@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from unspool.stages.calls.policy import CallMode
+from unspool.stages.calls.outbox import CallMode
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
 from unspool.syntax.sides import Opening
 

@@ -1,49 +1,60 @@
 """Calls that are a header and then a JSON object."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from unspool.events import ToolCall
 from unspool.events.lexical import GAP, HEADER, JSON
-from unspool.stages.calls.header_json_reader import HeaderJsonReader, ReadHeader, plain_header
-from unspool.stages.calls.policy import MakeReader
+from unspool.grammars import tags
+from unspool.grammars.grammar_request import GrammarRequest, enforced_schema
+from unspool.requests.chat_request import Json
+from unspool.stages.calls.header_json_reader import HeaderJsonReader
+from unspool.stages.calls.reader import MakeReader
 from unspool.stages.lexing.modes import Mode, Rule, slipping
-from unspool.stages.lexing.terminals import Mark, marker
-from unspool.syntax.delimited import CALL, Delimited, json_body
-from unspool.syntax.sides import Spelling
-
-WriteHeader = Callable[[ToolCall, int], str]
-
-
-def write_name(call: ToolCall, index: int) -> str:
-    return call.name
+from unspool.stages.lexing.terminals import Terminal
+from unspool.syntax.delimited import CALL, Headed, json_body
+from unspool.syntax.markers import MarkerLike, exactly, lacks_text, terminal_of, text_of
 
 
 @dataclass(frozen=True, kw_only=True)
-class HeaderJson(Delimited):
+class HeaderJson(Headed):
     """`call[0]` HEADER `arguments` JSON `call[1]`"""
 
-    arguments: Spelling
-    in_header: Sequence[Spelling] = ()
+    arguments: MarkerLike
+    in_header: Sequence[MarkerLike] = ()
     """Markers that belong to the header's text."""
     ends_at_brace: bool = False
     """The call is complete with its JSON. Always so where it has no closing marker."""
-    read_header: ReadHeader = plain_header
-    write_header: WriteHeader = write_name
 
-    def call_modes(self, exits: tuple[Rule, ...], stops: Sequence[Mark]) -> list[Mode]:
+    def _faults(self) -> Iterator[str]:
+        yield from super()._faults()
+        if self.arguments == "" or lacks_text(*self.in_header):
+            yield "a marker must not be empty"
+
+    def call_modes(self, exits: tuple[Rule, ...], stops: Sequence[Terminal]) -> list[Mode]:
         close, *others = exits
         bare = slipping([close], "A call had no marker for its arguments.")
-        inner = (Rule(marker(spelling)) for spelling in self.in_header)
+        inner = (Rule(terminal_of(spelling)) for spelling in self.in_header)
+        arguments = Rule(terminal_of(self.arguments), to=JSON)
         return [
-            Mode(CALL, HEADER, (Rule(marker(self.arguments), to=JSON), *inner, *bare, *others)),
+            Mode(CALL, HEADER, (arguments, *inner, *bare, *others)),
             Mode(JSON, JSON, exits, json=json_body(self.ends_at_brace or self.call[1] is None)),
             Mode(GAP, GAP, exits),
         ]
 
     def reader(self) -> MakeReader:
-        return partial(HeaderJsonReader, read_header=self.read_header)
+        return partial(HeaderJsonReader, read_header=self._read_header)
 
     def write_body(self, call: ToolCall, index: int) -> str:
-        return self.write_header(call, index) + marker(self.arguments).text + call.arguments
+        return self._write_header(call, index) + text_of(self.arguments) + call.arguments
+
+    def _body_grammar(self, function: Json, request: GrammarRequest) -> Json:
+        arguments = request.values.json_arguments(enforced_schema(function))
+        header = self._header_grammar(function["name"])
+        return tags.sequence(header, exactly(self.arguments), arguments)
+
+    def _closing_grammar(self) -> Json:
+        # Such a closer is also the stop token, which an engine allows only where the grammar ends.
+        closing = super()._closing_grammar()
+        return tags.optional(closing) if self.ends_at_brace and self.call[1] else closing

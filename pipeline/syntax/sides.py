@@ -1,15 +1,21 @@
-"""What a format's two parts, its channels and its calls, owe the table of modes."""
+"""A format's two sides: its channels, which are all outside calls, and its calls.
+
+Each side is one declaration that gives three things: modes for the lexer, a writer, and a grammar.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Final, Literal, TypeAlias
 
 from unspool.events import Message, ToolCall
-from unspool.stages.calls.policy import MakeReader
+from unspool.events.lexical import CONTENT
+from unspool.grammars.grammar_request import GrammarRequest
+from unspool.requests.chat_request import Json
+from unspool.stages.calls.reader import MakeReader
 from unspool.stages.lexing.modes import Mode, Rule
-from unspool.stages.lexing.terminals import Mark
-
-Spelling: TypeAlias = str | Mark
+from unspool.stages.lexing.terminals import Terminal
+from unspool.syntax.part import Part
 
 Opening: TypeAlias = Literal["turn", "reasoning", "content"]
 """What the prompt left open. Recordings store these words."""
@@ -22,26 +28,8 @@ def start_mode(opening: Opening) -> str:
     return f"start.{opening}"
 
 
-class Channels(ABC):
-    """How reasoning, content and any other text are told apart."""
-
-    after_calls = "content"
-    """The mode that follows a section of calls."""
-
-    @abstractmethod
-    def modes(self, calls: "Calls", stops: Sequence[Mark]) -> list[Mode]:
-        """The modes outside calls, with a `start_mode` for each opening that can occur."""
-
-    @abstractmethod
-    def opening(self, prompt: str, tokens: frozenset[str]) -> Opening | None:
-        """What the end of a prompt leaves open, or None if that lies further back."""
-
-    @abstractmethod
-    def write(self, message: Message, calls: str, opening: Opening) -> str:
-        """The output that says `message`, given the text of its calls."""
-
-
-class Calls(ABC):
+@dataclass(frozen=True)
+class Calls(Part, ABC):
     """How calls are written."""
 
     @abstractmethod
@@ -49,14 +37,59 @@ class Calls(ABC):
         """The rules that lead from text into calls."""
 
     def first_entries(self) -> list[Rule]:
-        """More such rules, which count only at the very start of the output."""
+        """More such rules, which count only where the answer would begin."""
         return []
 
     @abstractmethod
-    def modes(self, exit_to: str, stops: Sequence[Mark]) -> list[Mode]: ...
+    def modes(self, exit_to: str, stops: Sequence[Terminal]) -> list[Mode]: ...
 
     @abstractmethod
     def reader(self) -> MakeReader: ...
 
     @abstractmethod
     def write(self, calls: Sequence[ToolCall]) -> str: ...
+
+    @abstractmethod
+    def grammar(self, request: GrammarRequest, first: bool = False) -> Json:
+        """One call or several. With `first`, they may begin as `first_entries` allow."""
+
+    def safe_beginnings(self, request: GrammarRequest) -> Mapping[str, Json]:
+        """For each character at which a first entry begins: what may follow it in an answer."""
+        return {}
+
+
+@dataclass(frozen=True)
+class Channels(Part, ABC):
+    """How reasoning, content and any other text are told apart."""
+
+    after_calls = CONTENT
+    """The mode that follows a section of calls."""
+
+    @property
+    @abstractmethod
+    def reasoning_markers(self) -> tuple[str, str] | None:
+        """What opens and what closes reasoning, if there is any."""
+
+    @abstractmethod
+    def modes(self, calls: Calls | None, stops: Sequence[Terminal]) -> list[Mode]:
+        """The modes outside calls, with a `start_mode` for each opening that can occur."""
+
+    @abstractmethod
+    def opening(self, prompt: str, tokens: frozenset[str]) -> Opening | None:
+        """What the end of a prompt leaves open, or None if that lies further back."""
+
+    @abstractmethod
+    def write(self, message: Message, calls: Calls | None, opening: Opening) -> str:
+        """The output that says `message`."""
+
+    @abstractmethod
+    def grammar(self, request: GrammarRequest, calls: Calls | None) -> Json:
+        """The whole turn."""
+
+
+def entries_of(calls: Calls | None) -> list[Rule]:
+    return [] if calls is None else calls.entries()
+
+
+def calls_in(message: Message, calls: Calls | None) -> str:
+    return calls.write(message.tool_calls) if calls and message.tool_calls else ""

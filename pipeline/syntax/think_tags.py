@@ -1,77 +1,137 @@
 """Channels for formats that wrap reasoning in a pair of tags and leave content bare."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from unspool.events import Message, Role, UsageError
+from unspool.events import Message, Role
 from unspool.events.lexical import CALL_CHANNELS, CONTENT, REASONING, STRAY
+from unspool.grammars import tags
+from unspool.grammars.free_text import text_beginning_safely
+from unspool.grammars.grammar_request import GrammarRequest
+from unspool.requests.chat_request import Json
 from unspool.stages.lexing.modes import Mode, Rule, slipping
-from unspool.stages.lexing.terminals import NOTHING, Mark, marker
-from unspool.syntax.sides import Calls, Channels, Opening, Spelling, start_mode
+from unspool.stages.lexing.terminals import NOTHING, Terminal
+from unspool.syntax.markers import (
+    MarkerLike,
+    lacks_text,
+    loosely,
+    marker,
+    optional_framing,
+    terminal_of,
+    text_of,
+)
+from unspool.syntax.sides import Calls, Channels, Opening, calls_in, entries_of, start_mode
 
 
 @dataclass(frozen=True)
 class ThinkTags(Channels):
-    tags: tuple[Mark, Mark] | None = None
+    """`think_tags` makes one, and describes its fields."""
+
+    tags: tuple[MarkerLike, MarkerLike] | None = None
     calls_end_reasoning: bool = True
     may_reopen_at_start: bool = False
-    extra: Mapping[str, tuple[Mark, Mark]] = field(default_factory=dict)
+    extra: Mapping[str, tuple[MarkerLike, MarkerLike]] = field(default_factory=dict)
     lead: str = ""
 
-    def modes(self, calls: Calls, stops: Sequence[Mark]) -> list[Mode]:
-        content = calls.entries()
-        first = calls.first_entries()
+    def _faults(self) -> Iterator[str]:
+        if taken := self.extra.keys() & {REASONING, CONTENT, STRAY, *CALL_CHANNELS}:
+            yield f"an extra channel cannot be named {min(taken)!r}"
+        if any(lacks_text(*pair) for pair in (self.tags or (), *self.extra.values())):
+            yield "a tag must not be empty"
+
+    @property
+    def reasoning_markers(self) -> tuple[str, str] | None:
+        return self.tags and (marker(self.tags[0]).text, marker(self.tags[1]).text)
+
+    def modes(self, calls: Calls | None, stops: Sequence[Terminal]) -> list[Mode]:
+        content = entries_of(calls)
+        first = calls.first_entries() if calls else []
         if self.lead:
-            first.append(Rule(marker(self.lead, token=False), to=CONTENT))
+            first.append(Rule(terminal_of(marker(self.lead, token=False)), to=CONTENT))
         modes = [Mode(start_mode("turn"), CONTENT, tuple(first), Rule(NOTHING, to=CONTENT))]
         if self.tags is not None:
-            opening, closing = self.tags
+            opening, closing = map(terminal_of, self.tags)
             content.append(Rule(opening, to=REASONING))
             repeated = (Rule(opening, to=REASONING),) if self.may_reopen_at_start else ()
             exits = [Rule(closing, Role.REASONING_CLOSE, CONTENT)]
             if self.calls_end_reasoning:
-                exits += calls.entries()
+                exits += entries_of(calls)
             modes += [
                 Mode(start_mode("reasoning"), REASONING, repeated, Rule(NOTHING, to=REASONING)),
                 Mode(REASONING, REASONING, tuple(exits), verbatim=not self.calls_end_reasoning),
             ]
-        for name, (opening, closing) in self.extra.items():
+        for name, pair in self.extra.items():
+            opening, closing = map(terminal_of, pair)
             content.append(Rule(opening, to=f"channel.{name}"))
             unclosed = f"The channel {name} was never closed."
-            rules = (Rule(closing, to=CONTENT), *slipping(calls.entries(), unclosed))
+            rules = (Rule(closing, to=CONTENT), *slipping(entries_of(calls), unclosed))
             modes.append(Mode(f"channel.{name}", name, rules, unclosed=unclosed))
         return [*modes, Mode(CONTENT, CONTENT, tuple(content))]
 
     def opening(self, prompt: str, tokens: frozenset[str]) -> Opening | None:
-        if self.tags is None:
+        if self.reasoning_markers is None:
             return "turn"
         # Only the last marker counts: earlier turns may mention an opening tag and never close it.
-        opening, closing = (tag.tokens[0] if tag.tokens else tag.text.strip() for tag in self.tags)
+        opening, closing = self.reasoning_markers
         at = prompt.rfind(opening)
         since = prompt[at + len(opening) :] if at >= 0 else prompt
         if since and any(token in since for token in (closing, *tokens)):
             return "turn"
         return "reasoning" if at >= 0 else None
 
-    def write(self, message: Message, calls: str, opening: Opening) -> str:
+    def write(self, message: Message, calls: Calls | None, opening: Opening) -> str:
         text = "" if opening == "reasoning" else self.lead
         if self.tags is not None and (message.reasoning or opening == "reasoning"):
-            begin = "" if opening == "reasoning" else self.tags[0].text
-            text += begin + message.reasoning + self.tags[1].text
+            begin = "" if opening == "reasoning" else text_of(self.tags[0])
+            text += begin + message.reasoning + text_of(self.tags[1])
         for name, body in message.channels.items():
-            text += self.extra[name][0].text + body + self.extra[name][1].text
-        return text + message.content + calls
+            text += text_of(self.extra[name][0]) + body + text_of(self.extra[name][1])
+        return text + message.content + calls_in(message, calls)
+
+    def grammar(self, request: GrammarRequest, calls: Calls | None) -> Json:
+        extra = (tags.optional(_channel(request, *pair)) for pair in self.extra.values())
+        answer = request.answer
+        if calls is not None and request.wants_text:
+            answer = text_beginning_safely(request.markers, calls.safe_beginnings(request))
+        if calls is None or not request.may_call:
+            body = answer
+        else:
+            body = request.bare_turn(calls.grammar(request), answer)
+            if calls.first_entries() and self.tags is None:
+                unmarked = calls.grammar(request, first=True)
+                body = unmarked if request.must_call else tags.any_of([body, unmarked])
+        return tags.sequence(self._reasoning_grammar(request), *extra, body)
+
+    def _reasoning_grammar(self, request: GrammarRequest) -> Json | None:
+        lead = None if request.in_reasoning else optional_framing(self.lead)
+        if self.tags is None:
+            return lead
+        opening, closing = self.tags
+        if request.after_reasoning:
+            return tags.sequence(lead, optional_framing(marker(closing).after))
+        if request.in_reasoning:
+            repeated = tags.optional(loosely(opening)) if self.may_reopen_at_start else None
+            return tags.sequence(repeated, _channel(request, None, closing))
+        if request.opens_reasoning:
+            return tags.sequence(lead, tags.optional(_channel(request, opening, closing)))
+        return lead
+
+
+def _channel(request: GrammarRequest, opening: MarkerLike | None, closing: MarkerLike) -> Json:
+    # Framing beside free text needs no place of its own.
+    begin = loosely(marker(opening).replace(after="")) if opening else None
+    return tags.sequence(begin, request.free_text, loosely(marker(closing).replace(before="")))
 
 
 def think_tags(
-    opening: Spelling | None = "<think>",
-    closing: Spelling = "</think>",
+    opening: MarkerLike | None = "<think>",
+    closing: MarkerLike = "</think>",
     *,
     calls_end_reasoning: bool = True,
     may_reopen_at_start: bool = False,
-    extra: Mapping[str, tuple[Spelling, Spelling]] | None = None,
+    extra: Mapping[str, tuple[MarkerLike, MarkerLike]] | None = None,
     lead: str = "",
-) -> Channels:
+) -> ThinkTags:
     """Reasoning between two tags; with `opening=None`, a format that has none.
 
     Without `calls_end_reasoning`, every marker but the closing tag is text inside reasoning.
@@ -79,8 +139,5 @@ def think_tags(
     `extra` names more channels and their tags; their text becomes `ChannelDelta`s.
     `lead` is framing with which the template begins every turn.
     """
-    channels = {name: (marker(a), marker(b)) for name, (a, b) in (extra or {}).items()}
-    if taken := channels.keys() & {REASONING, CONTENT, STRAY, *CALL_CHANNELS}:
-        raise UsageError(f"an extra channel cannot be named {min(taken)!r}")
-    tags = None if opening is None else (marker(opening), marker(closing))
-    return ThinkTags(tags, calls_end_reasoning, may_reopen_at_start, channels, lead)
+    pair = None if opening is None else (opening, closing)
+    return ThinkTags(pair, calls_end_reasoning, may_reopen_at_start, extra or {}, lead)

@@ -1,37 +1,48 @@
-"""Reads calls that are one JSON object, which holds both the name and the arguments."""
+"""Reads calls that are one JSON object, which holds both the name and the arguments.
+
+The lexer reports the punctuation of the outer object as markers, so each member's key and value
+arrive as plain text between them. Only the arguments are streamed; the rest is small.
+"""
 
 import json
+from collections.abc import Mapping
+from typing import Final, Literal, TypeAlias
 
 from unspool.events import Code, Diagnostic, Marker, Role
 from unspool.events.lexical import JSON
 from unspool.stages.calls.json_text import JSON_SPACE, JsonArguments, invalid_json, quote
-from unspool.stages.calls.reader import Reader, malformed, over_limit
+from unspool.stages.calls.reader import Found, Header, Reader, malformed, over_limit
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.limits import Limits
 
-_ARGUMENTS = ("arguments", "parameters")
-_MEMBERS = (*_ARGUMENTS, "name", "id", "type")
+Members: TypeAlias = Mapping[str, Literal["name", "arguments", "id", "type"]]
+"""What each key of the object stands for."""
+
+_INSIDE: Final = frozenset({Role.PUNCTUATION, Role.CONTROL_CHARACTER, Role.JSON_END})
 
 
 class EnvelopeReader(Reader):
     """With `bare`, an object that no marker announces is a call only once it shows itself one."""
 
-    def __init__(self, tools: Toolbox, limits: Limits, *, bare: bool = False) -> None:
-        super().__init__(tools, limits)
-        self._bare = bare
+    def __init__(
+        self, tools: Toolbox, limits: Limits, opening: Marker, *, members: Members, bare: bool
+    ) -> None:
+        self._tools, self._limits, self._members = tools, limits, members
+        self.unannounced = bare and not opening.text.strip(JSON_SPACE + ",;")
         self._buffer: list[str] = []
         self._key: str | None = None  # of the member whose value is being read
         self._seen: set[str] = set()
-        self._name: str | None = None
+        self._name, self._id = "", ""
         self._arguments: JsonArguments | None = None
-        self._streaming = self._whole = False
+        self._named = self._streaming = self._whole = False
 
     @property
     def whole(self) -> bool:
         return self._whole
 
-    def open(self, marker: Marker) -> None:
-        self.tentative = self._bare and not marker.text.strip(JSON_SPACE + ",;")
+    @property
+    def _tentative(self) -> bool:
+        return self.unannounced and not self._named
 
     def text(self, text: str, channel: str) -> str:
         if self._streaming and self._arguments is not None:
@@ -39,41 +50,40 @@ class EnvelopeReader(Reader):
         self._buffer.append(text)
         return ""
 
-    def marker(self, marker: Marker) -> str:
+    def marker(self, marker: Marker) -> Found:
         role, char = marker.role, marker.text
         if self._streaming and self._arguments is not None:
-            if role != Role.PUNCTUATION:
-                return self._arguments.marker(marker)
-            self._streaming, self._arguments.whole = False, True
-        elif role in (Role.JSON_INVALID, Role.TOO_DEEP):
-            JsonArguments(self).marker(marker)  # raises what fits
-        elif marker.channel != JSON or role not in (
-            Role.PUNCTUATION,
-            Role.CONTROL_CHARACTER,
-            Role.JSON_END,
-        ):
+            if role == Role.PUNCTUATION:
+                self._streaming, self._arguments.whole = False, True
+            else:
+                yield from self._arguments.marker(marker)
+        elif role == Role.TOO_DEEP:
+            raise over_limit("nesting", self._limits.nesting)
+        elif marker.channel != JSON or role not in _INSIDE:
             if not self._whole or self._take().strip():
                 raise invalid_json()
         elif role == Role.JSON_END or char == ",":
-            self._end_member(self._take())
+            yield from self._end_member(self._take())
             self._whole = role == Role.JSON_END
         elif char == ":":
             self._begin_member(self._take().removeprefix("{"))
-        elif char == "{" and self._key in _ARGUMENTS:
+        elif char == "{" and self._members.get(self._key or "") == "arguments":
             self._buffer.clear()
-            self._arguments, self._streaming = JsonArguments(self), True
-            self._announce()
-            return self._arguments.text(char)
+            self._arguments, self._streaming = JsonArguments(self._limits.nesting), True
+            yield from self._header()
+            yield self._arguments.text(char)
         else:
             self._buffer.append(char)
-        return ""
 
-    def close(self) -> str:
-        if self.name is None:
+    def close(self) -> Found:
+        if not self._named:
             raise malformed("The call names no tool.")
-        if self._arguments is None and not self._seen <= set(_MEMBERS):
+        if self._arguments is not None:
+            yield from self._arguments.close()
+        elif self._seen <= set(self._members.values()):
+            yield "{}"
+        else:
             raise malformed("The call has its arguments under some other name.")
-        return "{}" if self._arguments is None else self._arguments.close()
 
     def _take(self) -> str:
         text = "".join(self._buffer).strip(JSON_SPACE)
@@ -82,34 +92,38 @@ class EnvelopeReader(Reader):
 
     def _begin_member(self, text: str) -> None:
         self._key = key = json.loads(text, strict=False)
-        slot = "arguments" if key in _ARGUMENTS else key
-        if self.tentative and (key not in _MEMBERS or self.tools.offered == frozenset()):
+        member = self._members.get(key)
+        if self._tentative and (not member or "\\" in text or self._tools.offered == frozenset()):
             raise malformed("The object is no call.")
-        if slot in self._seen:
+        if (member or text) in self._seen:
             raise malformed("The call has one of its members twice.")
-        self._seen.add(slot)
+        self._seen.add(member or text)
 
-    def _end_member(self, text: str) -> None:
+    def _end_member(self, text: str) -> Found:
         key, self._key = self._key, None
+        if key is None:
+            return
+        member = self._members.get(key)
         value = json.loads(text, strict=False) if text.startswith('"') else None
-        if key in _ARGUMENTS:
+        if member == "arguments":
             if self._arguments is None:
                 raise invalid_json()
-        elif key == "name":
+        elif member == "name":
             if not value:
                 raise malformed("The call names no tool.")
-            if len(value) > self.limits.header_chars:
-                raise over_limit("header_chars", self.limits.header_chars)
+            if len(value) > self._limits.header_chars:
+                raise over_limit("header_chars", self._limits.header_chars)
             self._name = value
-            self._announce()
-        elif key == "id" and value:
-            self.id = value if self.name is None else ""  # once announced, the call has an id
-        elif key is not None and (key, value) != ("type", "function"):
-            if self.tentative:
+            yield from self._header()
+        elif member == "id" and value:
+            self._id = value  # too late, if the call has been announced
+        elif (member, value) != ("type", "function"):
+            if self._tentative:
                 raise malformed("The object is no call.")
             message = "A call had a member that is neither its name nor its arguments."
-            self.notes.append(Diagnostic(Code.STRAY_TEXT, message, f"{quote(key)}: {text}"))
+            yield Diagnostic(Code.STRAY_TEXT, message, f"{quote(key)}: {text}")
 
-    def _announce(self) -> None:
-        if self._name is not None and (self._arguments is not None or not self.tentative):
-            self.name, self.tentative = self._name, False
+    def _header(self) -> Found:
+        if self._name and not self._named and (self._arguments or not self.unannounced):
+            self._named = True
+            yield Header(self._name, self._id)

@@ -5,7 +5,7 @@ from json.encoder import encode_basestring
 from typing import NoReturn
 
 from unspool.events import Code, Diagnostic, Marker, Role
-from unspool.stages.calls.reader import BadCall, Reader, over_limit
+from unspool.stages.calls.reader import BadCall, Found, over_limit
 from unspool.stages.lexing.json_tracker import JsonTracker
 
 JSON_SPACE = " \t\n\r"
@@ -53,10 +53,10 @@ def check_names(arguments: str) -> None:
 class JsonArguments:
     """Arguments that the model writes as JSON, which the scanner has tracked."""
 
-    __slots__ = ("_escaped", "_parts", "_reader", "whole")
+    __slots__ = ("_escaped", "_nesting", "_parts", "whole")
 
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+    def __init__(self, nesting: int) -> None:
+        self._nesting = nesting
         self._parts: list[str] = []
         self._escaped = False
         self.whole = False
@@ -64,28 +64,27 @@ class JsonArguments:
     def text(self, text: str) -> str:
         if self._parts or (text := text.lstrip(JSON_SPACE)):
             self._parts.append(text)
-            self._reader.flow = "verbatim"
         return text
 
-    def marker(self, marker: Marker) -> str:
+    def marker(self, marker: Marker) -> Found:
         if marker.role == Role.JSON_END:
             self.whole = True
         elif marker.role == Role.CONTROL_CHARACTER:
             if not self._escaped:
                 self._escaped = True
                 message = "A JSON string held raw control characters, which were escaped."
-                self._reader.notes.append(Diagnostic(Code.CONTROL_CHARACTER, message, marker.text))
-            return self.text(quote(marker.text)[1:-1])
+                yield Diagnostic(Code.CONTROL_CHARACTER, message, marker.text)
+            yield self.text(quote(marker.text)[1:-1])
         elif marker.role == Role.TOO_DEEP:
-            raise over_limit("nesting", self._reader.limits.nesting)
+            raise over_limit("nesting", self._nesting)
         elif marker.role == Role.JSON_INVALID or self._parts:
             raise invalid_json()
-        return ""
 
-    def close(self) -> str:
+    def close(self) -> Found:
         if not self._parts:
-            return "{}"
-        if not self.whole:
+            yield "{}"
+        elif self.whole:
+            check_names("".join(self._parts) + "}")
+            yield "}"
+        else:
             raise invalid_json()
-        check_names("".join(self._parts) + "}")
-        return "}"

@@ -2,18 +2,18 @@
 
 from unspool.events import Marker, Role
 from unspool.events.lexical import GAP, HEADER
-from unspool.stages.calls.header_json_reader import ReadHeader, name_call
 from unspool.stages.calls.json_text import check_names
-from unspool.stages.calls.reader import Reader, malformed
+from unspool.stages.calls.reader import Found, Reader, ReadHeader, header_from, malformed
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.calls.transcoder import Transcoder
 from unspool.stages.limits import Limits
 
 
 class LiteralReader(Reader):
-    def __init__(self, tools: Toolbox, limits: Limits, *, read_header: ReadHeader) -> None:
-        super().__init__(tools, limits)
-        self._read_header = read_header
+    def __init__(
+        self, tools: Toolbox, limits: Limits, opening: Marker, *, read_header: ReadHeader
+    ) -> None:
+        self._tools, self._read_header = tools, read_header
         self._transcoder = Transcoder(limits.nesting)
         self._outside: list[str] = []  # text before the brackets, or after them
         self._parts: list[str] = []
@@ -26,14 +26,13 @@ class LiteralReader(Reader):
         if channel in (HEADER, GAP):
             self._outside.append(text)
             return ""
-        self.flow = "escaped" if self._transcoder.in_string else None
         self._parts.append(fragment := self._transcoder.text(text))
         return fragment
 
-    def marker(self, marker: Marker) -> str:
+    def marker(self, marker: Marker) -> Found:
         outside, self._outside = "".join(self._outside), []
         if marker.channel == HEADER:
-            name_call(self, outside, self._read_header)
+            yield header_from(outside, self._read_header, self._tools)
         elif outside.strip():
             raise malformed("Text stood after the call's arguments.")
         if marker.role == Role.QUOTE:
@@ -43,12 +42,12 @@ class LiteralReader(Reader):
         elif marker.role in (Role.PUNCTUATION, Role.CALL_PAUSE):
             fragment = self._transcoder.punctuation(marker.text)
         else:
-            return ""
+            return
         self._parts.append(fragment)
-        return fragment[:-1] if self.whole else fragment
+        yield fragment[:-1] if self.whole else fragment
 
-    def close(self) -> str:
+    def close(self) -> Found:
         if not self.whole:
             raise malformed("The call's brackets were never closed.")
         check_names("".join(self._parts))
-        return "}"
+        yield "}"

@@ -1,30 +1,57 @@
-"""What is kept of the call that is open."""
+"""A call that is being read: its text so far, and how much more it may take."""
 
 from unspool.events import Marker
-from unspool.stages.calls.reader import Reader
+from unspool.events.lexical import GAP, HEADER, KEY
+from unspool.stages.calls.reader import BadCall, Header, Reader, over_limit
+from unspool.stages.limits import HELD_WHITESPACE, Limits
 
 
 class OpenCall:
-    """A call that is being read."""
+    __slots__ = (
+        "_limits",
+        "_nearest_limit",
+        "ceiling",
+        "end",
+        "fragments",
+        "header",
+        "index",
+        "raw",
+        "reader",
+        "size",
+        "start",
+    )
 
-    __slots__ = ("end", "fragments", "index", "named", "raw", "reader", "size", "start")
-
-    def __init__(self, reader: Reader, opening: Marker) -> None:
-        self.reader = reader
+    def __init__(self, reader: Reader, opening: Marker, limits: Limits) -> None:
+        self.reader, self._limits = reader, limits
         self.raw = [opening.text]
+        """What the model wrote."""
         self.size = len(opening.text)
+        self.fragments: list[str] = []
+        """The arguments as JSON."""
+        self.header: Header | None = None
+        self.index: int | None = None
+        """Set once the call is announced."""
         self.start = opening.span and opening.span[0]
         self.end: int | None = None
-        self.fragments: list[str] = []
-        self.named = False
-        self.index: int | None = None  # set once the call is announced
+        self.enter(opening.next_channel)
 
+    @property
+    def tentative(self) -> bool:
+        """Whether the text may yet turn out to be no call."""
+        return self.reader.unannounced and self.header is None
 
-class Run:
-    """A value that the drainer sends on by itself, up to the next marker or the limit."""
+    def enter(self, channel: str) -> None:
+        """Set `ceiling`, the size that the call may reach while its text is in `channel`."""
+        limits = self._limits
+        self._nearest_limit, self.ceiling = ("call_chars", limits.call_chars), limits.call_chars
+        if channel == GAP:
+            limit = "whitespace", HELD_WHITESPACE
+        elif channel in (HEADER, KEY):
+            limit = "header_chars", limits.header_chars
+        else:
+            return
+        if self.size + limit[1] < self.ceiling:
+            self._nearest_limit, self.ceiling = limit, self.size + limit[1]
 
-    __slots__ = ("channel", "escaped", "index", "parts", "room")
-
-    def __init__(self, index: int, channel: str, escaped: bool, room: int) -> None:
-        self.index, self.channel, self.escaped, self.room = index, channel, escaped, room
-        self.parts: list[str] = []
+    def over_ceiling(self) -> BadCall:
+        return over_limit(*self._nearest_limit)

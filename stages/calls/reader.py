@@ -1,13 +1,40 @@
-"""Readers know call syntax. They leave policy to the drainer."""
+"""A reader knows one shape of call, and turns it into JSON. It leaves policy to the drainer."""
 
 from abc import ABC, abstractmethod
-from typing import Literal
+from collections.abc import Callable, Iterator
+from typing import Literal, TypeAlias
+
+import msgspec
 
 from unspool.events import Code, Diagnostic, Marker
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.limits import Limits
 
-Flow = Literal["verbatim", "escaped"] | None
+
+class Header(msgspec.Struct, frozen=True):
+    """What a call's header says. `recovered` means that the name had to be guessed."""
+
+    name: str
+    id: str = ""
+    recovered: bool = False
+    slip: Diagnostic | None = None
+    """What else was irregular in it."""
+
+
+class Key(msgspec.Struct, frozen=True):
+    """An argument's name, and what says how to read its value."""
+
+    name: str
+    typing: Literal["string", "json", "schema"] = "schema"
+    slip: Diagnostic | None = None
+    """What was irregular in it."""
+
+
+ReadHeader: TypeAlias = Callable[[str, Toolbox], Header | None]
+ReadKey: TypeAlias = Callable[[str], Key | None]
+
+Found: TypeAlias = Iterator[Header | str | Diagnostic]
+"""What a reader made out: the call's header, fragments of its arguments, and slips."""
 
 
 class BadCall(Exception):
@@ -27,40 +54,42 @@ def malformed(message: str) -> BadCall:
 
 
 class Reader(ABC):
-    """Reads one call. Each method returns the next fragment of the arguments, which may be "".
+    """Reads one call.
 
     Only `marker` and `close` raise `BadCall`, so that a call fails at the same character however
     its text was cut.
     """
 
-    def __init__(self, tools: Toolbox, limits: Limits) -> None:
-        self.tools, self.limits = tools, limits
-        self.name: str | None = None
-        """Set as soon as the call can be announced."""
-        self.id = ""
-        """The model's own id for the call, if it gave one."""
-        self.tentative = False
-        """The text may yet turn out to be no call. If it fails now, it is content."""
-        self.flow: Flow = None
-        """Set while text up to the next marker is its own fragment, as it is or escaped."""
-        self.notes: list[Diagnostic] = []
-        """Slips that were tolerated. The drainer empties it."""
+    unannounced = False
+    """No marker opened the call. Until it has a header, it may turn out to be content."""
 
     @property
+    @abstractmethod
     def whole(self) -> bool:
         """Whether the arguments are known to be complete, even with no closing marker."""
-        return False
-
-    def open(self, marker: Marker) -> None:  # noqa: B027
-        """See the marker that opens the call."""
 
     @abstractmethod
-    def text(self, text: str, channel: str) -> str: ...
+    def text(self, text: str, channel: str) -> str:
+        """The next fragment of the arguments, which may be empty."""
 
     @abstractmethod
-    def marker(self, marker: Marker) -> str:
+    def marker(self, marker: Marker) -> Found:
         """Read a marker inside the call, or the one that closes it."""
 
     @abstractmethod
-    def close(self) -> str:
-        """The last fragment, which holds the closing brace."""
+    def close(self) -> Found:
+        """The rest of the arguments, which holds their closing brace."""
+
+
+MakeReader: TypeAlias = Callable[[Toolbox, Limits, Marker], Reader]
+"""Is given the marker that opens the call."""
+
+
+def header_from(text: str, read_header: ReadHeader, tools: Toolbox) -> Header:
+    header = read_header(text, tools)
+    if header is None:
+        raise malformed("The call's header names no tool.")
+    if header.recovered:
+        message = "The call's header was mangled, and matched one offered tool."
+        return Header(header.name, header.id, True, Diagnostic(Code.RECOVERED_NAME, message, text))
+    return header

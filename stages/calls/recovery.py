@@ -1,44 +1,85 @@
-"""Takes the rest of a call that has failed, up to the marker that ends it."""
+"""What becomes of text that was meant as a call, or looked like one, and cannot be delivered."""
 
-from unspool.events import ContentDelta, Diagnostic, Frame, Marker, Role
+from typing import Final
+
+from unspool.events import CallAborted, Code, ContentDelta, Diagnostic, Frame, Marker, Role
+from unspool.events.stream import Span
+from unspool.stages.calls.open_call import OpenCall
 from unspool.stages.calls.reader import BadCall
 from unspool.stages.router import SLIPS
 from unspool.stages.spill import Spill
 
-_PARTS_OF_JSON = frozenset({Role.PUNCTUATION, Role.CONTROL_CHARACTER, Role.JSON_END})
+_PARTS_OF_JSON: Final = frozenset({Role.PUNCTUATION, Role.CONTROL_CHARACTER, Role.JSON_END})
+_SIGNS_OF_A_CALL: Final = (Code.STRAY_TEXT, Code.MISPLACED_MARKER, Code.MISSING_MARKER)
 
 
-class Reported:
-    """It goes into a diagnostic."""
+class Recovery:
+    """Takes a failed call's text, up to the marker that ends the call.
 
-    def __init__(self, fault: BadCall) -> None:
-        self._spill = Spill(fault.code, fault.message)
+    The text goes into a diagnostic; or back into the content, if the call was only tentative.
+    """
+
+    def __init__(self) -> None:
+        self._failed: OpenCall | None = None
+        self._spill: Spill | None = None  # None while the text is content
+        self.content_spans: list[Span] = []
+
+    @property
+    def active(self) -> bool:
+        return self._failed is not None
+
+    def begin(self, call: OpenCall, fault: BadCall, out: Frame, at: Marker | None = None) -> None:
+        """Abort `call` at once. `at` is the marker at fault, the last piece of its raw text."""
+        self._failed = call
+        self._spill = None if call.tentative else Spill(fault.code, fault.message)
+        if not call.tentative and fault.code is not Code.FORBIDDEN_CALL:
+            name = None if call.header is None else call.header.name
+            out.append(CallAborted(call.index, name, fault.code, "".join(call.raw)))
+        self.text("".join(call.raw if at is None else call.raw[:-1]), out)
+        if at is not None:
+            self.marker(at, out)
 
     def text(self, text: str, out: Frame) -> None:
-        self._spill.add(text, out)
-
-    def marker(self, marker: Marker, out: Frame) -> None:
-        self._spill.add(marker.text, out)
-
-    def end(self, out: Frame) -> None:
-        self._spill.flush(out)
-
-
-class HandedBack:
-    """It was no call, so it is content."""
-
-    def __init__(self, start: int | None) -> None:
-        self.start = start
-
-    def text(self, text: str, out: Frame) -> None:
-        if text:
+        if self._spill is not None:
+            self._spill.add(text, out)
+        elif text:
             out.append(ContentDelta(text))
 
     def marker(self, marker: Marker, out: Frame) -> None:
-        if marker.role in _PARTS_OF_JSON:
+        if self._spill is not None or marker.role in _PARTS_OF_JSON:
             self.text(marker.text, out)
         elif marker.role in SLIPS:
             out.append(Diagnostic(*SLIPS[marker.role], marker.text))
 
-    def end(self, out: Frame) -> None:
-        """Nothing is held."""
+    def end(self, position: int | None, out: Frame) -> None:
+        """The failed call, if there is one, ends before the token at `position`."""
+        call, self._failed = self._failed, None
+        if call is None:
+            return
+        if self._spill is not None:
+            self._spill.flush(out)
+        elif call.start is not None and position is not None:
+            self.content_spans.append((call.start, position))
+
+
+class SectionWatch:
+    """A section with something in it, and no call, is a call that failed."""
+
+    def __init__(self) -> None:
+        self._awaits_a_call = False
+        self._first_oddity: str | None = None
+
+    def section_opened(self) -> None:
+        self._awaits_a_call, self._first_oddity = True, None
+
+    def call_opened(self) -> None:
+        self._awaits_a_call = False
+
+    def notice(self, diagnostic: Diagnostic) -> None:
+        if self._first_oddity is None and diagnostic.code in _SIGNS_OF_A_CALL:
+            self._first_oddity = diagnostic.raw
+
+    def section_ended(self, out: Frame) -> None:
+        if self._awaits_a_call and self._first_oddity is not None:
+            out.append(CallAborted(None, None, Code.MALFORMED_CALL, self._first_oddity.strip()))
+        self._awaits_a_call = False

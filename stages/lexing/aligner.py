@@ -4,6 +4,10 @@ A step's text and ids need not describe the same span: text lags, and ids go mis
 are paired by order, not by position. The ids give a verdict on each spelling of a control token
 that they contain, and the nth such spelling in the text takes the nth verdict. With no verdict,
 spelling decides.
+
+Say that the ids are `<`, `/think`, `>` and then the control token `</think>`. They queue two
+verdicts for that spelling: a look-alike, then the token. However late the text comes, its first
+"</think>" stays text, and its second is a marker.
 """
 
 import codecs
@@ -32,23 +36,16 @@ class Aligner:
         """Nothing is half seen, so a step of plain tokens may pass unread."""
         return not (self.waiting or self._id_tail or self._text_tail or self._bytes)
 
-    def save(self) -> tuple[bytes, str, str]:
-        """All that decides how more is read, as long as no verdict is waiting."""
-        return self._bytes, self._id_tail, self._text_tail
-
-    def restore(self, state: tuple[bytes, str, str]) -> None:
-        self._bytes, self._id_tail, self._text_tail = state
-
     def read_ids(self, ids: Sequence[int], position: int) -> list[str]:
         """The text of each token; the first is at `position`. Call `read_text` next."""
         controls, pieces = self._controls, []
         for token_id in ids:
-            plain = None if self._bytes else controls.plain.get(token_id)
-            piece = plain or self._decode(token_id)
-            if plain is None and token_id in controls.spellings:
+            known = None if self._bytes else controls.pieces.get(token_id)
+            piece = known or self._decode(token_id)
+            if token_id in controls.spellings:
                 self._id_tail = ""
                 self._expect(controls.spellings[token_id], position)
-            elif plain is None or self._id_tail:
+            elif known is None or self._id_tail:
                 look_alikes, self._id_tail = controls.spot(self._id_tail, piece)
                 for spelling, _ in look_alikes:
                     self._expect(spelling, None)

@@ -70,13 +70,6 @@ class JsonTracker:
     def in_string(self) -> bool:
         return self.state in _IN_STRING
 
-    def save(self) -> tuple[str, str, str]:
-        return self.state, self._after_string, "".join(self._closers)
-
-    def restore(self, state: tuple[str, str, str]) -> None:
-        self.state, self._after_string, closers = state
-        self._closers = list(closers)
-
     def advance(
         self, text: str, pos: int, pauses: frozenset[str] = frozenset()
     ) -> tuple[int, str | None]:

@@ -1,12 +1,23 @@
-"""Cuts text into `Text` and `Marker` events by a table of modes."""
+"""Cuts text into `Text` and `Marker` events by a table of modes.
 
-from typing import Any, Final
+The lexer is always in one mode, which lists the markers that count there. It looks for the next
+character that can begin one of them, and asks the mode what stands at that place.
+
+- A marker: the text before it leaves, then the marker, and the marker's rule picks the next mode.
+- No marker: the character is text, and the search goes on.
+- Too early to say, as for "</thi": the rest is held, and read again with the next delta. Markers
+  are bounded in length, so this is the only rereading and time stays linear.
+
+In a mode for JSON, a `JsonTracker` reads along, and no marker counts inside a string.
+"""
+
+from typing import Final
 
 from unspool.events import Code, Diagnostic, Frame, Marker, Role, Text
 from unspool.events.lexical import CALL_CHANNELS
 from unspool.stages.lexing.json_tracker import STRING_BREAKS, JsonTracker
 from unspool.stages.lexing.modes import RESUME, Mode, Rule, Table
-from unspool.stages.lexing.span_tracker import Ruler
+from unspool.stages.lexing.span_tracker import SpanTracker
 from unspool.stages.lexing.terminals import NOTHING
 
 # What comes after the text that is being read.
@@ -26,7 +37,7 @@ class Lexer:
     __slots__ = (
         "_json",
         "_resume",
-        "_ruler",
+        "_spans",
         "depth",
         "held",
         "mode",
@@ -35,8 +46,8 @@ class Lexer:
         "table",
     )
 
-    def __init__(self, table: Table, start: str, nesting: int, ruler: Ruler) -> None:
-        self.table, self.nesting, self._ruler = table, nesting, ruler
+    def __init__(self, table: Table, start: str, nesting: int, spans: SpanTracker) -> None:
+        self.table, self.nesting, self._spans = table, nesting, spans
         self._enter(start)
         self._resume, self.depth = start, 0
         self.held = ""
@@ -51,17 +62,6 @@ class Lexer:
         if self._json is None:
             return self.mode.starts
         return STRING_BREAKS if self._json.state == "string" else None
-
-    def save(self) -> tuple[Any, ...]:
-        """All that decides, beside the table, how more text is read."""
-        json = self._json and self._json.save()
-        return self.nesting, self.mode.name, self._resume, self.depth, self.held, json
-
-    def restore(self, state: tuple[Any, ...]) -> None:
-        self.nesting, name, self._resume, self.depth, self.held, json = state
-        self._enter(name)
-        if self._json is not None:
-            self._json.restore(json)
 
     def feed(self, text: str, out: Frame, then: int = MORE) -> None:
         text = self.held + text
@@ -112,8 +112,8 @@ class Lexer:
 
     def _apply(self, rule: Rule, text: str, offset: int, out: Frame) -> None:
         channel = self.mode.channel
-        if self.table.settle is not None and text.strip() and rule.role != Role.CUT:
-            self.table = self.table.settle(text)
+        if self.table.settle is not None and (settled := self.table.settle(text)):
+            self.table = settled
             self._enter(self.mode.name)
         if rule.role == Role.CALL_OPEN:
             self.depth = 0
@@ -130,7 +130,7 @@ class Lexer:
         if rule.role in _CALL_EDGES or not (
             channel in CALL_CHANNELS and next_channel in CALL_CHANNELS
         ):
-            span = self._ruler.measure(offset, offset + len(text), channel)
+            span = self._spans.measure(offset, offset + len(text), channel)
         out.append(Marker(text, rule.role, channel, next_channel, span))
 
     def _apply_json(self, role: str, char: str, offset: int, out: Frame) -> None:
@@ -153,5 +153,5 @@ def _at_the_end(mode: Mode, rest: str, rule: Rule | None, width: int) -> tuple[R
     """What the unfinished `rest` of the output is, given the rule that matches so far."""
     if mode.ends_inside_marker(rest, rule):
         return _CUT, len(rest)
-    inside_framing = rule is not None and rule.mark.text.startswith(rest)
+    inside_framing = rule is not None and rule.terminal.text.startswith(rest)
     return rule, len(rest) if inside_framing else width

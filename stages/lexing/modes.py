@@ -9,18 +9,20 @@ from typing import Any, Final, TypeAlias
 import regex
 
 from unspool.events import Role
-from unspool.stages.lexing.memory import Memory
-from unspool.stages.lexing.terminals import Mark
+from unspool.stages.lexing.terminals import Terminal
 
 RESUME: Final = "resume"
 """As a rule's target: the mode that the way into the calls named."""
 
+_CACHED_CHARS: Final = 64
+_CACHED_VERDICTS: Final = 512
+
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """One row: on `mark`, report `role` and enter the mode `to` (None: stay)."""
+    """One row: on `terminal`, report `role` and enter the mode `to` (None: stay)."""
 
-    mark: Mark
+    terminal: Terminal
     role: str = Role.FRAMING
     to: str | None = None
     slip: str | None = None
@@ -37,7 +39,7 @@ class Rule:
 
 def spaced(rules: Iterable[Rule]) -> tuple[Rule, ...]:
     """The same rules, each taking the whitespace before its marker as framing."""
-    return tuple(replace(rule, mark=rule.mark.after_space()) for rule in rules)
+    return tuple(replace(rule, terminal=rule.terminal.after_space()) for rule in rules)
 
 
 def slipping(rules: Iterable[Rule], slip: str) -> tuple[Rule, ...]:
@@ -64,6 +66,7 @@ class Patterns:
 
     def __init__(self, rules: Sequence[Rule], starts: frozenset[str]) -> None:
         self._rules, self._starts = rules, starts
+        self.verdicts: dict[str, Verdict] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Patterns, (self._rules, self._starts)
@@ -74,7 +77,7 @@ class Patterns:
 
     @cached_property
     def markers(self) -> "regex.Pattern[str]":
-        groups = (f"(?P<r{i}>{rule.mark.pattern})" for i, rule in enumerate(self._rules))
+        groups = (f"(?P<r{i}>{rule.terminal.pattern})" for i, rule in enumerate(self._rules))
         return regex.compile("|".join(groups) or "(?!)")
 
     @cached_property
@@ -83,7 +86,7 @@ class Patterns:
 
     @cached_property
     def cut(self) -> "regex.Pattern[str]":
-        return _reaches_the_end(rule for rule in self._rules if rule.mark.tokens)
+        return _reaches_the_end(rule for rule in self._rules if rule.terminal.tokens)
 
     @cached_property
     def cut_known(self) -> "regex.Pattern[str]":
@@ -92,7 +95,7 @@ class Patterns:
 
 def _reaches_the_end(rules: Iterable[Rule]) -> "regex.Pattern[str]":
     """A pattern that never matches whole, and matches in part iff a rule ran out of input."""
-    choices = "|".join(f"(?:{rule.mark.pattern})" for rule in rules)
+    choices = "|".join(f"(?:{rule.terminal.pattern})" for rule in rules)
     return regex.compile(f"(?:{choices})(*FAIL)")
 
 
@@ -119,7 +122,9 @@ class Mode:
     patterns: Patterns = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "starts", frozenset("".join(r.mark.starts for r in self.rules)))
+        object.__setattr__(
+            self, "starts", frozenset("".join(r.terminal.starts for r in self.rules))
+        )
         object.__setattr__(self, "patterns", Patterns(self.rules, self.starts))
 
     def ends_inside_marker(self, rest: str, match: Rule | None) -> bool:
@@ -131,7 +136,18 @@ class Mode:
         return bool(cut.match(rest, partial=True))
 
     def decide(self, text: str, pos: int) -> Verdict:
-        """What stands at `pos`."""
+        """What stands at `pos`. The same few beginnings of markers come up again and again."""
+        if len(text) - pos > _CACHED_CHARS:
+            return self._match(text, pos)
+        rest, verdicts = text[pos:], self.patterns.verdicts
+        verdict = verdicts.get(rest)
+        if verdict is None:
+            if len(verdicts) >= _CACHED_VERDICTS:
+                verdicts.clear()
+            verdict = verdicts[rest] = self._match(rest, 0)
+        return verdict
+
+    def _match(self, text: str, pos: int) -> Verdict:
         undecided = self.patterns.unfinished.match(text, pos, partial=True) is not None
         if found := self.patterns.markers.match(text, pos):
             return undecided, self.rules[int(str(found.lastgroup)[1:])], found.end() - pos
@@ -147,17 +163,12 @@ class Table:
     """Tokens that end a turn, which engines often leave out of the text."""
     unspoken: tuple[str, ...] = ()
     """End tokens that look like prose, and so count only by id."""
-    settle: "Callable[[str], Table] | None" = None
-    """For a format with dialects: gives the table that the first marker belongs to."""
+    settle: "Callable[[str], Table | None] | None" = None
+    """For a format with dialects: the table of the dialect that a marker shows, if it does."""
 
     @cached_property
-    def memory(self) -> Memory:
-        """For the streams that have no vocabulary."""
-        return Memory()
-
-    @cached_property
-    def marks(self) -> frozenset[Mark]:
-        return frozenset(rule.mark for mode in self.modes.values() for rule in mode.rules)
+    def marks(self) -> frozenset[Terminal]:
+        return frozenset(rule.terminal for mode in self.modes.values() for rule in mode.rules)
 
     @cached_property
     def tokens(self) -> frozenset[str]:

@@ -1,9 +1,7 @@
-"""How a marker is spelled."""
+"""What the lexer matches: a marker, compiled from its declaration into a pattern."""
 
-import re
 from dataclasses import dataclass, replace
 
-from unspool.events import UsageError
 from unspool.stages.limits import HELD_WHITESPACE
 
 SPACE = rf"\s{{0,{HELD_WHITESPACE}}}+"
@@ -11,11 +9,11 @@ SPACE = rf"\s{{0,{HELD_WHITESPACE}}}+"
 
 
 @dataclass(frozen=True)
-class Mark:
-    """A marker, as it is written and as it is recognised.
+class Terminal:
+    """Patterns are for the `regex` module.
 
-    Patterns are for the `regex` module and must be bounded in length, since an unfinished
-    match is held back and tried again with the next delta.
+    They must be bounded in length, since an unfinished match is held back and tried again with
+    the next delta.
     """
 
     text: str
@@ -25,81 +23,41 @@ class Mark:
     """Every character that a match can begin with."""
     tokens: tuple[str, ...] = ()
     """The parts of it that a vocabulary may have as control tokens."""
-    loose: str | None = None
-    """A damaged spelling that is accepted with a diagnostic."""
+    damaged: str | None = None
+    """A pattern for spellings that are accepted with a diagnostic."""
+    telltales: tuple[str, ...] = ()
+    """Text that holds none of these holds no match. Grammars keep them out of free text."""
 
     @property
     def any_spelling(self) -> str:
-        return f"(?:{self.pattern}|{self.loose})" if self.loose else f"(?:{self.pattern})"
+        return f"(?:{self.pattern}|{self.damaged})" if self.damaged else f"(?:{self.pattern})"
 
-    def followed_by(self, ahead: str) -> "Mark":
+    def followed_by(self, ahead: str) -> "Terminal":
         """This marker, only where the pattern `ahead` comes next."""
-        loose = self.loose and f"(?:{self.loose})(?={ahead})"
-        return replace(self, pattern=f"(?:{self.pattern})(?={ahead})", loose=loose)
+        return self.between("", f"(?={ahead})")
 
-    def after_space(self) -> "Mark":
+    def after_space(self) -> "Terminal":
         """This marker and any whitespace before it, for a mode that is tried in one place."""
-        loose = self.loose and f"{SPACE}(?:{self.loose})"
-        return replace(self, pattern=f"{SPACE}(?:{self.pattern})", loose=loose)
+        return self.between(SPACE, "")
+
+    def between(self, head: str, tail: str) -> "Terminal":
+        """This marker, with the patterns `head` and `tail` as parts of it."""
+        damaged = self.damaged and f"{head}(?:{self.damaged}){tail}"
+        return replace(self, pattern=f"{head}(?:{self.pattern}){tail}", damaged=damaged)
 
 
-NOTHING = Mark("", "", "")
+NOTHING = Terminal("", "", "")
 """Stands for a marker that the model left out."""
-NEVER = Mark("", "(?!)", "")
+NEVER = Terminal("", "(?!)", "")
 """Stands for a marker that the format does not have."""
 
 
-def marker(text: str | Mark, *, before: str = "", after: str = "", token: bool = True) -> Mark:
-    """A literal marker, with the framing that the format's template puts around it.
-
-    Framing is dropped where it is present. With `token=False` the marker is plain text to the
-    model, so it is never reported as misplaced.
-    """
-    if isinstance(text, Mark):
-        return text
-    if not isinstance(text, str) or not text:
-        raise UsageError(f"a marker must be a non-empty string, not {text!r}")
-    return Mark(
-        text=before + text + after,
-        pattern=_framing(before) + re.escape(text) + _framing(after),
-        starts=before[:1] + text[0],
-        tokens=(text,) if token else (),
-    )
-
-
-def either(usual: str | Mark, *others: str | Mark) -> Mark:
-    """A marker that models also spell in other ways."""
-    marks = [marker(usual), *map(marker, others)]
-    return Mark(
-        text=marks[0].text,
-        pattern="|".join(f"(?:{mark.pattern})" for mark in marks),
-        starts="".join(mark.starts for mark in marks),
-        tokens=tuple(token for mark in marks for token in mark.tokens),
-    )
-
-
-def lookahead(pattern: str, *, skipping: str = "", starts: str = "") -> Mark:
+def lookahead(pattern: str, *, skipping: str = "", starts: str = "") -> Terminal:
     """Where a format has no marker: the place before `pattern`, less the framing `skipping`."""
-    return Mark("", f"{skipping}(?={pattern})", starts)
+    return Terminal("", f"{skipping}(?={pattern})", starts)
 
 
-def unless_mentioned(mark: Mark) -> Mark:
-    """An opening marker, except where a sentence plainly goes on after it."""
-    return mark.followed_by(r"(?![`,.)]| [a-z]{1,32}+[ ,.])")
-
-
-def last_word(text: str) -> Mark:
-    """A stop token that prose can also hold, and which so counts only at the end of the output."""
-    return marker(text, token=False).followed_by(next_is())
-
-
-def _framing(text: str) -> str:
-    if len(set(text)) == 1:
-        return f"{re.escape(text[0])}{{0,{len(text)}}}"
-    return f"(?:{re.escape(text)})?" if text else ""
-
-
-def next_is(*marks: Mark) -> str:
-    """A pattern for whitespace and then one of `marks`, or the end of the output."""
-    choices = "|".join([*(mark.any_spelling for mark in marks), r"\Z"])
+def next_is(*terminals: Terminal) -> str:
+    """A pattern for whitespace and then one of `terminals`, or the end of the output."""
+    choices = "|".join([*(terminal.any_spelling for terminal in terminals), r"\Z"])
     return f"{SPACE}(?:{choices})"

@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
-from unspool.stages.lexing.memory import Memory
 from unspool.stages.lexing.modes import Table
 
 
@@ -30,10 +29,11 @@ class Controls:
         self.vocabulary = vocabulary
         self.spellings = {known[token]: token for token in tokens}
         self.unspoken = {known[token]: token for token in table.unspoken if token in known}
-        self.memory = Memory()
         self.end_tokens = frozenset(table.end_tokens)
-        self.plain: dict[int, str] = {}
+        self.words: set[int] = set()
         """Ordinary tokens that are whole text and cannot begin a look-alike, as they are met."""
+        self.pieces = {i: text for i, text in self.spellings.items() if i not in self.unspoken}
+        """The text of those, and of the control tokens."""
 
         self._pattern = _any_of(tokens)
         self._initials = frozenset(token[0] for token in tokens)
@@ -47,16 +47,19 @@ class Controls:
         """Remember an ordinary token that is whole text."""
         ordinary = token_id not in self.unspoken and token_id not in self.spellings
         if text and ordinary and self._initials.isdisjoint(text):
-            self.plain[token_id] = text
+            self.pieces[token_id] = text
+            self.words.add(token_id)
 
-    def plain_text(self, ids: Sequence[int]) -> str | None:
-        """The text of these tokens, if each is known to be plain."""
-        text = ""
-        for token_id in ids:
-            if token_id not in self.plain:
-                return None
-            text += self.plain[token_id]
-        return text
+    def text_of(self, words: Sequence[int]) -> str:
+        return "".join(map(self.pieces.__getitem__, words))
+
+    def spelling(self, ids: Sequence[int], text: str | None) -> list[str] | None:
+        """The text of each token, if all are in `pieces` and they spell `text`, where given."""
+        try:
+            pieces = [self.pieces[token_id] for token_id in ids]
+        except KeyError:
+            return None
+        return pieces if text is None or "".join(pieces) == text else None
 
     def spot(self, tail: str, text: str) -> tuple[list[tuple[str, int]], str]:
         """Each spelling that `text` completes, with its end in `text`; and the next `tail`.

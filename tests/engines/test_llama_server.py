@@ -22,10 +22,12 @@ import unspool
 from support.clients import CLIENTS, FAILURES
 from support.servers import free_port, serving
 from unspool.engines import LlamaServer
-from unspool.formats.kimi_k2.syntax import ARGUMENTS, CALL, SECTION, THINK
 from unspool.gateway import create_app
 
-MARKERS = (*THINK, *SECTION, *CALL, ARGUMENTS)
+MARKERS = (
+    *("<think>", "</think>", "<|tool_calls_section_begin|>", "<|tool_calls_section_end|>"),
+    *("<|tool_call_begin|>", "<|tool_call_end|>", "<|tool_call_argument_begin|>"),
+)
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
     "<|im_start|>assistant\n"

@@ -59,8 +59,7 @@ def test_a_soup_never_raises_loses_or_invents(format, data, calls, seed, reason)
     check_any_output(format, list(text), reason, **options)
     message = check_any_output(format, list(groups(text, 9, seed)), reason, **options)
     kept = everything_in(message)
-    # K3's index is framing, whatever it holds.
-    assert [word for word in words.values() if word not in kept] == [] or 'index="' in text
+    assert [word for word in words.values() if word not in kept] == []
     if options["tool_choice"] == "none":
         assert not message.tool_calls
 

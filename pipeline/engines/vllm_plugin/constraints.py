@@ -54,7 +54,7 @@ def constrain(
     }
     if (wanted := request.extract_structured_outputs()) is not None:
         schema = {"type": "object"} if wanted.json_object else wanted.json
-        if isinstance(schema, dict) and format.grammar is not None:
+        if isinstance(schema, dict):
             body["response_format"] = {"type": "json_schema", "json_schema": {"schema": schema}}
         elif read_choice(body["tool_choice"]).mode in ("required", "named"):
             raise RequestError("tool_choice", "cannot require a call under this output constraint")

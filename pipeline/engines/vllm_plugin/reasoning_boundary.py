@@ -6,8 +6,6 @@ from typing import Any, ClassVar
 from vllm.reasoning import ReasoningParser
 
 from unspool.build import dialect_of, read_prompt
-from unspool.events import Role
-from unspool.events.lexical import REASONING
 from unspool.formats import Format
 from unspool.tokenizers.adapt import vocabulary_of
 
@@ -25,15 +23,13 @@ class ReasoningBoundary(ReasoningParser):
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
         format, self._vocabulary = self.unspool_format, vocabulary_of(tokenizer)
-        modes = format.in_dialect(dialect_of(self._vocabulary, format)).table.modes
-        self._rules = [rule for mode in modes.values() for rule in mode.rules if not rule.damaged]
-        closings = (r.mark.text.strip() for r in self._rules if r.role == Role.REASONING_CLOSE)
-        self._closing = next(closings, None)
+        markers = format.in_dialect(dialect_of(self._vocabulary, format)).reasoning_markers
+        self._opening: str | None = markers[0] if markers else None
+        self._closing: str | None = markers[1] if markers else None
 
     @property
     def reasoning_start_str(self) -> str | None:
-        openings = (rule.mark.text.strip() for rule in self._rules if rule.to == REASONING)
-        return next(openings, None)
+        return self._opening
 
     @property
     def reasoning_end_str(self) -> str | None:

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from unspool.formats.kimi_k2.syntax import call_id
 from unspool.prompts.history import calls_of, sort_keys, write_arguments
 from unspool.prompts.kimi.typescript import declare
 from unspool.prompts.templates import ChatTemplate
-from unspool.requests.chat_body import IMAGE_PARTS, MEDIA_PARTS
+from unspool.requests.chat_body import MEDIA_PARTS
 from unspool.requests.chat_request import ChatRequest, Json
 
 
@@ -28,7 +27,7 @@ class KimiTemplate(ChatTemplate):
             if message["role"] == "assistant":
                 renamed = {}  # clients use the same ids again in later turns
             for call in calls_of(message):
-                new = call_id(call["function"]["name"], count)
+                new = f"functions.{call['function']['name']}:{count}"
                 renamed.setdefault(call.get("id"), []).append(new)
                 call["id"], count = new, count + 1
             if message["role"] == "tool" and (ids := renamed.get(message.get("tool_call_id"))):
@@ -43,6 +42,3 @@ class KimiTemplate(ChatTemplate):
             "thinking": self.thinking(request),
         }
         return variables | {"preserve_thinking": True} if self.always_thinks else variables
-
-
-WITHOUT_VIDEO = KimiTemplate(media=IMAGE_PARTS)

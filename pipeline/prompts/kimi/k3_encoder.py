@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from unspool.events import RequestError, UsageError
-from unspool.formats.kimi_k3.syntax import CLOSE, END_OF_MESSAGE, OPEN, SEP, escape
 from unspool.prompts.history import calls_of, reasoning_of, refuse_media, results_in_call_order
 from unspool.prompts.kimi import k3_texts as texts
 from unspool.prompts.kimi.k3_members import members_of
@@ -18,12 +17,13 @@ from unspool.requests.chat_body import IMAGE_PARTS
 from unspool.requests.chat_request import ChatRequest, Json
 from unspool.requests.fields import one_of
 
+OPEN, CLOSE, SEP, END_OF_MESSAGE = "<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"
 _IMAGE = "<|kimi_image_placeholder|>"
 
 
 @dataclass(frozen=True)
 class KimiEncoder(Renderer):
-    efforts: tuple[str, ...] = ("low", "high", "max")
+    efforts: Sequence[str] = ("low", "high", "max")
 
     def thinking(self, request: ChatRequest) -> bool:
         thinking = request.thinking is not False
@@ -107,7 +107,8 @@ class _Writer:
         self.ordinary(element)
         for key, value in attributes.items():
             if value is not None:
-                self.ordinary(f" {key}", '="', escape(value), '"')
+                escaped = value.replace("&", "&amp;").replace('"', "&quot;")
+                self.ordinary(f" {key}", '="', escaped, '"')
         self.control(SEP)
 
     @contextmanager

@@ -3,7 +3,6 @@
 import json
 import re
 
-from unspool.formats.kimi_k3.syntax import type_tag
 from unspool.stages.calls.schema import json_type
 
 # Only a value's type and its end are needed, so a very long integer need not be converted.
@@ -27,7 +26,7 @@ def members_of(text: str) -> list[tuple[str, str, str]] | None:
                 break
             value, end = _decode(text, colon.end())
             body = value if isinstance(value, str) else text[colon.end() : end]
-            members.append((key, type_tag(json_type(value)), body))
+            members.append((key, json_type(value).replace("integer", "number"), body))
             mark = _punctuation(text, end)
             if mark is None or mark[1] != ",":
                 return members if mark and mark[1] == "}" else None

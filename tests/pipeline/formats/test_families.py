@@ -212,9 +212,7 @@ def test_each_template_gets_the_history_in_its_own_shape():
     assert harmony[0]["thinking"] == "hm"
 
 
-def test_a_missing_prompt_or_grammar_is_named():
+def test_a_missing_prompt_is_named():
     body = {"messages": [{"role": "user"}], "tools": TOOLS, "tool_choice": "required"}
     with pytest.raises(unspool.UsageError, match="deepseek has no prompt"):
         unspool.render(body, "DeepSeek-V4")
-    with pytest.raises(unspool.RequestError, match="hermes has no grammar"):
-        unspool.structural_tag(body, "Qwen3-8B")

@@ -1,0 +1,121 @@
+"""Channels for formats in which a turn is several messages, each under a heading.
+
+    REASONING Need it. END NEXT CONTENT Done. END
+
+A call is a message too, with a heading that the format's calls declare.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import regex
+
+from unspool.events import Message, Role
+from unspool.events.lexical import CONTENT, REASONING, STRAY
+from unspool.grammars import tags
+from unspool.grammars.grammar_request import GrammarRequest
+from unspool.requests.chat_request import Json
+from unspool.stages.lexing.modes import Mode, Rule, spaced
+from unspool.stages.lexing.terminals import NOTHING, Terminal, lookahead
+from unspool.syntax.markers import MarkerLike, exactly, lacks_text, marker, terminal_of, text_of
+from unspool.syntax.sides import ENDED, Calls, Channels, Opening, calls_in, entries_of, start_mode
+
+_HEADING = "heading"
+_UNKNOWN = "unknown_message"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Messages(Channels):
+    reasoning: MarkerLike
+    content: MarkerLike
+    """The headings of those two kinds of message."""
+    preamble: MarkerLike | None = None
+    """The heading of content that comes before calls, if that has its own."""
+    end: Sequence[MarkerLike]
+    """What ends a message. Reasoning may quote markers, and ends only at the first of these."""
+    next: MarkerLike
+    """What begins each message but the first, which the prompt begins."""
+    heading_starts: Sequence[str] = ()
+    """How any heading begins. A message with one that is not known is stray text."""
+    extra_heading: MarkerLike | None = None
+    """A heading that the model writes before the real one, and that is dropped."""
+
+    after_calls = _HEADING
+
+    def _faults(self) -> Iterator[str]:
+        headings = self.reasoning, self.content, self.preamble, self.extra_heading
+        if not self.end or lacks_text(*headings, *self.end, self.next, *self.heading_starts):
+            yield "a marker must not be empty"
+
+    @property
+    def reasoning_markers(self) -> tuple[str, str]:
+        return text_of(self.reasoning), text_of(self.end[0])
+
+    def modes(self, calls: Calls | None, stops: Sequence[Terminal]) -> list[Mode]:
+        onward = [Rule(terminal_of(spelling), to=_HEADING) for spelling in (*self.end, self.next)]
+        answers = [Rule(terminal_of(s), to=CONTENT) for s in (self.content, self.preamble) if s]
+        headings = [*entries_of(calls), Rule(terminal_of(self.reasoning), to=REASONING), *answers]
+        if self.extra_heading is not None:
+            headings.append(
+                Rule(terminal_of(self.extra_heading), slip="A message had two headers.")
+            )
+        ends = [Rule(stop, Role.END, ENDED) for stop in stops]
+        any_heading = "|".join(map(re.escape, self.heading_starts)) or "(?!)"
+        unknown = Rule(lookahead(any_heading), to=_UNKNOWN)
+        bare = Rule(NOTHING, to=CONTENT, slip="A message had no header.")
+        end_reasoning = Rule(terminal_of(self.end[0]), Role.REASONING_CLOSE, _HEADING)
+        next_message = Rule(terminal_of(self.next).followed_by(any_heading), to=_HEADING)
+        return [
+            Mode(start_mode("turn"), STRAY, otherwise=Rule(NOTHING, to=_HEADING)),
+            Mode(start_mode("reasoning"), REASONING, otherwise=Rule(NOTHING, to=REASONING)),
+            Mode(start_mode("content"), CONTENT, otherwise=Rule(NOTHING, to=CONTENT)),
+            Mode(_HEADING, STRAY, (*spaced([*onward, *headings, *ends]), unknown), bare),
+            Mode(REASONING, REASONING, (end_reasoning, next_message, *answers), verbatim=True),
+            Mode(CONTENT, CONTENT, tuple(onward)),
+            Mode(_UNKNOWN, STRAY, tuple(onward)),
+        ]
+
+    def opening(self, prompt: str, tokens: frozenset[str]) -> Opening | None:
+        kinds: list[tuple[MarkerLike | None, Opening]] = [
+            (marker(self.next).text, "turn"),
+            (self.end[0], "turn"),
+            (self.reasoning, "reasoning"),
+            (self.content, "content"),
+            (self.preamble, "content"),
+        ]
+        found = [
+            (match.start(), opening)
+            for spelling, opening in kinds
+            if spelling
+            for match in regex.finditer(terminal_of(spelling).pattern, prompt)
+        ]
+        return max(found)[1] if found else None
+
+    def write(self, message: Message, calls: Calls | None, opening: Opening) -> str:
+        heading = self.preamble if message.tool_calls and self.preamble else self.content
+        texts = (self.reasoning, message.reasoning), (heading, message.content)
+        parts = [text_of(heading) + text + text_of(self.end[0]) for heading, text in texts if text]
+        return text_of(self.next).join(filter(None, [*parts, calls_in(message, calls)]))
+
+    def grammar(self, request: GrammarRequest, calls: Calls | None) -> Json:
+        end, begin = exactly(self.end[0]), exactly(self.next)
+        # The stop token may take the place of the last message's end.
+        answer = tags.sequence(request.answer, tags.optional(end))
+        if request.opening == "content" and not request.must_call:
+            return answer
+        body = tags.sequence(exactly(self.content), answer)
+        if calls is not None and request.may_call:
+            heading = exactly(self.preamble or self.content)
+            preamble = tags.optional(tags.sequence(heading, request.free_text, end, begin))
+            section = tags.sequence(
+                preamble if request.wants_text else None, calls.grammar(request)
+            )
+            body = section if request.must_call else tags.any_of([body, section])
+        if request.after_reasoning:
+            return tags.sequence(tags.optional(begin), body)
+        rest_of_message = tags.sequence(request.free_text, end, begin)
+        if request.opening != "turn":
+            return tags.sequence(rest_of_message, body)
+        reasoning = tags.sequence(exactly(self.reasoning), rest_of_message)
+        return tags.sequence(tags.optional(reasoning), body)
