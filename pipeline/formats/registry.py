@@ -1,10 +1,12 @@
 """Finds a format by its name or by a model's id."""
 
 import difflib
+import os
 import re
 import warnings
 from functools import cache, lru_cache
 from importlib import import_module
+from pathlib import Path
 from typing import Final
 
 from unspool.events import UsageError
@@ -15,6 +17,8 @@ _FAMILIES: Final = (
     *("kimi_k2", "kimi_k3", "llama", "mistral", "qwen"),
 )
 """The modules beside this one. Each has its declarations in `FORMATS`."""
+
+_MODEL_FILES: Final = ("config.json", "tokenizer.json")
 
 _formats: dict[str, Format] = {}
 """Those that were registered, which outrank the built-in ones."""
@@ -73,13 +77,23 @@ def all_formats() -> list[Format]:
     return sorted(_known().values(), key=lambda format: format.name)
 
 
-def format_for(model: str | Format) -> Format:
-    """The format that a name, a model id or a model's path stands for."""
+def format_for(model: str | os.PathLike[str] | Format) -> Format:
+    """The format that a name, a model's id or path, or a file of `Format.to_json` stands for."""
     if isinstance(model, Format):
         return model
-    if not isinstance(model, str):
+    if not isinstance(model, str | os.PathLike):
         raise UsageError(f"model must be a name, an id or a Format, not {type(model).__name__}")
-    return _find(model)
+    name = os.fspath(model)
+    if name.lower().endswith(".json") and not name.endswith(_MODEL_FILES):
+        try:
+            return _declared(Path(name).expanduser().read_bytes())
+        except (OSError, UsageError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise UsageError(f"the format in {name} cannot be read: {cause}") from None
+    return _find(name)
+
+
+_declared = lru_cache(maxsize=32)(Format.from_json)
 
 
 @lru_cache(maxsize=256)

@@ -1,7 +1,7 @@
 """The grammar of an answer, in formats where a call can begin one with no marker."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Final
+from collections.abc import Iterable, Sequence
+from typing import Final, NamedTuple
 
 from unspool.grammars import tags
 from unspool.requests.chat_request import Json
@@ -9,19 +9,30 @@ from unspool.requests.chat_request import Json
 _WHITESPACE: Final = "".join(char for char in map(chr, range(0x3001)) if char.isspace())
 
 
-def text_beginning_safely(excludes: Sequence[str], beginnings: Mapping[str, Json]) -> Json:
-    """Free text. If its first visible character is among `beginnings`, it goes on as they say."""
+class Beginning(NamedTuple):
+    """Text that begins with `character` is no call if it lacks all of `signs`."""
+
+    character: str
+    signs: Sequence[str] = ()
+    until: str | None = None
+    """The signs count only up to this character."""
+
+
+def text_beginning_safely(excludes: Sequence[str], beginnings: Sequence[Beginning]) -> Json:
+    """Free text, which keeps to one of `beginnings` if that is its first visible character."""
     if not beginnings:
         return tags.text(excludes)
     # The first character is matched apart, so `excludes` alone would miss a marker that it begins.
-    initials = sorted({text[0] for text in excludes} - {*beginnings, *_WHITESPACE})
-    other = tags.regex(f"[^{_escaped([*_WHITESPACE, *beginnings, *initials])}]")
+    special = {text[0]: Beginning(text[0]) for text in excludes if not text[0].isspace()}
+    special |= {beginning.character: beginning for beginning in beginnings}
+    other = tags.regex(f"[^{_escaped([*_WHITESPACE, *special])}]")
     choices = [tags.sequence(other, tags.text(excludes))]
-    for char in initials:
-        rests = [text[1:] for text in excludes if text[0] == char]
+    for character, signs, until in special.values():
+        rests = [text[1:] for text in excludes if text[0] == character]
+        head = tags.text([*excludes, *rests, *signs, *filter(None, [until])])
+        tail = tags.optional(tags.sequence(until, tags.text(excludes))) if until else None
         if all(rests):
-            choices.append(tags.sequence(char, tags.text([*excludes, *rests])))
-    choices += [tags.sequence(char, rest) for char, rest in beginnings.items()]
+            choices.append(tags.sequence(character, head, tail))
     space = tags.regex(f"[{_escaped(_WHITESPACE)}]{{0,8}}")
     return tags.sequence(space, tags.optional(tags.any_of(choices)))
 

@@ -17,9 +17,9 @@ from unspool.stages.lexing.terminals import NEVER, NOTHING, Terminal
 from unspool.syntax.headers import Label, Pattern
 from unspool.syntax.markers import (
     MarkerLike,
-    exactly,
     lacks_text,
     loosely,
+    right_spellings,
     terminal_of,
     text_of,
 )
@@ -100,11 +100,11 @@ class Delimited(Calls):
         return text
 
     def grammar(self, request: GrammarRequest, first: bool = False) -> Json:
-        opening, closing = self._opening_grammar(first), self._closing_grammar()
+        opening = self._opening_grammar(first)
 
         def call(function: Json) -> Json:
             body = request.once(function, lambda: self._body_grammar(function, request))
-            return tags.tag("", tags.sequence(opening, body, closing), "")
+            return self._closed(tags.sequence(opening, body))
 
         calls = request.calls(call, self._between_calls)
         assert calls is not None
@@ -120,8 +120,9 @@ class Delimited(Calls):
     def _opening_grammar(self, first: bool) -> Json:
         return loosely(self.call[0])
 
-    def _closing_grammar(self) -> Json:
-        return exactly(self.call[1])
+    def _closed(self, call: Json) -> Json:
+        """The tag of a call, given all of it but its closing marker."""
+        return {**tags.tag("", call, ""), "end": right_spellings(self.call[1])}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """Calls that are one JSON object, with the name and the arguments as its members."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Final, Literal
@@ -9,6 +9,7 @@ from typing import Final, Literal
 from unspool.events import Role, ToolCall
 from unspool.events.lexical import GAP, JSON, STRAY
 from unspool.grammars import tags
+from unspool.grammars.free_text import Beginning
 from unspool.grammars.grammar_request import GrammarRequest, enforced_schema
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.envelope_reader import EnvelopeReader, Members
@@ -74,10 +75,9 @@ class _Object(Calls):
             "}",
         )
 
-    def _no_arguments(self, request: GrammarRequest) -> Json:
-        """Text that cannot be the rest of a call."""
-        keys = (quote(key) for key, member in self._members.items() if member == "arguments")
-        return tags.text([*request.markers, *keys])
+    def _beginnings(self, character: str) -> list[Beginning]:
+        keys = [quote(key) for key, member in self._members.items() if member == "arguments"]
+        return [Beginning(character, keys)] if self.bare else []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,8 +104,8 @@ class Envelope(_Object, Delimited):
     def write_body(self, call: ToolCall, index: int) -> str:
         return self.spacing + self._write_object(call, index) + self.spacing
 
-    def safe_beginnings(self, request: GrammarRequest) -> Mapping[str, Json]:
-        return {"{": self._no_arguments(request)} if self.bare else {}
+    def beginnings(self) -> list[Beginning]:
+        return self._beginnings("{")
 
     def _body_grammar(self, function: Json, request: GrammarRequest) -> Json:
         return tags.sequence(self.spacing, self._object_grammar(function, request), self.spacing)
@@ -178,5 +178,5 @@ class EnvelopeList(_Object):
         opening = tags.optional(opening) if first else opening
         return tags.sequence(opening, "[", request.calls(call, ","), _BLANK, "]", closing)
 
-    def safe_beginnings(self, request: GrammarRequest) -> Mapping[str, Json]:
-        return {"[": self._no_arguments(request)} if self.bare else {}
+    def beginnings(self) -> list[Beginning]:
+        return self._beginnings("[")

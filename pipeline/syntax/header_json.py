@@ -54,7 +54,8 @@ class HeaderJson(Headed):
         header = self._header_grammar(function["name"])
         return tags.sequence(header, exactly(self.arguments), arguments)
 
-    def _closing_grammar(self) -> Json:
+    def _closed(self, call: Json) -> Json:
+        if not self.ends_at_brace:
+            return super()._closed(call)
         # Such a closer is also the stop token, which an engine allows only where the grammar ends.
-        closing = super()._closing_grammar()
-        return tags.optional(closing) if self.ends_at_brace and self.call[1] else closing
+        return tags.tag("", tags.sequence(call, tags.optional(exactly(self.call[1]))), "")

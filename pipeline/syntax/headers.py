@@ -19,7 +19,8 @@ _READ: Final = {"name": r"[^\n{}]*", "index": "[0-9]+", "id": r'[^\n{}[\]"]*'}
 _WRITTEN: Final = {"index": "[0-9]{1,9}", "id": "[A-Za-z0-9_-]{1,40}"}
 _odd_character = re.compile(r'[]["]').search
 _squashed = re.compile(r"[\W_]+").sub
-_attribute = re.compile(r'\s*(\w+)\s*=\s*"([^"]*)"').match
+# Some formats do not escape a quote inside a value. It is one unless the value can end there.
+_attribute = re.compile(r'\s*(\w+)\s*=\s*"((?:[^"]|"(?!\s|$|\w+="))*)"').match
 _TYPES: Final = ("string", "number", "integer", "boolean", "null", "object", "array")
 
 

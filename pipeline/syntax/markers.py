@@ -144,12 +144,17 @@ def _starts_of(pattern: str, text: str) -> str:
     return "".join(sorted(char for char in candidates if match(char, partial=True)))
 
 
-def exactly(spelling: MarkerLike | None) -> Json:
-    """The grammar of a marker with its framing, in each right spelling."""
+def right_spellings(spelling: MarkerLike | None) -> list[str]:
+    """The canonical spelling and its variants, framing included."""
     if not isinstance(spelling, Spelling):
-        return tags.const(spelling or "")
+        return [spelling or ""]
     texts = (spelling.text, *map(text_of, spelling.variants))
-    return tags.any_of(tags.const(spelling.before + text + spelling.after) for text in texts)
+    return [spelling.before + text + spelling.after for text in texts]
+
+
+def exactly(spelling: MarkerLike | None) -> Json:
+    """The grammar of a marker with its framing."""
+    return tags.any_of(map(tags.const, right_spellings(spelling)))
 
 
 def loosely(spelling: MarkerLike | None) -> Json:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Final
@@ -10,6 +10,7 @@ from typing import Final
 from unspool.events import Role, ToolCall
 from unspool.events.lexical import CONTENT, HEADER, LITERAL, STRAY
 from unspool.grammars import tags
+from unspool.grammars.free_text import Beginning
 from unspool.grammars.grammar_request import GrammarRequest, enforced_schema, unwritable
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.literal_reader import LiteralReader
@@ -87,10 +88,8 @@ class Pythonic(Calls):
             opening, closing = tags.optional(opening), tags.optional(closing)
         return tags.sequence(opening, "[", request.calls(call, ", "), "]", closing)
 
-    def safe_beginnings(self, request: GrammarRequest) -> Mapping[str, Json]:
-        no_call = tags.text([*request.markers, "(", "]"])
-        rest = tags.optional(tags.sequence("]", request.free_text))
-        return {"[": tags.sequence(no_call, rest)} if self.bare else {}
+    def beginnings(self) -> list[Beginning]:
+        return [Beginning("[", ["("], until="]")] if self.bare else []
 
 
 def _read_name(text: str, tools: Toolbox) -> Header | None:

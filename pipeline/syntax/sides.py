@@ -4,12 +4,13 @@ Each side is one declaration that gives three things: modes for the lexer, a wri
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final, Literal, TypeAlias
 
 from unspool.events import Message, ToolCall
 from unspool.events.lexical import CONTENT
+from unspool.grammars.free_text import Beginning
 from unspool.grammars.grammar_request import GrammarRequest
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.reader import MakeReader
@@ -53,9 +54,9 @@ class Calls(Part, ABC):
     def grammar(self, request: GrammarRequest, first: bool = False) -> Json:
         """One call or several. With `first`, they may begin as `first_entries` allow."""
 
-    def safe_beginnings(self, request: GrammarRequest) -> Mapping[str, Json]:
-        """For each character at which a first entry begins: what may follow it in an answer."""
-        return {}
+    def beginnings(self) -> list[Beginning]:
+        """What an answer must keep to, so that no first entry takes it for a call."""
+        return []
 
 
 @dataclass(frozen=True)

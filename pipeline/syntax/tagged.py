@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Final
 
-from unspool.events import Role, ToolCall
+from unspool.events import RequestError, Role, ToolCall
 from unspool.events.lexical import GAP, HEADER, JSON, KEY, VALUE
 from unspool.grammars import tags
 from unspool.grammars.arguments import TaggedSpelling
-from unspool.grammars.grammar_request import GrammarRequest, enforced_schema
+from unspool.grammars.grammar_request import GrammarRequest, enforced_schema, unwritable
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.reader import MakeReader, ReadKey
 from unspool.stages.calls.schema import json_type
@@ -20,7 +20,7 @@ from unspool.stages.lexing.terminals import SPACE, Terminal, next_is
 from unspool.stages.limits import HELD_WHITESPACE
 from unspool.syntax.delimited import CALL, Headed
 from unspool.syntax.headers import Label, Pattern
-from unspool.syntax.markers import MarkerLike, exactly, lacks_text, terminal_of, text_of
+from unspool.syntax.markers import MarkerLike, exactly, lacks_text, marker, terminal_of, text_of
 
 _BEFORE_VALUE: Final = "call.before_value"
 _AFTER_JSON: Final = "call.after_json"
@@ -123,11 +123,14 @@ class Tagged(Headed):
         return self.key_header.write_key(key, json_type(value))
 
     def _body_grammar(self, function: Json, request: GrammarRequest) -> Json:
-        arguments = request.values.tagged_arguments(enforced_schema(function), self._spelling())
+        if self.call[1] is None:
+            raise RequestError("tools", "cannot be enforced where a call has no closing marker")
+        spelling = self._spelling(request.markers)
+        arguments = request.values.tagged_arguments(enforced_schema(function), spelling)
         header = self._header_grammar(function["name"])
         return tags.sequence(header, exactly(self.name_end), self.spacing, arguments)
 
-    def _spelling(self) -> TaggedSpelling:
+    def _spelling(self, markers: Sequence[str]) -> TaggedSpelling:
         """What surrounds a key's name is found by writing one, whatever writes it."""
         around = {k: self._write_key(_HOLE, v).partition(_HOLE)[::2] for k, v in _SAMPLES.items()}
         key_open, key_close = map(exactly, self.key)
@@ -140,14 +143,18 @@ class Tagged(Headed):
 
         def escape_key(key: str) -> str:
             head, tail = around["string"]
-            return self._write_key(key, "").removeprefix(head).removesuffix(tail)
+            written = self._write_key(key, "")
+            read = (self.read_key or self.key_header.read_key)(written)
+            if read is None or read.name != key or marker(self.key[1]).text in written:
+                raise unwritable(key)
+            return written.removeprefix(head).removesuffix(tail)
 
         ends = map(terminal_of, filter(None, (self.key[0], self.value[1], *self.call)))
-        closers = "".join(terminal_of(spelling).starts for spelling in (*self.key, self.value[1]))
+        initials = {marker(self.key[1]).text[0], *(t[0] for t in markers if not t[0].isalnum())}
         return TaggedSpelling(
             argument=argument,
             escape_key=escape_key,
-            not_in_keys="".join(sorted({*closers, *"\"'&<>[]"})),
+            not_in_keys="".join(sorted({*initials, *"\"'&<>[]"})),
             excludes=sorted({telltale for end in ends for telltale in end.telltales}),
             states_types=around["string"] != around["number"],
         )

@@ -92,7 +92,7 @@ class ThinkTags(Channels):
         extra = (tags.optional(_channel(request, *pair)) for pair in self.extra.values())
         answer = request.answer
         if calls is not None and request.wants_text:
-            answer = text_beginning_safely(request.markers, calls.safe_beginnings(request))
+            answer = text_beginning_safely(request.markers, calls.beginnings())
         if calls is None or not request.may_call:
             body = answer
         else:

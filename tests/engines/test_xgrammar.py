@@ -4,16 +4,17 @@ import json
 import random
 from functools import cache
 
+import jsonschema
 import pytest
 import xgrammar
 
 import unspool
 from support import tool
+from support.own_formats import SYNTAXES
 from unspool import Message, ToolCall
-from unspool.formats import format_for
+from unspool.formats import Start, format_for
 
-MODELS = ["kimi_k3", "kimi_k2", "hy_v3", "hy_v4"]
-pytestmark = pytest.mark.parametrize("model", MODELS)
+pytestmark = pytest.mark.parametrize("model", SYNTAXES, ids=lambda format: format.name)
 
 WEATHER = tool("weather", unit={"enum": ["c", "f"]}, city="string", days=["integer", "null"])
 WEATHER["function"]["parameters"]["required"] = ["city"]
@@ -51,14 +52,18 @@ def dialect(model):
 
 def output(model, *calls, content="", thinking=True):
     made = [ToolCall("", name, json.dumps(arguments)) for name, arguments in calls]
-    return dialect(model).write(Message("Hm." * thinking, content, made), thinking)
+    thinks = thinking or model.start is Start.REASONING
+    reasoning = "Hm." if thinks and model.reasoning_markers else ""
+    return dialect(model).write(Message(reasoning, content, made), thinking)
 
 
 @cache
 def vocabulary(model):
     """Characters, and pieces that tempt a sampler into markers."""
     pieces = [*map(chr, range(32, 127)), "\n", "é", *sorted(dialect(model).table.tokens)]
-    pieces += ["<|", "</", "think", "response", '"}', '"]']
+    pieces += sorted(set("".join(pieces)) - set(pieces))
+    pieces += sorted({mark.text for mark in dialect(model).table.marks} - {"", *pieces})
+    pieces += ["<|", "</", "think", "response", '"}', '"]', '{"name": "now", ', "[now()]"]
     return pieces, xgrammar.TokenizerInfo([*pieces, "<eos>"], stop_token_ids=[len(pieces)])
 
 
@@ -132,8 +137,10 @@ def test_each_choice(model, fields, expected):
 
 
 def test_after_reasoning_the_grammar_has_none(model):
+    if model.reasoning_markers is None:
+        pytest.skip("it has no reasoning")
     whole = output(model, PARIS)
-    rest = whole.split(">", 1)[1].removeprefix("think<|sep|>")
+    rest = whole.partition(dialect(model).reasoning_markers[1])[2]
     assert accepts(model, rest, after_reasoning=True, tool_choice="required")
     assert not accepts(model, whole, after_reasoning=True, tool_choice="required")
 
@@ -141,6 +148,36 @@ def test_after_reasoning_the_grammar_has_none(model):
 def test_free_text_holds_no_marker(model):
     for token in dialect(model).table.tokens - {"<|close|>"}:
         assert not accepts(model, output(model, content=f"a{token}b"), tool_choice="none")
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        '{"name": "now", "parameters": {}}',
+        ' \n{"arguments": {}, "name": "now"}',
+        '[{"name": "now", "arguments": {}}]',
+        "[now()]",
+        "\u00a0[ weather(city='x')]",
+        "See\n\n<function=now>\n</function>",
+        "call:now{}",
+        "So.\ncall:now{}",
+    ],
+)
+def test_an_answer_is_never_read_as_a_call(model, answer):
+    text = output(model, content=answer, thinking=False)
+    message = unspool.pipeline_for(dialect(model), tools=TOOLS, thinking=False).parse(text)
+    if message.tool_calls or message.aborted_calls:
+        assert not accepts(model, text, tool_choice="none", thinking=False)
+
+
+@pytest.mark.parametrize("answer", ['{"name": "Bo"}', "[a link](b)", "[1] f(x)", "<b>", " Hi", ""])
+def test_an_answer_may_begin_as_a_call_does(model, answer):
+    text = output(model, content=answer, thinking=False)
+    assert not text or accepts(model, text, tool_choice="none", thinking=False)
+
+
+def test_content_may_come_before_strict_calls(model):
+    assert accepts(model, output(model, PARIS, NOW, content="On it."), tools=STRICT)
 
 
 @pytest.mark.parametrize(
@@ -156,13 +193,8 @@ def test_free_text_holds_no_marker(model):
 def test_what_the_grammar_accepts_parses_without_a_diagnostic(model, fields):
     """Samples at random under the token mask, as an engine does."""
     body, (pieces, info) = body_of(**fields), vocabulary(model)
-    prompt = (
-        None
-        if "hy" not in model
-        else "<think:opensource>" + "</think:opensource>" * ("thinking" in fields)
-    )
-    options = {"tools": body["tools"], "thinking": body["enable_thinking"], "prompt": prompt}
-    pipeline = unspool.pipeline_for(model, constrained=True, **options)
+    options = {"tools": body["tools"], "thinking": body["enable_thinking"]}
+    pipeline = unspool.pipeline_for(dialect(model), constrained=True, **options)
     weights = [40 if len(piece) > 1 or piece in '"}]<' else 1 for piece in pieces] + [60]
     mask, finished = xgrammar.allocate_token_bitmask(1, info.vocab_size), 0
     for seed in range(40):
@@ -176,9 +208,24 @@ def test_what_the_grammar_accepts_parses_without_a_diagnostic(model, fields):
             text += "".join(pieces[token : token + 1])
         if state.is_terminated():
             finished += 1
-            codes = {diagnostic.code for diagnostic in pipeline.parse(text).diagnostics}
-            assert codes <= {"repeated_argument"}, text
+            check_sample(pipeline.parse(text), body, text)
     assert finished >= 10
+
+
+def check_sample(message, body, text):
+    # No grammar can keep a tool that takes any arguments from being given one of them twice.
+    codes = {diagnostic.code for diagnostic in message.diagnostics}
+    assert codes <= {"repeated_argument"}, text
+    assert {call.name for call in message.aborted_calls} <= {"loose"}, text
+    made = [*message.tool_calls, *message.aborted_calls]
+    if "tool_choice" in body:
+        assert bool(made) == (body["tool_choice"] == "required"), text
+    functions = {tool["function"]["name"]: tool["function"] for tool in body["tools"]}
+    for call in message.tool_calls:
+        if call.name not in ("loose", "shape"):
+            jsonschema.validate(json.loads(call.arguments), functions[call.name]["parameters"])
+    if "response_format" in body and not made:
+        jsonschema.validate(json.loads(message.content), ANSWER["json_schema"]["schema"])
 
 
 def closed(*required, **properties):

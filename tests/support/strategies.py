@@ -7,11 +7,13 @@ from hypothesis import strategies as st
 
 import unspool
 from support import tool
+from support.own_formats import OWN
 from unspool import Message, ToolCall
 from unspool.stages.calls.schema import json_type
 
 FORMATS = [
     *unspool.formats.all_formats(),
+    *OWN,
     unspool.formats.format_for("hy_v3").in_dialect(":opensource").replace(name="hy_v3_suffixed"),
 ]
 
