@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from unspool.events import UsageError
 from unspool.formats.registry import format_for, is_shadow
-from unspool.requests.tools import copy_tools, read_choice, toolbox_for
+from unspool.requests.tools import copy_tools, read_choice, read_tools, toolbox_for
 from unspool.runtime.compose import Pipeline, token_ids, with_setup
 from unspool.runtime.stream_setup import Setup
 from unspool.stages import assign_ids, drain_calls, route_channels, scan, split_reasoning
@@ -66,7 +66,7 @@ def pipeline_for(
         model if isinstance(model, str) else format.name,
         opening,
         dialect,
-        None if tools is None else copy_tools(tools),
+        None if tools is None else [tool.given for tool in copy_tools(tools)],
         tool_choice or "auto",
         calls,
         constrained,
@@ -85,7 +85,8 @@ def assemble(
     if start not in table.modes:
         raise UsageError(f"the output of {format.name} cannot start inside {setup.opening}")
     controls = None if vocabulary is None else _controls(vocabulary, table, setup.constrained)
-    tools = toolbox_for(setup.tools, read_choice(setup.tool_choice))
+    declared = None if setup.tools is None else read_tools(setup.tools, "tools")
+    tools = toolbox_for(declared, read_choice(setup.tool_choice))
     return with_setup(
         setup,
         partial(

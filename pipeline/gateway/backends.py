@@ -8,10 +8,10 @@ from unspool.engines import Engine
 from unspool.events import RequestError
 from unspool.formats import Format, format_for
 from unspool.gateway.protocol import Ask
-from unspool.prompts.history import refuse_media
 from unspool.prompts.prompt import Template
 from unspool.recordings import Recording
 from unspool.requests.chat_body import read_request
+from unspool.requests.conversation import refuse_media
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.runner import Source
 from unspool.stages.calls.outbox import CallMode
@@ -35,9 +35,9 @@ class EngineBackend:
 
     def __call__(self, ask: Ask) -> Runs:
         request = read_request(ask.chat)
-        refuse_media(request.messages)
-        for i, tool in enumerate(request.tools):
-            if tool.get("type", "function") != "function":
+        refuse_media(request.conversation)
+        for i, tool in enumerate(request.top_level_tools):
+            if tool.function is None:
                 raise RequestError(f"tools[{i}].type", 'must be "function"')
         turn = prepare(
             request,
@@ -84,7 +84,7 @@ class ReplayBackend:
 
     def __call__(self, ask: Ask) -> Runs:
         request = read_request(ask.chat)
-        refuse_media(request.messages)
+        refuse_media(request.conversation)
         options: dict[str, Any] = {"new_id": random_id, "calls": self.calls}
         if request.functions:
             options["tools"] = [*request.tools, *request.dynamic_tools]

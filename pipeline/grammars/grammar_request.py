@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 from unspool.events import RequestError
 from unspool.grammars import tags
 from unspool.grammars.arguments import ValueGrammars
-from unspool.requests.chat_request import ChatRequest, Json
+from unspool.requests.chat_request import Json, OutputRules
 
 
 @dataclass(frozen=True)
 class GrammarRequest:
     """What a format's grammar is built from. A `grammar=` function is given one."""
 
-    request: ChatRequest
+    request: OutputRules
     opening: str
     """What the prompt left open: "reasoning", "content", or just the "turn"."""
     after_reasoning: bool = False
@@ -92,7 +92,7 @@ class GrammarRequest:
 Grammar: TypeAlias = Callable[[GrammarRequest], Json]
 
 
-def needs_grammar(request: ChatRequest) -> bool:
+def needs_grammar(request: OutputRules) -> bool:
     if request.response_format != "text":
         return True
     strict = any(function.get("strict") for function in request.functions.values())

@@ -1,20 +1,17 @@
-"""Steps that several families' prompts need."""
+"""Steps that several families' prompts need. Most work on the JSON that a template is given."""
 
 import itertools
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from unspool.events import RequestError
 from unspool.requests.chat_request import Json
+from unspool.requests.conversation import answered_id
 
 
 def calls_of(message: Json) -> list[Json]:
     return message.get("tool_calls") or []
-
-
-def reasoning_of(message: Json) -> str:
-    return message.get("reasoning_content") or message.get("reasoning") or ""
 
 
 def sort_keys(value: Any) -> Any:
@@ -23,30 +20,36 @@ def sort_keys(value: Any) -> Any:
     return list(map(sort_keys, value)) if isinstance(value, list) else value
 
 
-def results_in_call_order(messages: Sequence[Json]) -> list[tuple[int, Json | None]]:
-    """The index of each message in its new order, and for a tool result the call that it answers.
+class Links(NamedTuple):
+    """What ties a message to others: the ids of its calls, and that of the call it answers."""
+
+    role: str
+    calls: Sequence[str | None]
+    answers: str | None
+
+
+def call_order(messages: Sequence[Links]) -> list[tuple[int, int | None]]:
+    """The index of each message in its new order, and for a tool result the position of its call.
 
     A run of results is sorted only if every one of them names a call of the latest assistant turn.
     """
-    order: list[tuple[int, Json | None]] = []
-    calls: list[Json] = []
-    for role, group in itertools.groupby(range(len(messages)), lambda i: messages[i]["role"]):
+    order: list[tuple[int, int | None]] = []
+    positions: dict[str | None, int] = {}
+    for role, group in itertools.groupby(range(len(messages)), lambda i: messages[i].role):
         run = list(group)
         if role == "assistant":
-            calls = calls_of(messages[run[-1]])
-        if role == "tool":
-            position = {call.get("id"): at for at, call in reversed(list(enumerate(calls)))}
-            position.pop(None, None)
-            ids = {i: messages[i].get("tool_call_id", messages[i].get("id")) for i in run}
-            if all(isinstance(id, str) and id in position for id in ids.values()):
-                order += [(i, calls[at]) for at, i in sorted((position[ids[i]], i) for i in run)]
-                continue
-        order += [(i, None) for i in run]
+            calls = reversed(list(enumerate(messages[run[-1]].calls)))
+            positions = {id: at for at, id in calls if id is not None}
+        if role == "tool" and all(messages[i].answers in positions for i in run):
+            order += [(i, at) for at, i in sorted((positions[messages[i].answers], i) for i in run)]
+        else:
+            order += [(i, None) for i in run]
     return order
 
 
 def in_call_order(messages: Sequence[Json]) -> list[Json]:
-    return [messages[i] for i, _ in results_in_call_order(messages)]
+    links = [Links(m["role"], [c.get("id") for c in calls_of(m)], answered_id(m)) for m in messages]
+    return [messages[i] for i, _ in call_order(links)]
 
 
 def one_call_a_message(messages: Sequence[Json]) -> list[Json]:
@@ -89,14 +92,3 @@ def parse_arguments(messages: Sequence[Json]) -> None:
                     field, "must be a JSON object: this format can show nothing else"
                 )
             call["function"]["arguments"] = arguments
-
-
-def refuse_media(messages: Sequence[Json], allowed: Sequence[str] = ()) -> None:
-    """A template would silently drop a part that it does not know."""
-    for i, message in enumerate(messages):
-        content = message.get("content")
-        for j, part in enumerate(content if isinstance(content, list) else ()):
-            if part["type"] not in ("text", *allowed):
-                kinds = ", ".join(("text", *allowed))
-                problem = f"is {part['type']}, and this model's prompt takes only: {kinds}"
-                raise RequestError(f"messages[{i}].content[{j}].type", problem)

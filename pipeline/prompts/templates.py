@@ -8,16 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from unspool.events import UnspoolError, UsageError
-from unspool.prompts.history import (
-    calls_of,
-    in_call_order,
-    parse_arguments,
-    reasoning_of,
-    refuse_media,
-)
+from unspool.prompts.history import calls_of, in_call_order, parse_arguments
 from unspool.prompts.jinja import run_template
 from unspool.prompts.prompt import Prompt, Renderer, Template
-from unspool.requests.chat_request import ChatRequest, Json
+from unspool.requests.chat_request import ChatMessage, ChatRequest, Json, TextPart
+from unspool.requests.conversation import refuse_media
 from unspool.tokenizers.adapt import tokenizer_of
 from unspool.tokenizers.load import model_files, read_config
 
@@ -60,11 +55,11 @@ class ChatTemplate(Renderer):
         assert template is not None
         if image_prompts:
             raise UsageError("image_prompts is not for this format: its template shows images")
-        refuse_media(request.messages, self.media)
+        refuse_media(request.conversation, self.media)
         # A template knows only one list of tools, so dynamic ones join it.
-        history = self.history([_tidy(message) for message in request.messages])
+        history = self.history([_tidy(message) for message in request.conversation])
         messages = [message for message in history if not message.get("tools")]
-        variables = self.variables(request, [*request.tools, *request.dynamic_tools])
+        variables = self.variables(request, [tool.given for tool in request.all_tools])
         trusted = {"add_generation_prompt": add_generation_prompt, "documents": None}
         for name in _TOKEN_NAMES:
             if token := template.config.get(name, getattr(self, name, None)):
@@ -73,16 +68,16 @@ class ChatTemplate(Renderer):
         return run_template(template.source, trusted, untrusted)
 
 
-def _tidy(message: Json) -> Json:
-    """A copy with no null fields, which templates print as "None", and both names of reasoning."""
-    tidy = {key: value for key, value in message.items() if value is not None}
-    content = tidy.setdefault("content", "")
-    if isinstance(content, list) and all(part["type"] == "text" for part in content):
-        tidy["content"] = "".join(part["text"] for part in content)  # many templates drop a list
-    if reasoning := reasoning_of(message):
-        tidy["reasoning"] = tidy["reasoning_content"] = reasoning
+def _tidy(message: ChatMessage) -> Json:
+    """JSON with no null fields, which templates print as "None", and both names of reasoning."""
+    tidy = {key: value for key, value in message.given.items() if value is not None}
+    texts = [part.text for part in message.content if isinstance(part, TextPart)]
+    if len(texts) == len(message.content):
+        tidy["content"] = "".join(texts)  # many templates drop a list
+    if message.reasoning:
+        tidy["reasoning"] = tidy["reasoning_content"] = message.reasoning
     tidy.pop("tool_calls", None)
-    if calls := calls_of(message):
+    if calls := calls_of(message.given):
         tidy["tool_calls"] = [
             call | {"type": "function", "function": dict(call["function"])} for call in calls
         ]

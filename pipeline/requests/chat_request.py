@@ -1,10 +1,25 @@
-"""A chat request, validated and resolved. Prompt, grammar and pipeline all come from it."""
+"""A chat request as typed values. Prompt, grammar and pipeline all come from them.
 
-from typing import Any, Literal, NamedTuple, TypeAlias
+Nothing here shares an object with the caller's request. A prompt must show a tool, and a template
+a message, with keys that we do not know and in the caller's order. So such a value keeps the JSON
+that it was decoded from, as `given`.
+"""
+
+from functools import cached_property
+from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
 Json: TypeAlias = dict[str, Any]
+
+IMAGE_PARTS: Final = ("image", "image_url")
+MEDIA_PARTS: Final = (*IMAGE_PARTS, "video", "video_url")
+
+
+class Tool(msgspec.Struct, frozen=True):
+    given: Json
+    function: Json | None
+    """The part of `given` with the name and the schema; None for a tool that is no function."""
 
 
 class ToolChoice(NamedTuple):
@@ -12,6 +27,10 @@ class ToolChoice(NamedTuple):
 
     mode: Literal["auto", "none", "required", "named"]
     names: tuple[str, ...] | None = None
+
+    @property
+    def forces_a_call(self) -> bool:
+        return self.mode in ("required", "named")
 
 
 class Effort(NamedTuple):
@@ -21,28 +40,95 @@ class Effort(NamedTuple):
     field: str
 
 
-class ChatRequest(msgspec.Struct, frozen=True, kw_only=True):
-    """It shares no object with the caller's request."""
+class TextPart(msgspec.Struct, frozen=True):
+    text: str
 
-    messages: list[Json]
-    tools: list[Json]
-    """As the request gave them at its top level."""
-    dynamic_tools: list[Json]
-    """Those that system messages added."""
-    functions: dict[str, Json]
-    """Every function of either kind, by name."""
-    tool_choice: ToolChoice
-    parallel_tool_calls: bool
-    thinking: bool | None
-    """None leaves it to the model."""
-    effort: Effort | None
-    response_format: Literal["text", "json_object", "json_schema"]
-    response_schema: Any
-    template_options: Json
-    """The rest of `chat_template_kwargs`."""
+
+class MediaPart(msgspec.Struct, frozen=True):
+    """Content that is not text. `field` is its place in the request, for errors."""
+
+    type: str
+    field: str
+    given: Json
+
+
+class ImagePart(MediaPart, frozen=True):
+    url: str | None
+    """Unchecked. None if the part only marks a place, and the image travels apart from it."""
+
+
+Part: TypeAlias = TextPart | MediaPart
+
+
+class PastCall(msgspec.Struct, frozen=True):
+    """A call in the history. Its arguments need not be valid JSON."""
+
+    id: str | None
+    name: str
+    arguments: str | Json | None
+
+
+class ChatMessage(msgspec.Struct, frozen=True, kw_only=True):
+    role: str
+    """One of system, user, assistant and tool."""
+    content: tuple[Part, ...]
+    name: str | None
+    reasoning: str
+    calls: tuple[PastCall, ...]
+    call_id: str | None
+    """The call that a tool's result answers."""
+    tool_name: str | None
+    """The tool that a result says it is from."""
+    tools: tuple[Tool, ...]
+    """Those that a system message adds."""
+    given: Json
+    """With `role` as above, and with every part of text in one shape."""
+
+
+class OutputRules(msgspec.Struct, frozen=True, kw_only=True, dict=True):
+    """What the next turn may hold. This is all of a request that a grammar or a parser needs."""
+
+    all_tools: tuple[Tool, ...] = ()
+    tool_choice: ToolChoice = ToolChoice("auto")
+    parallel_tool_calls: bool = True
+    response_format: Literal["text", "json_object", "json_schema"] = "text"
+    response_schema: Any = None
+
+    @cached_property
+    def functions(self) -> dict[str, Json]:
+        """Every function, by name."""
+        return {tool.function["name"]: tool.function for tool in self.all_tools if tool.function}
 
     @property
     def callable_functions(self) -> list[Json]:
         mode, names = self.tool_choice
         wanted = () if mode == "none" else self.functions if names is None else dict.fromkeys(names)
         return [self.functions[name] for name in wanted]
+
+
+class ChatRequest(OutputRules, frozen=True, kw_only=True):
+    """The rules, and what only the prompt needs.
+
+    The hooks of a `ChatTemplate` work on JSON, which the properties give.
+    """
+
+    conversation: tuple[ChatMessage, ...] = ()
+    top_level_tools: tuple[Tool, ...] = ()
+    """`all_tools` has these, and then those that system messages add."""
+    thinking: bool | None = None
+    """None leaves it to the model."""
+    effort: Effort | None = None
+    template_options: Json = {}
+    """The rest of `chat_template_kwargs`."""
+
+    @property
+    def messages(self) -> list[Json]:
+        return [message.given for message in self.conversation]
+
+    @property
+    def tools(self) -> list[Json]:
+        return [tool.given for tool in self.top_level_tools]
+
+    @property
+    def dynamic_tools(self) -> list[Json]:
+        return [tool.given for message in self.conversation for tool in message.tools]

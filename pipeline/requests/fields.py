@@ -1,11 +1,16 @@
 """Checks the fields of a request. Each error names the field and what it may hold."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, Final
+from types import NoneType, UnionType
+from typing import Any, Final, TypeVar, get_args, get_origin
+
+import msgspec
 
 from unspool.events import RequestError
 
 MAX_DEPTH: Final = 100
+
+Fields = TypeVar("Fields", bound=msgspec.Struct)
 
 _REQUIRED: Final = object()
 _WORDS: Final[dict[type, str]] = {
@@ -15,7 +20,7 @@ _WORDS: Final[dict[type, str]] = {
     float: "a number",
     list: "a list",
     dict: "an object",
-    type(None): "null",
+    NoneType: "null",
 }
 
 
@@ -28,6 +33,26 @@ def expect(value: Any, kinds: type | tuple[type, ...], field: str, default: Any 
         return default
     found = _WORDS.get(type(value), type(value).__name__)
     raise RequestError(field, f"must be {' or '.join(_WORDS[kind] for kind in kinds)}, not {found}")
+
+
+def decode(value: Any, struct: type[Fields], field: str) -> Fields:
+    """The members of an object that `struct` declares. A null counts as left out."""
+    given = expect(value, dict, field)
+    # Other keys are kept from msgspec, which cannot read one that has a lone surrogate.
+    known = {name: given[name] for name in struct.__struct_fields__ if given.get(name) is not None}
+    try:
+        return msgspec.convert(known, struct)
+    except (msgspec.ValidationError, UnicodeError):
+        # msgspec gives the path only inside its message, so find the member to name it.
+        for member in msgspec.structs.fields(struct):
+            if member.required or member.name in known:
+                expect(known.get(member.name), _kinds(member.type), f"{field}.{member.name}")
+        raise
+
+
+def _kinds(annotation: Any) -> tuple[type, ...]:
+    members = get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
+    return tuple(get_origin(member) or member for member in members if member is not NoneType)
 
 
 def one_of(value: Any, allowed: Collection[str], field: str) -> str:

@@ -1,25 +1,45 @@
-"""Reads OpenAI's `tools` and `tool_choice`."""
+"""Decodes OpenAI's `tools` and `tool_choice`.
 
+Parsing needs only a tool's name, so `read_tools` takes whatever has one. What goes into a prompt or
+a grammar must also pass `check_tools`.
+"""
+
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from unspool.events import RequestError
-from unspool.requests.chat_request import ToolChoice
+from unspool.requests.chat_request import Json, OutputRules, Tool, ToolChoice
+from unspool.requests.fields import decode, expect
 from unspool.stages.calls.toolbox import Toolbox
 
 _CHOICES = '"auto", "none", "required", a named function or allowed_tools'
 
+_dynamic_name = re.compile(r"[A-Za-z_][\w.-]{0,255}", re.ASCII).fullmatch
 
-def copy_tools(tools: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """Plain data that the caller's later changes cannot reach."""
+
+class _FunctionFields(msgspec.Struct):
+    description: str | None = None
+    parameters: dict[Any, Any] | None = None
+    strict: bool | None = None
+
+
+def read_tools(tools: Sequence[Any], field: str) -> tuple[Tool, ...]:
+    """Decode JSON that is already ours, and not the caller's."""
+    return tuple([Tool(tool, _function(tool, f"{field}[{i}]")) for i, tool in enumerate(tools)])
+
+
+def copy_tools(tools: Sequence[Mapping[str, Any]]) -> tuple[Tool, ...]:
+    """Decode a copy, which the caller's later changes cannot reach."""
     if not isinstance(tools, list | tuple):
         raise RequestError("tools", f"must be a list, not {type(tools).__name__}")
     try:
-        return list(msgspec.to_builtins(tools, enc_hook=_plain))
+        plain = msgspec.to_builtins(tools, enc_hook=_plain)
     except (TypeError, RecursionError) as error:
         raise RequestError("tools", f"must be JSON data: {error}") from None
+    return read_tools(plain, "tools")
 
 
 def _plain(value: Any) -> Any:
@@ -30,7 +50,7 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"found a {type(value).__name__}")
 
 
-def declared_function(tool: Any, field: str) -> dict[str, Any] | None:
+def _function(tool: Any, field: str) -> Json | None:
     """The function that a tool declares, wrapped or not; None for a tool of another type."""
     if not isinstance(tool, dict):
         raise RequestError(field, f"must be an object, not {type(tool).__name__}")
@@ -41,6 +61,37 @@ def declared_function(tool: Any, field: str) -> dict[str, Any] | None:
     if not name or not isinstance(name, str):
         raise RequestError(f"{field}.function.name", "must be a non-empty string")
     return function  # type: ignore[no-any-return]
+
+
+def check_tools(tools: Sequence[Tool], field: str, names: set[str], dynamic: bool = False) -> None:
+    """Add the functions' names to `names`, which has those that were declared before them."""
+    for i, tool in enumerate(tools):
+        if tool.function is None:
+            continue
+        at, name = f"{field}[{i}].function", tool.function["name"]
+        if name in names:
+            raise RequestError(f"{at}.name", f"must be unique, and {name!r} is declared twice")
+        if dynamic and not _dynamic_name(name):
+            raise RequestError(f"{at}.name", 'must be a word, and may hold "-" and "."')
+        decode(tool.function, _FunctionFields, at)
+        names.add(name)
+
+
+def read_rules(tools: tuple[Tool, ...], choice: Any, parallel_tool_calls: Any) -> OutputRules:
+    """The rules on calls, from checked tools and the two fields of a request that concern them."""
+    rules = OutputRules(
+        all_tools=tools,
+        tool_choice=read_choice(choice),
+        parallel_tool_calls=expect(parallel_tool_calls, bool, "parallel_tool_calls", True),
+    )
+    functions = rules.functions
+    for name in rules.tool_choice.names or ():
+        if name not in functions:
+            declared = ", ".join(functions) or "none"
+            raise RequestError("tool_choice", f"names {name!r}; the declared tools are: {declared}")
+    if rules.tool_choice.forces_a_call and not rules.callable_functions:
+        raise RequestError("tool_choice", 'requires a call, so it needs tools; or use "auto"')
+    return rules
 
 
 def read_choice(choice: Any) -> ToolChoice:
@@ -61,14 +112,24 @@ def read_choice(choice: Any) -> ToolChoice:
 
 
 def _names(tools: list[Any], field: str) -> tuple[str, ...]:
-    return tuple(found["name"] for tool in tools if (found := declared_function(tool, field)))
+    return tuple(found["name"] for tool in tools if (found := _function(tool, field)))
 
 
-def toolbox_for(tools: list[dict[str, Any]] | None, choice: ToolChoice) -> Toolbox:
+def write_choice(choice: ToolChoice) -> str | Json:
+    """OpenAI's spelling, which recordings store."""
+    if choice.names is None:
+        return choice.mode
+    tools = [{"type": "function", "function": {"name": name}} for name in choice.names]
+    if choice.mode == "named":
+        return tools[0]
+    return {"type": "allowed_tools", "allowed_tools": {"mode": choice.mode, "tools": tools}}
+
+
+def toolbox_for(tools: Sequence[Tool] | None, choice: ToolChoice) -> Toolbox:
     schemas = {
         function["name"]: function.get("parameters") or function.get("input_schema")
-        for i, tool in enumerate(tools or ())
-        if (function := declared_function(tool, f"tools[{i}]"))
+        for tool in tools or ()
+        if (function := tool.function)
     }
     offered = choice.names if choice.names is not None else None if tools is None else schemas
     return Toolbox(schemas, None if offered is None else frozenset(offered), choice.mode == "none")

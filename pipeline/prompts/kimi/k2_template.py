@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from unspool.prompts.history import calls_of, sort_keys, write_arguments
 from unspool.prompts.kimi.typescript import declare
 from unspool.prompts.templates import ChatTemplate
-from unspool.requests.chat_body import MEDIA_PARTS
-from unspool.requests.chat_request import ChatRequest, Json
+from unspool.requests.chat_request import MEDIA_PARTS, ChatRequest, Json
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from unspool.events import RequestError, UsageError
-from unspool.prompts.history import calls_of, reasoning_of, refuse_media, results_in_call_order
+from unspool.prompts.history import Links, call_order
 from unspool.prompts.kimi import k3_texts as texts
 from unspool.prompts.kimi.k3_members import members_of
 from unspool.prompts.prompt import Prompt, Renderer, Segment, Template
-from unspool.requests.chat_body import IMAGE_PARTS
-from unspool.requests.chat_request import ChatRequest, Json
+from unspool.requests.chat_request import (
+    IMAGE_PARTS,
+    ChatMessage,
+    ChatRequest,
+    ImagePart,
+    Json,
+    Part,
+    PastCall,
+    TextPart,
+)
+from unspool.requests.conversation import refuse_media
 from unspool.requests.fields import one_of
 
 OPEN, CLOSE, SEP, END_OF_MESSAGE = "<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"
@@ -38,7 +47,7 @@ class KimiEncoder(Renderer):
         add_generation_prompt: bool,
         image_prompts: Sequence[str] | None,
     ) -> Prompt:
-        refuse_media(request.messages, IMAGE_PARTS)
+        refuse_media(request.conversation, IMAGE_PARTS)
         thinking = self.thinking(request)
         out = _Writer(image_prompts)
         if request.tools:
@@ -47,7 +56,7 @@ class KimiEncoder(Renderer):
             out.notice(
                 "thinking-effort", texts.effort(request.effort.word if request.effort else "max")
             )
-        _write_history(out, request.messages, thinking)
+        _write_history(out, request.conversation, thinking)
         if request.tool_choice.names is None and request.tool_choice.mode in texts.TOOL_CHOICE:
             out.notice("tool-choice", texts.TOOL_CHOICE[request.tool_choice.mode])
         if request.response_format != "text":
@@ -95,11 +104,11 @@ class _Writer:
             self.image()
             self.ordinary(other)
 
-    def content(self, content: str | list[Json] | None) -> None:
-        for part in content if isinstance(content, list) else [{"type": "text", "text": content}]:
-            if part["type"] == "text":
-                self.body(part["text"] or "")
-            else:
+    def content(self, parts: Sequence[Part]) -> None:
+        for part in parts:
+            if isinstance(part, TextPart):
+                self.body(part.text)
+            elif isinstance(part, ImagePart):
                 self.image()
 
     def open(self, element: str, /, **attributes: str | None) -> None:
@@ -126,44 +135,45 @@ class _Writer:
             self.ordinary(text)
 
 
-def _write_history(out: _Writer, messages: list[Json], thinking: bool) -> None:
-    calls: list[Json] = []
+def _write_history(out: _Writer, messages: Sequence[ChatMessage], thinking: bool) -> None:
+    calls: Sequence[PastCall] = ()
     results = 0
-    for i, answered in results_in_call_order(messages):
+    links = [Links(m.role, [call.id for call in m.calls], m.call_id) for m in messages]
+    for i, position in call_order(links):
         message = messages[i]
-        role = message["role"]
-        if message.get("tools"):
-            out.notice("tool-declare", texts.dynamic_tools(message["tools"]))
-        elif role == "tool":
-            results += 1
-            name = None if answered else message.get("tool") or message.get("name")
-            if not name and (call := answered or next(iter(calls[results - 1 :]), None)):
-                name = call["function"]["name"]
+        if message.tools:
+            out.notice("tool-declare", texts.dynamic_tools([tool.given for tool in message.tools]))
+        elif message.role == "tool":
+            # A result is from the call that it names, the tool that it names, or the next call.
+            name = message.tool_name if position is None else calls[position].name
+            if not name and results < len(calls):
+                name = calls[results].name
             if not name:
                 problem = "must be the id of a call in the assistant message before it"
                 raise RequestError(f"messages[{i}].tool_call_id", problem)
-            with out.element("message", role=role, tool=name, index=str(results)):
-                out.content(message.get("content"))
+            results += 1
+            with out.element("message", role="tool", tool=name, index=str(results)):
+                out.content(message.content)
         else:
-            with out.element("message", role=role, name=message.get("name") or None):
-                if role == "assistant":
-                    calls, results = calls_of(message), 0
+            with out.element("message", role=message.role, name=message.name or None):
+                if message.role == "assistant":
+                    calls, results = message.calls, 0
                     _write_turn(out, message, thinking)
                 else:
-                    out.content(message.get("content"))
+                    out.content(message.content)
 
 
-def _write_turn(out: _Writer, message: Json, thinking: bool) -> None:
+def _write_turn(out: _Writer, message: ChatMessage, thinking: bool) -> None:
     if thinking:
         with out.element("think"):
-            out.body(reasoning_of(message))
+            out.body(message.reasoning)
     with out.element("response"):
-        out.content(message.get("content"))
-    if calls := calls_of(message):
+        out.content(message.content)
+    if message.calls:
         with out.element("tools"):
-            for index, call in enumerate(calls, 1):
-                with out.element("call", tool=call["function"]["name"], index=str(index)):
-                    _write_arguments(out, call["function"].get("arguments"))
+            for index, call in enumerate(message.calls, 1):
+                with out.element("call", tool=call.name, index=str(index)):
+                    _write_arguments(out, call.arguments)
 
 
 def _write_arguments(out: _Writer, arguments: str | Json | None) -> None:

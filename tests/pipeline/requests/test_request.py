@@ -9,6 +9,8 @@ import unspool
 from support import tool
 from unspool import RequestError, prepare, render, structural_tag
 from unspool.cli import main
+from unspool.requests.chat_body import read_request
+from unspool.requests.chat_request import ImagePart, MediaPart, PastCall, TextPart
 
 USER = {"role": "user", "content": "Hi"}
 TOOLS = [tool("f", n="integer"), tool("g")]
@@ -75,6 +77,22 @@ def test_medium_is_for_k3_1_alone():
             "messages[0].content[0].type",
             "image",
         ),
+        (request(USER | {"name": 1}), "messages[0].name", "a string, not an integer"),
+        (
+            request(USER | {"tool_calls": "\ud800"}),
+            "messages[0].tool_calls",
+            "a list, not a string",
+        ),
+        (
+            request({"role": "assistant", "tool_calls": [{"id": "a"}]}),
+            "messages[0].tool_calls[0].function",
+            "an object, not null",
+        ),
+        (
+            request(tools=[{"name": "f", "strict": 1}]),
+            "tools[0].function.strict",
+            "true or false, not an integer",
+        ),
         (request(assistant()), "messages[0].tool_calls[0].function.name", "a string"),
         (
             request(assistant(name="f", arguments=[1])),
@@ -133,6 +151,53 @@ def test_the_callers_objects_are_never_changed(model):
     before = copy.deepcopy(body)
     prepare(body, model, template=None if model == "kimi_k3" else "{{ messages }}")
     assert json.dumps(body) == json.dumps(before)
+
+
+def test_messages_are_decoded_into_typed_values():
+    video = {"type": "video_url", "video_url": {"url": "v"}}
+    parts = ["a", {"type": "refusal", "refusal": "b"}, video]
+    turn = assistant(name="f", arguments="{oops") | {"reasoning_content": "Hm.", "content": None}
+    body = request({"role": "developer", "content": parts}, turn, {"role": "tool", "id": "a"})
+    system, called, result = read_request(body).conversation
+    media = MediaPart("video_url", "messages[0].content[2]", video)
+    assert (system.role, system.content) == ("system", (TextPart("a"), TextPart("b"), media))
+    assert (called.reasoning, called.content) == ("Hm.", ())
+    assert called.calls == (PastCall(result.call_id, "f", "{oops"),)
+
+
+@pytest.mark.parametrize(
+    ("part", "url"),
+    [
+        ({"type": "image_url", "image_url": {"url": "data:a", "detail": "low"}}, "data:a"),
+        ({"type": "image_url", "image_url": "data:a"}, "data:a"),
+        ({"type": "image", "image": "data:a"}, "data:a"),
+        ({"type": "image", "url": "data:a"}, "data:a"),
+        ({"type": "image"}, None),
+        ({"type": "image_url", "image_url": {"url": 3}}, None),
+    ],
+)
+def test_an_image_has_its_url(part, url):
+    [message] = read_request(request({"role": "user", "content": [part]})).conversation
+    assert message.content == (ImagePart(part["type"], "messages[0].content[0]", part, url),)
+
+
+def test_a_template_gets_unknown_fields_and_tools_exactly_as_given():
+    message = {"mood": {"z": None, "a": 1.0}, "content": "Hi", "role": "user"}
+    function = {"x-extra": [], "parameters": {"b": 1, "a": 2}, "strict": None, "name": "f"}
+    tools = [{"function": function, "type": "function"}, {"name": "flat"}, {"type": "web_search"}]
+    prompt = render(request(message, tools=tools), "hermes", template="{{ [messages, tools] }}")
+    assert prompt.text == repr([[message], tools])
+
+
+@pytest.mark.parametrize("model", ["kimi_k3", "kimi_k2", "hermes"])
+def test_lone_surrogates_survive_in_keys_and_values(model):
+    odd = {"\ud800": 1}
+    turn = assistant(name="\ud801", arguments={"\ud802": "\ud803"}, **odd)
+    tools = [{"name": "f", "description": "\ud804", "parameters": {"\ud805": 1}, **odd}]
+    body = request(turn | odd | {"reasoning": "\ud806", "content": ["\ud807"]}, tools=tools)
+    template = None if model == "kimi_k3" else "{{ [messages, tools] | tojson }}"
+    text = prepare(body, model, template=template).prompt.text
+    assert set(text) >= set(map(chr, range(0xD800, 0xD808)))
 
 
 def test_a_typed_requests_defaults_never_reach_the_prompt():

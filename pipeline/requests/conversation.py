@@ -1,0 +1,129 @@
+"""Decodes the `messages` of an OpenAI chat body."""
+
+from collections.abc import Collection, Iterable
+from typing import Any, Final
+
+import msgspec
+
+from unspool.events import RequestError
+from unspool.requests.chat_request import (
+    IMAGE_PARTS,
+    MEDIA_PARTS,
+    ChatMessage,
+    ImagePart,
+    Json,
+    MediaPart,
+    Part,
+    PastCall,
+    TextPart,
+)
+from unspool.requests.fields import decode, expect, one_of
+from unspool.requests.tools import read_tools
+
+_ROLES: Final = ("system", "developer", "user", "assistant", "tool")
+
+
+class _MessageFields(msgspec.Struct):
+    name: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    tool_call_id: str | None = None
+    tool: str | None = None
+    content: str | list[Any] | None = None
+    tools: list[Any] = []
+    tool_calls: list[Any] = []
+
+
+class _CallFields(msgspec.Struct):
+    function: dict[Any, Any]
+    id: str | None = None
+
+
+class _CalledFunction(msgspec.Struct):
+    name: str
+    arguments: str | dict[Any, Any] | None = None
+
+
+def read_conversation(messages: Any) -> tuple[ChatMessage, ...]:
+    if not expect(messages, list, "messages"):
+        raise RequestError("messages", "must hold at least one message")
+    return tuple(_read_message(message, f"messages[{i}]") for i, message in enumerate(messages))
+
+
+def refuse_media(conversation: Iterable[ChatMessage], allowed: Collection[str] = ()) -> None:
+    """A template would silently drop a part that it does not know."""
+    for message in conversation:
+        for part in message.content:
+            if isinstance(part, MediaPart) and part.type not in allowed:
+                kinds = ", ".join(("text", *allowed))
+                problem = f"is {part.type}, and this model's prompt takes only: {kinds}"
+                raise RequestError(f"{part.field}.type", problem)
+
+
+def _read_message(message: Any, field: str) -> ChatMessage:
+    role = one_of(expect(message, dict, field).get("role"), _ROLES, f"{field}.role")
+    role = "system" if role == "developer" else role
+    if message.get("partial"):
+        raise RequestError(
+            f"{field}.partial", "is not supported: no prompt here has a prefill mode"
+        )
+    fields, given = decode(message, _MessageFields, field), message | {"role": role}
+    if isinstance(fields.content, list):
+        parts = [_read_part(p, f"{field}.content[{i}]") for i, p in enumerate(fields.content)]
+        given["content"] = list(map(_part_as_json, parts))
+    else:
+        parts = [TextPart(fields.content)] if fields.content else []
+    if fields.tools and (role != "system" or parts):
+        raise RequestError(f"{field}.tools", "is allowed only in a system message with no content")
+    if fields.tool_calls and role != "assistant":
+        raise RequestError(f"{field}.tool_calls", "is allowed only in an assistant message")
+    calls = [_read_call(c, f"{field}.tool_calls[{i}]") for i, c in enumerate(fields.tool_calls)]
+    return ChatMessage(
+        role=role,
+        content=tuple(parts),
+        name=fields.name,
+        reasoning=fields.reasoning_content or fields.reasoning or "",
+        calls=tuple(calls),
+        call_id=answered_id(message),
+        tool_name=fields.tool or fields.name,
+        tools=read_tools(fields.tools, f"{field}.tools"),
+        given=given,
+    )
+
+
+def answered_id(message: Json) -> str | None:
+    """The id of the call that a result answers. Some clients give it as the result's own."""
+    id = message.get("tool_call_id", message.get("id"))
+    return id if isinstance(id, str) else None
+
+
+def _read_part(part: Any, field: str) -> Part:
+    if isinstance(part, str):
+        return TextPart(part)
+    kind = expect(part, dict, field).get("type")
+    if kind in IMAGE_PARTS:
+        return ImagePart(kind, field, part, _image_url(part))
+    if kind in MEDIA_PARTS:
+        return MediaPart(kind, field, part)
+    text = part.get("refusal" if kind == "refusal" else "text")
+    return TextPart(expect(text, str, f"{field}.text"))
+
+
+def _image_url(part: Json) -> str | None:
+    """OpenAI has it in an object under the part's type; others put it there bare, or in `url`."""
+    match part.get(part["type"]) or part:
+        case str(url) | {"url": str(url)}:
+            return url
+    return None
+
+
+def _part_as_json(part: Part) -> Json:
+    return {"type": "text", "text": part.text} if isinstance(part, TextPart) else part.given
+
+
+def _read_call(call: Any, field: str) -> PastCall:
+    fields = decode(call, _CallFields, field)
+    function = decode(fields.function, _CalledFunction, f"{field}.function")
+    if not function.name:
+        raise RequestError(f"{field}.function.name", "must not be empty")
+    return PastCall(fields.id, function.name, function.arguments)
