@@ -8,7 +8,8 @@ from itertools import islice
 from typing import Any, NoReturn
 
 from unspool.events import RequestError, UsageError
-from unspool.prompts.prompt import OPENERS, Prompt, Segment
+from unspool.prompts.prompt import OPENERS, Prompt
+from unspool.prompts.segments import Segment
 from unspool.requests.chat_request import Json
 from unspool.runtime.extras import needs_extra
 

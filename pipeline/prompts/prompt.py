@@ -3,12 +3,14 @@
 import re
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import groupby
 from typing import Any, Final, NamedTuple
 
 from unspool.events import UsageError
+from unspool.prompts.segments import AnySegment, ImageSegment, Segment
 from unspool.requests.chat_request import ChatRequest, Json
 from unspool.syntax.part import Part
 from unspool.tokenizers.adapt import tokenizer_of
@@ -18,44 +20,40 @@ OPENERS: Final = "<[｜"
 _DEFUSED: Final = str.maketrans(OPENERS, "?" * len(OPENERS))
 
 
-class Segment(NamedTuple):
-    text: str
-    is_control: bool
-    """Whether a control token's spelling in it is that token. Never so for the caller's text."""
-
-
 @dataclass(frozen=True)
 class Prompt:
-    segments: Sequence[Segment]
+    segments: Sequence[AnySegment]
     by_segment: bool = True
-    """The model's encoder tokenizes each segment alone, and not the text as a whole."""
+    """The model's encoder tokenizes each segment alone, and not each run of text as a whole."""
 
     @cached_property
     def text(self) -> str:
         """Tokenizing this would turn markers in the caller's text into tokens: use `encode`."""
-        return "".join(segment.text for segment in self.segments)
+        return "".join(piece.text for piece in self._spelling)
 
     @cached_property
     def own_text(self) -> str:
         """The text, with no marker in it but the prompt's own."""
-        return "".join(t if own else t.translate(_DEFUSED) for t, own in self.segments)
+        return "".join(t if own else t.translate(_DEFUSED) for t, own in self._spelling)
+
+    @property
+    def images(self) -> list[ImageSegment]:
+        """In the order of their placeholders, which is the order in which an engine takes them."""
+        return [segment for segment in self.segments if isinstance(segment, ImageSegment)]
 
     def encode(self, tokenizer: Any) -> list[int]:
         """The token ids. A marker that a user typed, or a tool returned, stays ordinary text."""
         tokenizer = tokenizer_of(tokenizer)
-        pieces = self.segments
-        if self.by_segment and pieces and pieces[0].text not in tokenizer.controls:
-            raise UsageError(f"the tokenizer has no token {pieces[0].text}: it is another model's")
-        if not self.by_segment:
-            if not self.quoted(tokenizer.controls):
-                return list(tokenizer.encode(self.text))
-            pieces = self.split(tokenizer.controls)
-        return [i for text, control in pieces for i in tokenizer.encode(text, controls=control)]
+        pieces = self.segments if self.by_segment else list(self._joined(tokenizer.controls))
+        first = pieces[0] if self.by_segment and pieces else None
+        if isinstance(first, Segment) and first.text not in tokenizer.controls:
+            raise UsageError(f"the tokenizer has no token {first.text}: it is another model's")
+        return [token_id for piece in pieces for token_id in piece.encode(tokenizer)]
 
     def split(self, tokens: Collection[str]) -> list[Segment]:
         """The text, cut at those of `tokens` that are the prompt's own."""
         pieces, pos = list[Segment](), 0
-        for found, is_own in self._spellings(tokens):
+        for found, is_own in self._occurrences(tokens):
             if is_own:
                 pieces += Segment(self.text[pos : found.start()], False), Segment(found[0], True)
                 pos = found.end()
@@ -63,11 +61,26 @@ class Prompt:
 
     def quoted(self, tokens: Collection[str]) -> list[str]:
         """Those of `tokens` that the caller's text spells."""
-        return [found[0] for found, is_own in self._spellings(tokens) if not is_own]
+        return [found[0] for found, is_own in self._occurrences(tokens) if not is_own]
 
-    def _spellings(self, tokens: Collection[str]) -> list[tuple[re.Match[str], bool]]:
+    @cached_property
+    def _spelling(self) -> list[Segment]:
+        return [piece for segment in self.segments for piece in segment.spelling]
+
+    def _joined(self, tokens: Collection[str]) -> Iterator[AnySegment]:
+        """The segments, with each run of text in one piece unless it quotes one of `tokens`."""
+        for is_text, group in groupby(self.segments, lambda segment: isinstance(segment, Segment)):
+            run = Prompt(list(group))
+            if not is_text:
+                yield from run.segments
+            elif run.quoted(tokens):
+                yield from run.split(tokens)
+            else:
+                yield Segment(run.text, True)
+
+    def _occurrences(self, tokens: Collection[str]) -> list[tuple[re.Match[str], bool]]:
         starts, ends, pos = [], [], 0
-        for text, is_control in self.segments:
+        for text, is_control in self._spelling:
             if not is_control:
                 starts.append(pos)
                 ends.append(pos + len(text))

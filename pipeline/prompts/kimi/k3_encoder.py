@@ -12,7 +12,8 @@ from unspool.events import RequestError, UsageError
 from unspool.prompts.history import Links, call_order
 from unspool.prompts.kimi import k3_texts as texts
 from unspool.prompts.kimi.k3_members import members_of
-from unspool.prompts.prompt import Prompt, Renderer, Segment, Template
+from unspool.prompts.prompt import Prompt, Renderer, Template
+from unspool.prompts.segments import AnySegment, ImageSegment, Segment
 from unspool.requests.chat_request import (
     IMAGE_PARTS,
     ChatMessage,
@@ -74,7 +75,7 @@ class _Writer:
     def __init__(self, images: Sequence[str] | None) -> None:
         if isinstance(images, str) or not all(isinstance(image, str) for image in images or ()):
             raise UsageError("image_prompts must be a list of strings")
-        self._segments: list[Segment] = []
+        self._segments: list[AnySegment] = []
         self._images, self._shown = images, 0
 
     def prompt(self) -> Prompt:
@@ -88,20 +89,19 @@ class _Writer:
         self._segments += [Segment(piece, False) for piece in pieces if piece]
 
     def control(self, text: str) -> None:
-        if text:
-            self._segments.append(Segment(text, True))
+        self._segments.append(Segment(text, True))
 
-    def image(self) -> None:
+    def image(self, part: ImagePart | None) -> None:
         self._shown += 1
         images = [_IMAGE] if self._images is None else self._images[self._shown - 1 : self._shown]
-        self.control("".join(images))
+        self._segments.append(ImageSegment(part, "".join(images)))
 
     def body(self, text: str) -> None:
         """The caller's text. Where image prompts are given, the placeholder stands for one."""
         first, *others = [text] if self._images is None else text.split(_IMAGE)
         self.ordinary(first)
         for other in others:
-            self.image()
+            self.image(None)
             self.ordinary(other)
 
     def content(self, parts: Sequence[Part]) -> None:
@@ -109,7 +109,7 @@ class _Writer:
             if isinstance(part, TextPart):
                 self.body(part.text)
             elif isinstance(part, ImagePart):
-                self.image()
+                self.image(part)
 
     def open(self, element: str, /, **attributes: str | None) -> None:
         self.control(OPEN)
