@@ -9,9 +9,11 @@ from typing import Any
 
 from unspool.build import pipeline_for
 from unspool.events import Event, Frame, Message, TokenDelta
-from unspool.formats import Format, format_for
-from unspool.runtime.compose import Pipeline, function_of, parse_deltas
+from unspool.formats import Format
+from unspool.runtime.compose import Pipeline, parse_deltas
+from unspool.runtime.resolved_model import resolve
 from unspool.runtime.runner import Stage
+from unspool.runtime.stock_stages import function_of
 from unspool.stages import assign_ids
 
 __all__ = ["check_chunkings", "check_round_trip", "chunkings", "run_stage"]
@@ -66,8 +68,9 @@ def check_round_trip(model: str | Format, message: Message, **options: Any) -> M
 
     `options` go to `pipeline_for`. Ids are not compared, and there must be no diagnostic.
     """
-    text = format_for(model).write(message, options.get("thinking"))
-    found = check_chunkings(pipeline_for(model, **options), text)
+    format = resolve(model, tokenizer=options.get("tokenizer")).format
+    text = format.write(message, options.get("thinking"))
+    found = check_chunkings(pipeline_for(format, **options), text)
     if _meaning(found) != _meaning(message) or found.diagnostics:
         raise AssertionError(f"{text!r} gives\n{found}\nand not\n{message}")
     return found

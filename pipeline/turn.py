@@ -4,22 +4,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec.structs import replace
-
-from unspool.build import dialect_of, pipeline_for, read_prompt
-from unspool.events import RequestError, UsageError
-from unspool.formats import Format, format_for
+from unspool.events import RequestError
+from unspool.formats import Format
 from unspool.grammars.grammar_request import GrammarRequest, needs_grammar
-from unspool.prompts.prompt import Prompt, Template
-from unspool.prompts.templates import TemplateSource, find_template
+from unspool.prompts.prompt import Prompt
+from unspool.prompts.templates import TemplateSource
 from unspool.requests.chat_body import read_request
-from unspool.requests.chat_request import ChatRequest, Json
+from unspool.requests.chat_request import ChatRequest, Json, OutputRules
 from unspool.runtime.compose import Pipeline
+from unspool.runtime.resolved_model import ResolvedModel, resolve
+from unspool.runtime.stock_stages import stock_stages
+from unspool.runtime.stream_setup import Setup
 from unspool.stages.calls.outbox import CallMode
 from unspool.stages.ids import random_id
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
 from unspool.syntax.sides import Opening
-from unspool.tokenizers.adapt import vocabulary_of
 
 
 @dataclass(frozen=True)
@@ -40,11 +39,11 @@ class Turn:
 
 
 def prepare(
-    request: Mapping[str, Any] | ChatRequest,
+    request: Mapping[str, Any],
     model: str | Format,
     *,
     tokenizer: Any = None,
-    template: TemplateSource | Template | None = None,
+    template: TemplateSource | None = None,
     image_prompts: Sequence[str] | None = None,
     constrain: bool = True,
     after_reasoning: bool = False,
@@ -57,32 +56,39 @@ def prepare(
     With `constrain=False`, for an engine that takes no grammar, what only a grammar can
     enforce is refused. Other arguments are those of `render`, `structural_tag` and `pipeline_for`.
     """
-    format = format_for(model)
-    chat = request if isinstance(request, ChatRequest) else read_request(request)
-    prompt = _render(chat, model, tokenizer, template, True, image_prompts)
-    # The prompt has the last word, since a template need not do as it was asked.
-    opening, dialect = read_prompt(prompt.own_text, format, _dialect(format, tokenizer), None)
-    grammar = None
-    if constrain:
-        grammar = _grammar(chat, model, opening, dialect, after_reasoning)
-    else:
-        _refuse_constraints(chat, "this engine takes no grammar")
-    mode, names = chat.tool_choice
-    allowed = {"type": "allowed_tools", "tools": [{"name": name} for name in names or ()]}
-    if mode == "named" or not chat.parallel_tool_calls:
-        limits = replace(limits, calls=1)
-    pipeline = pipeline_for(
-        model,
-        tools=[*chat.tools, *chat.dynamic_tools],
-        tool_choice=mode if names is None else allowed,
-        prompt=prompt.own_text,
+    resolved = resolve(model, tokenizer=tokenizer, template=template)
+    return prepare_turn(
+        read_request(request),
+        resolved,
+        image_prompts=image_prompts,
+        constrain=constrain,
+        after_reasoning=after_reasoning,
         calls=calls,
-        tokenizer=tokenizer,
-        constrained=grammar is not None,
         new_id=new_id,
         limits=limits,
     )
-    return Turn(prompt, grammar, pipeline, format.in_dialect(dialect).table.tokens)
+
+
+def prepare_turn(
+    request: ChatRequest,
+    model: ResolvedModel,
+    *,
+    constrain: bool,
+    after_reasoning: bool,
+    image_prompts: Sequence[str] | None = None,
+    **settings: Any,
+) -> Turn:
+    """`prepare`, for a server that has resolved its model. `settings` are fields of `Setup`."""
+    prompt = model.render(request, image_prompts=image_prompts)
+    # The prompt has the last word, since a template need not do as it was asked.
+    model, opening = model.read_prompt(prompt.own_text)
+    grammar = None
+    if constrain:
+        grammar = grammar_for(request, model, opening, after_reasoning)
+    else:
+        _refuse_constraints(request)
+    setup = Setup(model, opening, constrained=grammar is not None, **settings).under(request)
+    return Turn(prompt, grammar, Pipeline(*stock_stages(setup)), model.spoken.table.tokens)
 
 
 def render(
@@ -101,8 +107,8 @@ def render(
             `tokenizer`, or else from `model`'s folder or hub repository.
         image_prompts: For Kimi K3, the text that stands for each image.
     """
-    chat = read_request(request)
-    return _render(chat, model, tokenizer, template, add_generation_prompt, image_prompts)
+    resolved = resolve(model, tokenizer=tokenizer, template=template)
+    return resolved.render(read_request(request), add_generation_prompt, image_prompts)
 
 
 def structural_tag(
@@ -118,68 +124,26 @@ def structural_tag(
         after_reasoning: The engine applies the grammar only once reasoning has ended.
         tokenizer: Shows how the markers are spelled, where checkpoints differ.
     """
-    format, chat = format_for(model), read_request(request)
-    opening = format.start.opening(thinking_of(chat, format))
-    return _grammar(chat, model, opening, _dialect(format, tokenizer), after_reasoning)
+    resolved, chat = resolve(model, tokenizer=tokenizer), read_request(request)
+    return grammar_for(chat, resolved, resolved.opening(chat), after_reasoning)
 
 
-def thinking_of(request: ChatRequest, format: Format) -> bool | None:
-    return request.thinking if format.prompt is None else format.prompt.thinking(request)
-
-
-def template_for(
-    model: str | Format, tokenizer: Any, template: TemplateSource | Template | None
-) -> Template | None:
-    """The chat template, if the model's prompt comes from one."""
-    format = format_for(model)
-    if format.prompt is None:
-        raise UsageError(f"the format {format.name} has no prompt: unspool only parses its output")
-    if isinstance(template, Template):
-        return template
-    if not format.prompt.needs_template:
-        if template is not None:
-            raise UsageError(f"the format {format.name} has a renderer of its own, and no template")
-        return None
-    named = model if isinstance(model, str) and model != format.name else None
-    return find_template(template, tokenizer, named)
-
-
-def _render(
-    request: ChatRequest,
-    model: str | Format,
-    tokenizer: Any,
-    template: TemplateSource | Template | None,
-    add_generation_prompt: bool,
-    image_prompts: Sequence[str] | None,
-) -> Prompt:
-    found, renderer = template_for(model, tokenizer, template), format_for(model).prompt
-    assert renderer is not None
-    return renderer.render(request, found, add_generation_prompt, image_prompts)
-
-
-def _dialect(format: Format, tokenizer: Any) -> str | None:
-    return None if tokenizer is None else dialect_of(vocabulary_of(tokenizer), format)
-
-
-def _grammar(
-    request: ChatRequest,
-    model: str | Format,
-    opening: Opening,
-    dialect: str | None,
-    after_reasoning: bool,
+def grammar_for(
+    request: OutputRules, model: ResolvedModel, opening: Opening, after_reasoning: bool = False
 ) -> Json | None:
-    format = format_for(model)
+    """`structural_tag`, for a caller who knows what the prompt left open."""
+    format, dialect = model.format, model.dialect
     if not needs_grammar(request):
         return None
     if dialect is None and format.dialects is not None:
-        dialect = format.dialects.usual(model if isinstance(model, str) else format.name)
+        dialect = format.dialects.usual(model.name)
     return format.structural_tag(GrammarRequest(request, opening, after_reasoning, dialect))
 
 
-def _refuse_constraints(request: ChatRequest, reason: str) -> None:
+def _refuse_constraints(request: OutputRules) -> None:
     """The pipeline can withhold calls, but only a grammar can make the model write something."""
-    mode, names = request.tool_choice
-    if mode in ("required", "named") or names is not None:
+    reason = "this engine takes no grammar"
+    if request.tool_choice.forces_a_call or request.tool_choice.names is not None:
         raise RequestError("tool_choice", f'must be "auto" or "none", since {reason}')
     if request.response_format != "text":
         raise RequestError("response_format", f'must have the type "text", since {reason}')

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from unspool.events import Message, TokenDelta
+from unspool.formats import Format
 from unspool.recordings.recording import Recording
 from unspool.runtime.compose import parse_deltas
 from unspool.stages.lexing.vocabulary import Vocabulary
@@ -16,7 +17,7 @@ from unspool.tokenizers.adapt import vocabulary_of
 
 
 def compare_chunkings(
-    recording: Recording, model: str | None, options: dict[str, Any]
+    recording: Recording, model: str | Format | None, options: dict[str, Any]
 ) -> tuple[Message, str | None]:
     """The stream's message, and how another chunking changes it, if one does."""
     numbers = count()

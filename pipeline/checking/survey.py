@@ -11,10 +11,11 @@ from unspool.checking.rechunking import compare_chunkings
 from unspool.checking.report import Finding, Report
 from unspool.checking.workers import map_in_order
 from unspool.events import UnspoolError, UsageError
-from unspool.formats import format_for
+from unspool.formats import Format
 from unspool.recordings.outputs import Output, read_output
 from unspool.recordings.reading import open_binary, read_recording
 from unspool.recordings.text_files import UnreadableFile
+from unspool.runtime.resolved_model import resolve
 
 
 def survey(
@@ -87,12 +88,11 @@ def _is_data(name: str, text: str) -> bool:
         return False
 
 
-def _first_known(models: list[str]) -> str:
+def _first_known(models: list[str]) -> Format:
     """A server's alias for its model names no format, and then the next name counts."""
     if not models:
         raise UsageError("it does not say which model wrote it: give --model")
     for model in models:
         with suppress(UsageError):
-            format_for(model)
-            return model
-    return models[0]
+            return resolve(model).format
+    return resolve(models[0]).format  # raises, and says why

@@ -22,7 +22,7 @@ from unspool.cli.files import open_input
 from unspool.cli.replay import add_pipeline_arguments, pipeline_options
 from unspool.cli.terminal import inert, print_json
 from unspool.events import UsageError
-from unspool.requests.tools import copy_tools, read_choice, toolbox_for
+from unspool.requests.tools import copy_tools, read_choice
 
 _SHOWN = 20
 
@@ -48,7 +48,8 @@ def run(options: argparse.Namespace) -> int:
         raise UsageError(f"--jobs must be at least 1, not {options.jobs}")
     defaults = pipeline_options(options)
     # A wrong argument fails once, not for each stream.
-    toolbox_for(copy_tools(defaults.get("tools", [])), read_choice(defaults.get("tool_choice")))
+    copy_tools(defaults.get("tools", []))
+    read_choice(defaults.get("tool_choice"))
     if options.model:
         pipeline_for(options.model, **defaults)
     bar = Progress(console=Console(stderr=True), transient=True)

@@ -9,10 +9,11 @@ from rich.console import Console
 from unspool.cli.files import read_json
 from unspool.cli.terminal import inert, print_json
 from unspool.events import UsageError
-from unspool.formats import format_for
 from unspool.prompts.prompt import Prompt
-from unspool.tokenizers import load_tokenizer
-from unspool.turn import prepare, render, structural_tag
+from unspool.requests.chat_body import read_request
+from unspool.runtime.resolved_model import resolve
+from unspool.tokenizers import Tokenizer, load_tokenizer
+from unspool.turn import grammar_for
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,25 +28,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    request, model, format = read_json(options.request), options.model, format_for(options.model)
-    source = options.tokenizer or (model if options.to == "ids" and model != format.name else None)
-    tokenizer = None if source is None else load_tokenizer(source)
+    body = read_json(options.request)
+    tokenizer = _tokenizer(options)
+    model = resolve(options.model, tokenizer=tokenizer, template=options.template)
+    request = read_request(body)
     if options.to == "grammar":
-        shape = {"after_reasoning": options.after_reasoning, "tokenizer": tokenizer}
         if options.template is None:
-            tag = structural_tag(request, model, **shape)
+            opening = model.opening(request)
         else:
-            tag = prepare(request, model, template=options.template, **shape).grammar
-        print_json(tag, indent=2)
+            model, opening = model.read_prompt(model.render(request).own_text)
+        print_json(grammar_for(request, model, opening, options.after_reasoning), indent=2)
         return 0
-    prompt = render(request, model, template=options.template, tokenizer=tokenizer)
+    prompt = model.render(request)
     if options.to == "prompt":
-        _show(prompt, tokenizer.controls if tokenizer else format.tokens_in(prompt.text))
+        _show(prompt, tokenizer.controls if tokenizer else model.format.tokens_in(prompt.text))
     elif tokenizer is None:
         raise UsageError("--to ids needs --tokenizer")
     else:
         print_json(prompt.encode(tokenizer))
     return 0
+
+
+def _tokenizer(options: argparse.Namespace) -> Tokenizer | None:
+    """Ids need one, which a model's id or folder can supply, though a format's name cannot."""
+    source = options.tokenizer
+    if not source and options.to == "ids":
+        source = resolve(options.model).source
+    return load_tokenizer(source) if source else None
 
 
 def _show(prompt: Prompt, tokens: Collection[str]) -> None:

@@ -7,13 +7,13 @@ from typing import Any
 import anyio
 import msgspec
 
-from unspool.build import CALL_MODES
 from unspool.cli.files import open_input, read_tools
 from unspool.cli.pretty import PrettyView
 from unspool.cli.terminal import complain, inert, print_json
 from unspool.events import Code, Diagnostic, Frame, MessageBuilder, SourceError, UsageError
 from unspool.recordings import Recording, UnreadableFile
 from unspool.recordings.reading import read_recording
+from unspool.runtime.stream_setup import CALL_MODES
 from unspool.tokenizers import load_tokenizer
 from unspool.wire import ChatEncoder
 

@@ -10,11 +10,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from unspool.build import CALL_MODES
 from unspool.engines import Engine, LlamaServer, Sglang, Vllm
 from unspool.events import UsageError
 from unspool.recordings import Recording, open_recording
 from unspool.runtime.extras import needs_extra
+from unspool.runtime.stream_setup import CALL_MODES
 from unspool.tokenizers import load_tokenizer
 
 _ENGINES = {engine.name: engine for engine in (Vllm, Sglang, LlamaServer)}
@@ -127,7 +127,8 @@ def _create(options: argparse.Namespace) -> Any:
         "keep_alive",
     )
     settings = {name: getattr(options, name) for name in passed}
-    return create_app(model, source, tokenizer=folder and load_tokenizer(folder), **settings)
+    tokenizer = folder and load_tokenizer(folder)
+    return create_app(options.model or None, source, tokenizer=tokenizer, **settings)
 
 
 def _source(options: argparse.Namespace) -> Engine | Recording:

@@ -16,10 +16,9 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from unspool.build import pipeline_for
 from unspool.engines import Engine
 from unspool.events import RequestError, UsageError
-from unspool.formats import Format, format_for
+from unspool.formats import Format
 from unspool.gateway.backends import Backend, EngineBackend, ReplayBackend, Runs
 from unspool.gateway.chat_api import Chat
 from unspool.gateway.exchange import Exchange, Refusal
@@ -30,17 +29,21 @@ from unspool.gateway.responses_api import Responses
 from unspool.prompts.jinja import compile_template
 from unspool.prompts.templates import TemplateSource
 from unspool.recordings import Recording
+from unspool.recordings.recording import replay_model, replay_setup
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect, plain_copy
+from unspool.runtime.resolved_model import resolve
+from unspool.runtime.stock_stages import stock_stages
+from unspool.runtime.stream_setup import read_setup
 from unspool.stages.calls.outbox import CallMode
-from unspool.turn import template_for
+from unspool.stages.ids import random_id
 
 _INLINE_BYTES: Final = 32_768
 """A larger request is rendered and tokenized in a thread, so that open streams do not wait."""
 
 
 def create_app(
-    model: str | Format,
+    model: str | Format | None,
     engine: Engine | Recording,
     *,
     tokenizer: Any = None,
@@ -54,22 +57,31 @@ def create_app(
     keep_alive: float = 10,
     max_body_bytes: int = 16 * 2**20,
 ) -> Starlette:
-    """The gateway as an ASGI app, to serve or to mount. docs/gateway.md describes the options."""
-    format = format_for(model)
-    name = model if isinstance(model, str) else format.name
+    """The gateway as an ASGI app, to serve or to mount. docs/gateway.md describes the options.
+
+    In front of a recording, `model` may be None, which stands for the one that wrote it.
+    """
     if not keep_alive > 0:
         raise UsageError(f"keep_alive must be a positive number of seconds, not {keep_alive}")
-    pipeline_for(format, calls=calls, tokenizer=tokenizer)  # a mistake should not wait for a client
     backend: Backend
     if isinstance(engine, Recording):
-        backend = ReplayBackend(model, engine, tokenizer, calls)
+        resolved = replay_model(
+            engine, model, engine.vocabulary if tokenizer is None else tokenizer
+        )
+        setup = replay_setup(engine, resolved, calls=calls, new_id=random_id)
+        backend = ReplayBackend(engine, setup)
+    elif model is None:
+        raise UsageError("give the model: only a recording names its own")
     else:
-        if (found := template_for(model, tokenizer, template)) is not None:
-            compile_template(found.source)
-        backend = EngineBackend(model, engine, tokenizer, found, after_reasoning, calls)
+        resolved = resolve(model, tokenizer=tokenizer, template=template)
+        setup = read_setup(resolved, calls=calls)
+        if resolved.template is not None:
+            compile_template(resolved.template.source)
+        backend = EngineBackend(resolved, engine, after_reasoning, calls)
+    stock_stages(setup)  # a mistake should not wait for a client
     observer = Observer(None if record is None else _recorder(Path(record), record_when))
     gateway = _Gateway(
-        name, backend, observer, api_key, keep_alive, max_body_bytes, int(time.time())
+        resolved.name, backend, observer, api_key, keep_alive, max_body_bytes, int(time.time())
     )
     protocols = Chat(reasoning_field), Responses(), Messages()
     return Starlette(

@@ -2,21 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+
+from msgspec.structs import replace
 
 from unspool.engines import Engine
 from unspool.events import RequestError
-from unspool.formats import Format, format_for
 from unspool.gateway.protocol import Ask
-from unspool.prompts.prompt import Template
 from unspool.recordings import Recording
 from unspool.requests.chat_body import read_request
 from unspool.requests.conversation import refuse_media
 from unspool.runtime.compose import Pipeline
+from unspool.runtime.resolved_model import ResolvedModel
 from unspool.runtime.runner import Source
+from unspool.runtime.stock_stages import stock_stages
+from unspool.runtime.stream_setup import Setup
 from unspool.stages.calls.outbox import CallMode
-from unspool.stages.ids import random_id
-from unspool.turn import prepare, thinking_of
+from unspool.turn import prepare_turn
 
 Runs = list[tuple[Pipeline, Source]]
 """For each choice, its pipeline and a source that has not started."""
@@ -26,10 +27,8 @@ Backend = Callable[[Ask], Runs]
 
 @dataclass(frozen=True)
 class EngineBackend:
-    model: str | Format
+    model: ResolvedModel
     engine: Engine
-    tokenizer: Any
-    template: Template | None
     after_reasoning: bool
     calls: CallMode
 
@@ -39,18 +38,16 @@ class EngineBackend:
         for i, tool in enumerate(request.top_level_tools):
             if tool.function is None:
                 raise RequestError(f"tools[{i}].type", 'must be "function"')
-        turn = prepare(
+        turn = prepare_turn(
             request,
             self.model,
-            tokenizer=self.tokenizer,
-            template=self.template,
             constrain=self.engine.takes_grammar,
             after_reasoning=self.after_reasoning,
             calls=self.calls,
         )
         prompt: str | list[int] = turn.prompt.text
-        if self.tokenizer is not None:
-            prompt = turn.prompt.encode(self.tokenizer)
+        if self.model.vocabulary is not None:
+            prompt = turn.prompt.encode(self.model.vocabulary)
         elif quoted := turn.prompt.quoted(turn.markers):
             # The engine would tokenize the text, and let it forge turns and calls.
             problem = f"spell the control token {quoted[0]}, which is safe only with --tokenizer"
@@ -61,12 +58,11 @@ class EngineBackend:
             sampling = dict(ask.sampling)
             if "seed" in sampling:
                 sampling["seed"] += choice  # or the choices would all be the same
-            detokenizes = self.tokenizer is not None
             source = self.engine.complete(
                 prompt,
                 grammar=turn.grammar,
                 markers=turn.markers,
-                detokenizes=detokenizes,
+                detokenizes=self.model.vocabulary is not None,
                 **sampling,
             )
             runs.append((turn.pipeline, source))
@@ -77,22 +73,18 @@ class EngineBackend:
 class ReplayBackend:
     """Gives every valid request the same output, so it needs no prompt and no template."""
 
-    model: str | Format
     recording: Recording
-    tokenizer: Any
-    calls: CallMode
+    setup: Setup
+    """That of a plain replay. A request may bring tools of its own, or forbid calls."""
 
     def __call__(self, ask: Ask) -> Runs:
-        request = read_request(ask.chat)
+        request, setup = read_request(ask.chat), self.setup
         refuse_media(request.conversation)
-        options: dict[str, Any] = {"new_id": random_id, "calls": self.calls}
         if request.functions:
-            options["tools"] = [*request.tools, *request.dynamic_tools]
+            setup = replace(setup, tools=request.all_tools)
         if request.tool_choice.mode == "none":
-            options["tool_choice"] = "none"
+            setup = replace(setup, tool_choice=request.tool_choice)
         if self.recording.setup is None:
-            options["thinking"] = thinking_of(request, format_for(self.model))
-        if self.tokenizer is not None:
-            options["tokenizer"] = self.tokenizer
-        pipeline = self.recording.pipeline(self.model, **options)
+            setup = replace(setup, opening=setup.model.opening(request))
+        pipeline = Pipeline(*stock_stages(setup))
         return [(pipeline, self.recording.deltas(pace=True)) for _ in range(ask.n)]

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Final, Literal
 import msgspec
 
 from unspool.events import Usage
-from unspool.runtime.stream_setup import Setup
+from unspool.runtime.saved_setup import SavedSetup
 
 VERSION: Final = 1
 TAG: Final = "unspool_recording"
@@ -25,7 +25,7 @@ class Header(_Line, tag=TAG):
     version: int
     id: str
     created: float
-    setup: Setup
+    setup: SavedSetup
     controls: dict[str, int] | None = None
     """The format's control tokens, if the stream had a tokenizer."""
 

@@ -8,12 +8,14 @@ from typing import Any, Literal
 import anyio
 from msgspec.structs import replace
 
-from unspool.build import assemble, pipeline_for
 from unspool.events import Code, Diagnostic, SourceError, TokenDelta, UsageError
-from unspool.formats import Format, format_for
-from unspool.runtime.compose import Pipeline, setup_of
+from unspool.formats import Format
+from unspool.runtime.compose import Pipeline
+from unspool.runtime.resolved_model import ResolvedModel, resolve
 from unspool.runtime.runner import Delta
-from unspool.runtime.stream_setup import Setup
+from unspool.runtime.saved_setup import SavedSetup
+from unspool.runtime.stock_stages import stock_stages
+from unspool.runtime.stream_setup import Setup, read_setup
 from unspool.stages.ids import random_id
 from unspool.syntax.sides import start_mode
 from unspool.tokenizers.adapt import vocabulary_of
@@ -48,7 +50,7 @@ class Recording:
     model: str | None = None
     ending: Ending = "finished"
     error: str | None = None
-    setup: Setup | None = None
+    setup: SavedSetup | None = None
     vocabulary: RecordedVocabulary | None = None
     call_ids: list[str] = field(default_factory=list)
 
@@ -59,26 +61,8 @@ class Recording:
 
     def pipeline(self, model: str | Format | None = None, **options: Any) -> Pipeline:
         """The pipeline of the live stream, for one replay. Arguments of `pipeline_for` override."""
-        new_id = options.pop("new_id", chain(self.call_ids, iter(random_id, None)).__next__)
-        saved = self.setup
-        if saved is None:
-            return pipeline_for(model or self._own_model(), new_id=new_id, **options)
-
-        if saved.unregistered and model is None:
-            raise UsageError(f"the recording used a variant of {saved.format}: pass it as model")
-        format = format_for(model or saved.format)
-        kept = ("tools", "tool_choice", "calls", "constrained", "limits")
-        options = {"tokenizer": self.vocabulary} | {k: getattr(saved, k) for k in kept} | options
-        setup = setup_of(pipeline_for(format, **options))
-        assert setup is not None
-        if format.name == saved.format:
-            setup = replace(setup, model=saved.model, dialect=setup.dialect or saved.dialect)
-        restarted = options.get("thinking") is not None or options.get("prompt") is not None
-        if not restarted and start_mode(saved.opening) in format.table.modes:
-            setup = replace(setup, opening=saved.opening)
-        tokenizer = options["tokenizer"]
-        vocabulary = None if tokenizer is None else vocabulary_of(tokenizer)
-        return assemble(format, setup, vocabulary, new_id)
+        resolved = replay_model(self, model, options.pop("tokenizer", self.vocabulary))
+        return Pipeline(*stock_stages(replay_setup(self, resolved, **options)))
 
     async def deltas(self, *, pace: bool = False) -> AsyncIterator[Delta]:
         """A source that plays the stream, at once or at its recorded pace, and ends as it did."""
@@ -100,10 +84,39 @@ class Recording:
             note = Diagnostic(Code.INCOMPLETE_RECORDING, self.incomplete)
             yield time, [note] if finished else [note, TokenDelta("", finish_reason="abort")]
 
-    def _own_model(self) -> Format:
-        if self.model is None:
-            raise UsageError("the file does not say which model wrote it: give the model")
-        try:
-            return format_for(self.model)
-        except UsageError as error:
-            raise UsageError(f"name the model (--model): {error}") from None
+
+def replay_model(recording: Recording, model: str | Format | None, tokenizer: Any) -> ResolvedModel:
+    """`model`, or else the one that wrote the recording."""
+    saved = recording.setup
+    if saved is None:
+        return resolve(model, tokenizer=tokenizer) if model else _named_by(recording, tokenizer)
+    if saved.unregistered and model is None:
+        raise UsageError(f"the recording used a variant of {saved.format}: pass it as model")
+    resolved = resolve(model or saved.format, tokenizer=tokenizer)
+    return resolved if model else replace(resolved, name=saved.model)
+
+
+def _named_by(capture: Recording, tokenizer: Any) -> ResolvedModel:
+    if capture.model is None:
+        raise UsageError("the file does not say which model wrote it: give the model")
+    vocabulary = None if tokenizer is None else vocabulary_of(tokenizer)
+    try:
+        return resolve(capture.model, tokenizer=vocabulary)
+    except UsageError as error:
+        raise UsageError(f"name the model (--model): {error}") from None
+
+
+def replay_setup(recording: Recording, model: ResolvedModel, **options: Any) -> Setup:
+    """The live stream's setup, but for `model` and `options`, which are `pipeline_for`'s."""
+    options.setdefault("new_id", chain(recording.call_ids, iter(random_id, None)).__next__)
+    saved = recording.setup
+    if saved is None:
+        return read_setup(model, **options)
+    kept = ("tools", "tool_choice", "calls", "constrained", "limits")
+    setup = read_setup(model, **{name: getattr(saved, name) for name in kept} | options)
+    if model.format.name == saved.format and not setup.model.dialect:
+        setup = replace(setup, model=replace(model, dialect=saved.dialect))
+    restarted = options.get("thinking") is not None or options.get("prompt") is not None
+    if not restarted and start_mode(saved.opening) in model.format.table.modes:
+        setup = replace(setup, opening=saved.opening)
+    return setup

@@ -4,21 +4,20 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
 from contextlib import suppress
-from functools import partial
-from typing import Any, Self, TextIO
+from typing import Self, TextIO
 
 import msgspec
-from msgspec.structs import replace
 
-from unspool.events import TokenDelta, UsageError
+from unspool.events import CallStart, Frame, TokenDelta, UsageError
 from unspool.recordings.lines import VERSION, CallId, End, Header, Line, Outcome, Step
-from unspool.runtime.compose import Pipeline, function_of, setup_of
+from unspool.runtime.compose import Pipeline
 from unspool.runtime.logs import host_logger
 from unspool.runtime.runner import Delta, Source, Stream, close_all, iterator_of
-from unspool.stages import assign_ids, drain_calls, scan
-from unspool.stages.ids import random_id
+from unspool.runtime.stock_stages import function_of, snapshot_of
+from unspool.stages import assign_ids
 from unspool.stages.lexing.vocabulary import Vocabulary
 
 
@@ -32,31 +31,41 @@ def record(
     clock: Callable[[], float] = time.monotonic,
 ) -> Stream:
     """`pipeline(deltas)`, with all that is needed to replay it written to `file` as it happens."""
-    setup, scanner = setup_of(pipeline), _options(pipeline, scan)
-    if setup is None or scanner is None:
-        raise UsageError("record needs a pipeline that was built by pipeline_for")
-    vocabulary = controls = None
-    if scanner["controls"] is not None:
-        vocabulary, table = scanner["controls"].vocabulary, scanner["table"]
-        known = vocabulary.controls
-        controls = {t: known[t] for t in sorted({*table.tokens, *table.unspoken}) if t in known}
-    if drainer := _options(pipeline, drain_calls):
-        setup = replace(setup, calls=drainer.get("mode", "incremental"))
+    snapshot = snapshot_of(pipeline.stages)
+    if snapshot is None:
+        raise UsageError("record needs a pipeline with the stages that pipeline_for gives")
     response_id = response_id or f"chatcmpl-{secrets.token_hex(12)}"
-    tap = _Tap(deltas, file, vocabulary, clock)
-    tap.write(Header(VERSION, response_id, round(time.time(), 3), setup, controls))
-    if (assigner := _options(pipeline, assign_ids)) is not None:
-        new_id = partial(tap.note_id, assigner.get("new_id", random_id))
-        noting: dict[str, Any] = assigner | {"new_id": new_id}
-        pipeline = pipeline.replace(assign_ids, partial(assign_ids, **noting))
+    tap = _Tap(deltas, file, snapshot.vocabulary, clock)
+    created = round(time.time(), 3)
+    tap.write(Header(VERSION, response_id, created, snapshot.saved, snapshot.controls))
+    if assign_ids in map(function_of, pipeline.stages):
+        watch = _IdWatch(tap)
+        pipeline = pipeline.insert(watch.before, before=assign_ids)
+        pipeline = pipeline.insert(watch.after, after=assign_ids)
     return pipeline(tap, log_context={"response_id": response_id, **(log_context or {})})
 
 
-def _options(pipeline: Pipeline, function: Callable[..., Any]) -> dict[str, Any] | None:
-    for stage in pipeline.stages:
-        if function_of(stage) is function:
-            return getattr(stage, "keywords", {})
-    return None
+class _IdWatch:
+    """Two stages around `assign_ids`, which record the ids that it makes, however it is set up.
+
+    It passes on the very `CallStart` that it was given, unless it has made an id for it.
+    """
+
+    def __init__(self, tap: "_Tap") -> None:
+        self._tap = tap
+        self._entered: deque[CallStart] = deque()
+
+    async def before(self, frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
+        async for frame in frames:
+            self._entered += (event for event in frame if type(event) is CallStart)
+            yield frame
+
+    async def after(self, frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
+        async for frame in frames:
+            for event in frame:
+                if type(event) is CallStart and event is not self._entered.popleft():
+                    self._tap.write(CallId(event.id))
+            yield frame
 
 
 class _Tap:
@@ -105,11 +114,6 @@ class _Tap:
                     self._file.close()
         finally:
             await close_all([self._source, self._deltas])
-
-    def note_id(self, new_id: Callable[[], str]) -> str:
-        made = new_id()
-        self.write(CallId(made))
-        return made
 
     def write(self, line: Line) -> None:
         if self._broken:

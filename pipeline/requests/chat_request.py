@@ -57,7 +57,7 @@ class ImagePart(MediaPart, frozen=True):
     """Unchecked. None if the part only marks a place, and the image travels apart from it."""
 
 
-Part: TypeAlias = TextPart | MediaPart
+ContentPart: TypeAlias = TextPart | MediaPart
 
 
 class PastCall(msgspec.Struct, frozen=True):
@@ -71,7 +71,7 @@ class PastCall(msgspec.Struct, frozen=True):
 class ChatMessage(msgspec.Struct, frozen=True, kw_only=True):
     role: str
     """One of system, user, assistant and tool."""
-    content: tuple[Part, ...]
+    content: tuple[ContentPart, ...]
     name: str | None
     reasoning: str
     calls: tuple[PastCall, ...]
@@ -93,6 +93,10 @@ class OutputRules(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     parallel_tool_calls: bool = True
     response_format: Literal["text", "json_object", "json_schema"] = "text"
     response_schema: Any = None
+
+    @property
+    def at_most_one_call(self) -> bool:
+        return self.tool_choice.mode == "named" or not self.parallel_tool_calls
 
     @cached_property
     def functions(self) -> dict[str, Json]:

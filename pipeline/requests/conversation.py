@@ -10,10 +10,10 @@ from unspool.requests.chat_request import (
     IMAGE_PARTS,
     MEDIA_PARTS,
     ChatMessage,
+    ContentPart,
     ImagePart,
     Json,
     MediaPart,
-    Part,
     PastCall,
     TextPart,
 )
@@ -97,7 +97,7 @@ def answered_id(message: Json) -> str | None:
     return id if isinstance(id, str) else None
 
 
-def _read_part(part: Any, field: str) -> Part:
+def _read_part(part: Any, field: str) -> ContentPart:
     if isinstance(part, str):
         return TextPart(part)
     kind = expect(part, dict, field).get("type")
@@ -117,7 +117,7 @@ def _image_url(part: Json) -> str | None:
     return None
 
 
-def _part_as_json(part: Part) -> Json:
+def _part_as_json(part: ContentPart) -> Json:
     return {"type": "text", "text": part.text} if isinstance(part, TextPart) else part.given
 
 

@@ -70,7 +70,7 @@ def plain_copy(value: Any, field: str, depth: int = MAX_DEPTH) -> Any:
     if hasattr(value, "model_dump"):
         value = value.model_dump(exclude_unset=True, by_alias=True)
     if isinstance(value, Mapping):
-        top = depth == MAX_DEPTH
+        top = field == "request" and depth == MAX_DEPTH  # its members have names of their own
         return {str(k): plain_copy(v, k if top else field, depth - 1) for k, v in value.items()}
     if isinstance(value, list | tuple):
         return [plain_copy(item, field, depth - 1) for item in value]

@@ -17,7 +17,8 @@ from unspool.events import Event, Frame, Message, MessageBuilder, TokenDelta, Us
 from unspool.runtime.logs import StreamLog
 from unspool.runtime.push import Parser
 from unspool.runtime.runner import Delta, Source, Stage, Stream
-from unspool.runtime.stream_setup import Setup
+from unspool.runtime.stock_stages import first_stock, function_of
+from unspool.tokenizers.adapt import token_ids
 
 Mapped: TypeAlias = Event | Iterable[Event] | None
 
@@ -25,15 +26,13 @@ Mapped: TypeAlias = Event | Iterable[Event] | None
 class Pipeline:
     """Stages in a row. It is immutable, serves any number of streams, and is itself a stage."""
 
-    __slots__ = ("_setup", "_stages")
+    __slots__ = ("_stages",)
 
     def __init__(self, *stages: Stage) -> None:
         flat: list[Stage] = []
-        self._setup: Setup | None = None
         for stage in stages:
             if isinstance(stage, Pipeline):
                 flat += stage.stages
-                self._setup = self._setup or stage._setup
             elif callable(stage):
                 flat.append(stage)
             else:
@@ -88,12 +87,12 @@ class Pipeline:
             at = self._find(after) + 1
         else:
             raise UsageError("insert takes either before= or after=")
-        return with_setup(self._setup, *self._stages[:at], stage, *self._stages[at:])
+        return Pipeline(*self._stages[:at], stage, *self._stages[at:])
 
     def replace(self, old: Callable[..., Any], new: Stage) -> "Pipeline":
         """A copy with `new` in the place of the stage whose function is `old`."""
         at = self._find(old)
-        return with_setup(self._setup, *self._stages[:at], new, *self._stages[at + 1 :])
+        return Pipeline(*self._stages[:at], new, *self._stages[at + 1 :])
 
     def __repr__(self) -> str:
         return f"Pipeline({', '.join(map(_name, self._stages))})"
@@ -105,7 +104,8 @@ class Pipeline:
         raise UsageError(f"{self!r} has no stage {_name(wanted)}")
 
     def _log(self, context: Mapping[str, object] | None, with_text: bool) -> StreamLog:
-        own = {} if self._setup is None else {"format": self._setup.format}
+        stock = first_stock(self._stages)
+        own = {} if stock is None else {"format": stock.format_name}
         return StreamLog({**own, **context} if context else own, with_text)
 
 
@@ -119,34 +119,9 @@ def parse_deltas(pipeline: Pipeline, deltas: Iterable[Delta]) -> Message:
     return builder.message()
 
 
-def with_setup(setup: Setup | None, *stages: Stage) -> Pipeline:
-    pipeline = Pipeline(*stages)
-    pipeline._setup = setup
-    return pipeline
-
-
-def setup_of(pipeline: Pipeline) -> Setup | None:
-    """The choices that `pipeline_for` made, if the pipeline came from there."""
-    return pipeline._setup
-
-
-def function_of(stage: Callable[..., Any]) -> Callable[..., Any]:
-    return stage.func if isinstance(stage, partial) else stage
-
-
 def _name(stage: Callable[..., Any]) -> str:
     function = function_of(stage)
     return getattr(function, "__name__", type(function).__name__)
-
-
-def token_ids(ids: Any, what: str) -> list[int]:
-    """Ids from any sequence or array, as plain integers."""
-    try:
-        if not isinstance(ids, bytes | bytearray):
-            return [token_id.__index__() for token_id in ids]
-    except (TypeError, AttributeError):
-        pass
-    raise UsageError(f"{what} must be text or a sequence of token ids, not {type(ids).__name__}")
 
 
 def map_events(function: Callable[[Event], Mapped | Awaitable[Mapped]]) -> Stage:

@@ -54,3 +54,13 @@ def tokenizer_of(tokenizer: Any) -> Tokenizer:
         "tokenizer must come from transformers, tokenizers, tiktoken or "
         f"unspool.load_tokenizer(folder_or_hub_id), not be a {type(tokenizer).__name__}"
     )
+
+
+def token_ids(ids: Any, what: str) -> list[int]:
+    """Ids from any sequence or array, as plain integers."""
+    try:
+        if not isinstance(ids, bytes | bytearray):
+            return [token_id.__index__() for token_id in ids]
+    except (TypeError, AttributeError):
+        pass
+    raise UsageError(f"{what} must be text or a sequence of token ids, not {type(ids).__name__}")

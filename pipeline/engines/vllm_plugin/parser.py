@@ -13,9 +13,8 @@ from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionReque
 from vllm.exceptions import VLLMValidationError
 from vllm.parser.abstract_parser import Parser as VllmParser
 
-from unspool.build import dialect_of, pipeline_for
-from unspool.engines.vllm_plugin.constraints import constrain, switch_opens_reasoning, tool_fields
-from unspool.engines.vllm_plugin.reasoning_boundary import opens_reasoning
+from unspool.engines.vllm_plugin.constraints import constrain, opening_by_switch, rules_on_calls
+from unspool.engines.vllm_plugin.reasoning_boundary import opens_reasoning, served_model
 from unspool.events import (
     CallEnd,
     ContentDelta,
@@ -28,6 +27,9 @@ from unspool.events import (
 from unspool.formats import Format
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.push import Parser
+from unspool.runtime.stock_stages import stock_stages
+from unspool.runtime.stream_setup import Setup
+from unspool.syntax.sides import Opening
 from unspool.tokenizers.adapt import vocabulary_of
 
 
@@ -39,6 +41,7 @@ class PipelineParser(VllmParser):
 
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
+        self._model = served_model(self.format, tokenizer)
         self._vocabulary = vocabulary_of(tokenizer)
         self._template_options = kwargs.get("chat_template_kwargs") or {}
         self._may_call = self.tool_parser_cls is not None
@@ -50,14 +53,14 @@ class PipelineParser(VllmParser):
         self._prompt = prompt_token_ids or None
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
-        return not opens_reasoning(input_ids, self.format, self.model_tokenizer)
+        return not opens_reasoning(input_ids, self._model)
 
     def adjust_request(self, request: Any) -> Any:
         request.skip_special_tokens = request.spaces_between_special_tokens = False
         if request._grammar_from_parser:
             return request
         try:
-            constrain(request, self.format, self.model_tokenizer, self._may_call, self._thinks())
+            constrain(request, self._model, self._may_call, self._opening())
         except RequestError as error:
             raise VLLMValidationError(str(error), parameter=error.field) from error
         return request
@@ -112,29 +115,24 @@ class PipelineParser(VllmParser):
         if len(token_ids) == self._tokens:
             return self._reasoning_tokens
         # vLLM asks about tokens that it did not have us parse.
-        usage = self._build(self._prompt).parse(token_ids, "length").usage
+        pipeline = Pipeline(*stock_stages(Setup(self._model, self._opening())))
+        usage = pipeline.parse(token_ids, "length").usage
         return (usage and usage.reasoning_tokens) or 0
 
-    def _thinks(self) -> bool:
-        """Whether the prompt leaves reasoning open."""
+    def _opening(self) -> Opening:
         if self._prompt:
-            return opens_reasoning(self._prompt, self.format, self.model_tokenizer)
-        return switch_opens_reasoning(self._template_options, self.format)
+            return self._model.read_prompt(self._prompt)[1]
+        return opening_by_switch(self._template_options, self._model)
 
     def _pipeline(self, request: Any) -> Pipeline:
-        return self._build(
-            "" if self._reasoning_is_ruled_out(request) else self._prompt,
-            **tool_fields(request, self._may_call),
+        setup = Setup(
+            self._model,
+            "turn" if self._reasoning_is_ruled_out(request) else self._opening(),
             # vLLM can take back no fragment, and would finish a failed call with "tool_calls".
             calls="complete",
             constrained=request._grammar_from_parser,
         )
-
-    def _build(self, prompt: str | Sequence[int] | None, **options: Any) -> Pipeline:
-        thinking = self._thinks() if prompt is None else None
-        return pipeline_for(
-            self.format, prompt=prompt, thinking=thinking, tokenizer=self.model_tokenizer, **options
-        )
+        return Pipeline(*stock_stages(setup.under(rules_on_calls(request, self._may_call))))
 
     def _reasoning_is_ruled_out(self, request: Any) -> bool:
         """Whether vLLM constrains the answer from the first token, though reasoning is open."""
@@ -155,7 +153,7 @@ class PipelineParser(VllmParser):
 
     def _ends_turn(self, token: int) -> bool:
         """vLLM does not say why an output ended, but its last token shows a natural stop."""
-        table = self.format.in_dialect(dialect_of(self._vocabulary, self.format)).table
+        table = self._model.spoken.table
         stops = map(self._vocabulary.controls.get, (*table.end_tokens, *table.unspoken))
         return token in (*stops, getattr(self.model_tokenizer, "eos_token_id", None))
 

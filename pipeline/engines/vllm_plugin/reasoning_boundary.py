@@ -5,14 +5,19 @@ from typing import Any, ClassVar
 
 from vllm.reasoning import ReasoningParser
 
-from unspool.build import dialect_of, read_prompt
 from unspool.formats import Format
-from unspool.tokenizers.adapt import vocabulary_of
+from unspool.runtime.resolved_model import ResolvedModel, resolve
+from unspool.tokenizers.adapt import once_per_object, vocabulary_of
 
 
-def opens_reasoning(prompt: Sequence[int], format: Format, tokenizer: Any) -> bool:
-    vocabulary = vocabulary_of(tokenizer)
-    return read_prompt(prompt, format, dialect_of(vocabulary, format), vocabulary)[0] == "reasoning"
+@once_per_object
+def served_model(format: Format, tokenizer: Any) -> ResolvedModel:
+    """vLLM makes parsers for each request, and gives them all one tokenizer."""
+    return resolve(format, tokenizer=tokenizer)
+
+
+def opens_reasoning(prompt: Sequence[int], model: ResolvedModel) -> bool:
+    return model.read_prompt(prompt)[1] == "reasoning"
 
 
 class ReasoningBoundary(ReasoningParser):
@@ -22,8 +27,9 @@ class ReasoningBoundary(ReasoningParser):
 
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
-        format, self._vocabulary = self.unspool_format, vocabulary_of(tokenizer)
-        markers = format.in_dialect(dialect_of(self._vocabulary, format)).reasoning_markers
+        self._model = served_model(self.unspool_format, tokenizer)
+        self._vocabulary = vocabulary_of(tokenizer)
+        markers = self._model.spoken.reasoning_markers
         self._opening: str | None = markers[0] if markers else None
         self._closing: str | None = markers[1] if markers else None
 
@@ -38,7 +44,7 @@ class ReasoningBoundary(ReasoningParser):
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
         # A model that could open reasoning itself need not do so, and waiting for it to close
         # would then leave the whole answer unconstrained.
-        return not opens_reasoning(input_ids, self.unspool_format, self.model_tokenizer)
+        return not opens_reasoning(input_ids, self._model)
 
     def is_reasoning_end_streaming(
         self, input_ids: Sequence[int], delta_ids: Iterable[int]

@@ -18,9 +18,9 @@ from unspool.requests.chat_request import (
     IMAGE_PARTS,
     ChatMessage,
     ChatRequest,
+    ContentPart,
     ImagePart,
     Json,
-    Part,
     PastCall,
     TextPart,
 )
@@ -104,7 +104,7 @@ class _Writer:
             self.image(None)
             self.ordinary(other)
 
-    def content(self, parts: Sequence[Part]) -> None:
+    def content(self, parts: Sequence[ContentPart]) -> None:
         for part in parts:
             if isinstance(part, TextPart):
                 self.body(part.text)

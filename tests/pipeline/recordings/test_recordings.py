@@ -1,7 +1,9 @@
 import asyncio
 import io
 import json
+import pickle
 import time
+from functools import partial
 
 import pytest
 
@@ -10,9 +12,10 @@ from support import DATA
 from support.strategies import FORMATS, SAMPLE, SAMPLE_TOOLS
 from support.streams import calls_of, codes_of, deliveries
 from support.vocabularies import encode, stand_in
-from unspool import Code, SourceError, collect, record, replay
+from unspool import Code, Pipeline, SourceError, collect, record, replay
 from unspool.formats import format_for, think_tags
 from unspool.recordings import UnreadableFile, open_recording
+from unspool.stages import assign_ids, drain_calls, route_channels, scan, split_reasoning
 
 K2 = unspool.pipeline_for("kimi_k2")
 
@@ -33,6 +36,68 @@ async def test_a_recording_replays_to_the_same_frames_with_no_tokenizer(format, 
     for deltas in deliveries(tokenizer, ids):
         live = [frame async for frame in record(pipeline, deltas, path)]
         assert [frame async for frame in replay(path, format)] == live
+
+
+HERMES = unspool.pipeline_for("hermes", tools=SAMPLE_TOOLS[:1])
+SCAN, _, _, DRAIN, ASSIGN = HERMES.stages
+FORBIDDING = unspool.pipeline_for("hermes", tool_choice="none").stages[3]
+ROWS = {
+    "taken apart": Pipeline(*HERMES.stages),
+    "by hand": Pipeline(SCAN, split_reasoning, route_channels, DRAIN, assign_ids),
+    "pickled": pickle.loads(pickle.dumps(Pipeline(*HERMES.stages))),
+    "another mode": HERMES.replace(drain_calls, partial(DRAIN, mode="together")),
+    "another setup's drainer": HERMES.replace(drain_calls, FORBIDDING),
+    "all wrapped": Pipeline(*map(partial, HERMES.stages)),
+    "own ids": HERMES.replace(assign_ids, partial(assign_ids, new_id=lambda: "mine")),
+    "own ids on a stock stage": HERMES.replace(assign_ids, partial(ASSIGN, new_id=lambda: "mine")),
+}
+
+
+@pytest.mark.parametrize("row", ROWS)
+async def test_any_row_of_stock_stages_replays_to_the_same_frames(row, path):
+    deltas = list(format_for("hermes").write(SAMPLE))
+    live = [frame async for frame in record(ROWS[row], deltas, path)]
+    assert [frame async for frame in replay(path)] == live
+
+
+async def test_only_the_ids_that_were_made_up_are_recorded(path):
+    """Even one that happens to be the id that it replaces."""
+    pipeline = K2.replace(assign_ids, partial(assign_ids, new_id=iter(["f:0", "b"]).__next__))
+    deltas = ["</think>", "<|tool_call_begin|>f:0<|tool_call_end|>" * 3]
+    live = await collect(record(pipeline, deltas, path))
+    assert open_recording(path).call_ids == ["f:0", "b"]
+    assert await collect(replay(path)) == live
+
+
+@pytest.mark.parametrize("stages", [(split_reasoning,), (scan,), HERMES.stages[1:]])
+def test_a_row_with_no_stock_scanner_cannot_be_recorded(stages, path):
+    with pytest.raises(unspool.UsageError, match="pipeline_for"):
+        record(Pipeline(*stages), [], path)
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "required",
+        "none",
+        {"type": "function", "function": {"name": "f"}},
+        {
+            "type": "allowed_tools",
+            "allowed_tools": {
+                "mode": "required",
+                "tools": [{"type": "function", "function": {"name": "g"}}],
+            },
+        },
+    ],
+)
+async def test_a_prepared_turn_is_recorded_with_its_requests_choice(choice, path):
+    body = {"messages": [{"role": "user"}], "tools": SAMPLE_TOOLS, "tool_choice": choice}
+    pipeline = unspool.prepare(body, "moonshotai/Kimi-K3").pipeline
+    live = await collect(record(pipeline, [format_for("kimi_k3").write(SAMPLE)], path))
+    saved = open_recording(path).setup
+    assert (saved.model, saved.tools) == ("moonshotai/Kimi-K3", SAMPLE_TOOLS)
+    assert saved.tool_choice == choice
+    assert await collect(replay(path)) == live
 
 
 async def test_version_1_keeps_opening():

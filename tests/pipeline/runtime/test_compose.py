@@ -66,6 +66,12 @@ def test_a_pipeline_pickles(format):
     assert (message.content, calls_of(message)) == ("ON IT.", calls_of(SAMPLE))
 
 
+def test_a_pipeline_pickles_though_its_format_does_not():
+    format = unspool.formats.format_for("kimi_k2").replace(grammar=lambda request: {})
+    copy = pickle.loads(pickle.dumps(unspool.pipeline_for(format)))
+    assert copy.parse("a</think>b").content == "b"
+
+
 async def test_one_pipeline_serves_concurrent_streams():
     async def source(number):
         for char in f"<think>{number}</think>{-number}":

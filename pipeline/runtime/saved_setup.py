@@ -1,0 +1,58 @@
+"""A `Setup` as plain data, which is how a recording stores it."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+
+from unspool.formats.registry import is_shadow
+from unspool.requests.tools import write_choice
+from unspool.runtime.stream_setup import Setup
+from unspool.stages.calls.outbox import CallMode
+from unspool.stages.lexing.vocabulary import Vocabulary
+from unspool.stages.limits import DEFAULT_LIMITS, Limits
+from unspool.syntax.sides import Opening
+
+
+class SavedSetup(msgspec.Struct, frozen=True):
+    """Released recordings must keep opening: add only fields with defaults."""
+
+    format: str
+    model: str
+    opening: Opening
+    dialect: str | None = None
+    tools: list[dict[str, Any]] | None = None
+    tool_choice: str | dict[str, Any] = "auto"
+    calls: CallMode = "incremental"
+    constrained: bool = False
+    limits: Limits = DEFAULT_LIMITS
+    unregistered: bool = False
+    """The format is a variant that kept another's name, so the name cannot bring it back."""
+
+
+class Snapshot(NamedTuple):
+    """All that it takes to record a stream."""
+
+    saved: SavedSetup
+    controls: dict[str, int] | None
+    """The ids of the format's control tokens, if there is a vocabulary."""
+    vocabulary: Vocabulary | None
+
+
+def take_snapshot(setup: Setup) -> Snapshot:
+    model, controls = setup.model, None
+    if model.vocabulary is not None:
+        table, known = model.spoken.table, model.vocabulary.controls
+        controls = {t: known[t] for t in sorted({*table.tokens, *table.unspoken}) if t in known}
+    saved = SavedSetup(
+        format=model.format.name,
+        model=model.name,
+        opening=setup.opening,
+        dialect=model.dialect,
+        tools=None if setup.tools is None else [tool.given for tool in setup.tools],
+        tool_choice=write_choice(setup.tool_choice),
+        calls=setup.calls,
+        constrained=setup.constrained,
+        limits=setup.limits,
+        unregistered=is_shadow(model.format),
+    )
+    return Snapshot(saved, controls, model.vocabulary)
