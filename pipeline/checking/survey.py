@@ -49,7 +49,7 @@ def _check_batch(
                 chosen = _first_known([*models, model] if model else models)
                 message, change = compare_chunkings(recording, chosen, options | own)
             else:
-                stand_in = model if recording.setup.unregistered else None
+                stand_in = model if recording.setup.lacks_format else None
                 message, change = compare_chunkings(recording, stand_in, {})
         except UnreadableFile as error:
             report.unreadable.add(Finding(name, error.args[1], label, error.args[2]))

@@ -13,7 +13,7 @@ from unspool.formats import Format
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.resolved_model import ResolvedModel, resolve
 from unspool.runtime.runner import Delta
-from unspool.runtime.saved_setup import SavedSetup
+from unspool.runtime.saved_setup import SavedSetup, declared_format
 from unspool.runtime.stock_stages import stock_stages
 from unspool.runtime.stream_setup import Setup, read_setup
 from unspool.stages.ids import random_id
@@ -88,17 +88,20 @@ class Recording:
 def replay_model(recording: Recording, model: str | Format | None, tokenizer: Any) -> ResolvedModel:
     """`model`, or else the one that wrote the recording."""
     saved = recording.setup
+    if model:
+        return resolve(model, tokenizer=tokenizer)
     if saved is None:
-        return resolve(model, tokenizer=tokenizer) if model else _named_by(recording, tokenizer)
-    if saved.unregistered and model is None:
+        return _named_by(recording, tokenizer)
+    if saved.lacks_format:
         raise UsageError(f"the recording used a variant of {saved.format}: pass it as model")
-    resolved = resolve(model or saved.format, tokenizer=tokenizer)
-    return resolved if model else replace(resolved, name=saved.model)
+    resolved = resolve(declared_format(saved) or saved.format, tokenizer=tokenizer)
+    return replace(resolved, name=saved.model)
 
 
 def _named_by(capture: Recording, tokenizer: Any) -> ResolvedModel:
     if capture.model is None:
         raise UsageError("the file does not say which model wrote it: give the model")
+    # Adapted first, so that a fault in the tokenizer is not blamed on the model's name.
     vocabulary = None if tokenizer is None else vocabulary_of(tokenizer)
     try:
         return resolve(capture.model, tokenizer=vocabulary)

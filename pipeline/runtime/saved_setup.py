@@ -1,16 +1,21 @@
 """A `Setup` as plain data, which is how a recording stores it."""
 
+import json
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
 
-from unspool.formats.registry import is_shadow
+from unspool.events import SourceError, UsageError
+from unspool.formats.registry import is_built_in, is_shadow
 from unspool.requests.tools import write_choice
 from unspool.runtime.stream_setup import Setup
 from unspool.stages.calls.outbox import CallMode
 from unspool.stages.lexing.vocabulary import Vocabulary
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
+from unspool.syntax.format import Format
 from unspool.syntax.sides import Opening
+from unspool.tokenizers.adapt import once_per_object
 
 
 class SavedSetup(msgspec.Struct, frozen=True):
@@ -27,6 +32,13 @@ class SavedSetup(msgspec.Struct, frozen=True):
     limits: Limits = DEFAULT_LIMITS
     unregistered: bool = False
     """The format is a variant that kept another's name, so the name cannot bring it back."""
+    declaration: dict[str, Any] | None = None
+    """The format itself, unless it is built in or holds code."""
+
+    @property
+    def lacks_format(self) -> bool:
+        """Whether a replay must be given the format."""
+        return self.unregistered and self.declaration is None
 
 
 class Snapshot(NamedTuple):
@@ -54,5 +66,30 @@ def take_snapshot(setup: Setup) -> Snapshot:
         constrained=setup.constrained,
         limits=setup.limits,
         unregistered=is_shadow(model.format),
+        declaration=_declaration_of(model.format),
     )
     return Snapshot(saved, controls, model.vocabulary)
+
+
+def declared_format(saved: SavedSetup) -> Format | None:
+    if saved.declaration is None:
+        return None
+    try:
+        return _from_json(json.dumps(saved.declaration))
+    except UsageError as error:
+        raise SourceError(f"the recording's format cannot be read: {error}") from None
+
+
+_from_json = lru_cache(maxsize=32)(Format.from_json)
+"""A folder of recordings then shares one format, and compiles its table once."""
+
+
+@once_per_object
+def _declaration_of(format: Format) -> dict[str, Any] | None:
+    if is_built_in(format):
+        return None
+    try:
+        # A replay needs neither, and these are the parts that are most often code.
+        return dict(json.loads(format.replace(prompt=None, grammar=None).to_json()))
+    except UsageError:
+        return None

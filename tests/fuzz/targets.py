@@ -124,7 +124,8 @@ def _output_seeds():
 SEEDS = {
     output: lambda: list(_output_seeds()),
     recording: lambda: [
-        (DATA / name).read_bytes() for name in ("llama_server.sse", "recording_v1.jsonl")
+        (DATA / name).read_bytes()
+        for name in ("llama_server.sse", "recording_v1.jsonl", "recording_v1_declared.jsonl")
     ],
     request: _request_seeds,
 }

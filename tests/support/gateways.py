@@ -32,7 +32,7 @@ async def gateway(*outputs, model="kimi_k3", kind=Vllm, timeout=30, **options): 
     engine = ScriptedEngine(
         tokenizer, *(o if isinstance(o, str) else written(o, model) for o in outputs)
     )
-    if "template" not in options and TEMPLATES[model]:
+    if "template" not in options and TEMPLATES.get(model):
         options["template"] = reference(f"templates/{TEMPLATES[model]}.jinja")
     options.setdefault("tokenizer", tokenizer)
     async with (

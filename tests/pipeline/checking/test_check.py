@@ -53,6 +53,12 @@ def check(capsys):
     return run
 
 
+@pytest.mark.parametrize("options", [(), KIMI])
+def test_a_recording_brings_its_own_format(check, options):
+    status, report = check(DATA / "recording_v1_declared.jsonl", *options)
+    assert (status, report["calls"]) == (0, counts(1))
+
+
 def test_counts_examples_and_status(check, save):
     path = save(lines(CALL, {"id": 7, "output": CUT}, {"raw": MALFORMED}, CUT))
     status, report = check(path, *KIMI)

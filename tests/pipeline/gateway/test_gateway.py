@@ -9,7 +9,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 import unspool
-from support import ROOT, tool
+from support import DATA, ROOT, tool
 from support.clients import Messages
 from support.gateways import ANSWER, CALLING, gateway
 from support.servers import eventually, free_port, serving
@@ -21,6 +21,7 @@ from unspool.recordings import open_recording
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 HI = {"messages": [{"role": "user", "content": "Hi"}]}
 DEMO = ROOT / "docs" / "examples" / "demo.jsonl"
+DECLARED = DATA / "recording_v1_declared.jsonl"
 
 
 @pytest.fixture
@@ -199,9 +200,19 @@ async def test_a_replay_stands_in_for_an_engine_with_fresh_ids(http):
     assert json.loads(calls[0]["function"]["arguments"])["n"] == 3
 
 
-async def test_the_command_with_two_workers(http):
+async def test_a_replay_brings_its_own_format(http):
+    async with serving(create_app(None, open_recording(DECLARED))) as url:
+        reply = (await http.post(url + CHAT, json=HI)).json()
+    [call] = reply["choices"][0]["message"]["tool_calls"]
+    assert (reply["model"], call["function"]["name"]) == ("acme-7b", "find")
+    with pytest.raises(unspool.UsageError, match="only a recording"):
+        create_app(None, Vllm(url))
+
+
+@pytest.mark.parametrize("recording", [DEMO, DECLARED], ids=["built in", "declared"])
+async def test_the_command_with_two_workers(http, recording):
     port = free_port()
-    options = "serve", "--replay", DEMO, "--port", str(port), "--workers", "2"
+    options = "serve", "--replay", recording, "--port", str(port), "--workers", "2"
     server = await asyncio.create_subprocess_exec(
         sys.executable, "-m", "unspool", *options, stderr=subprocess.DEVNULL
     )

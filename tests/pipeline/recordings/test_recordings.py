@@ -13,7 +13,7 @@ from support.strategies import FORMATS, SAMPLE, SAMPLE_TOOLS
 from support.streams import calls_of, codes_of, deliveries
 from support.vocabularies import encode, stand_in
 from unspool import Code, Pipeline, SourceError, collect, record, replay
-from unspool.formats import format_for, think_tags
+from unspool.formats import Header, HeaderJson, format_for, think_tags
 from unspool.recordings import UnreadableFile, open_recording
 from unspool.stages import assign_ids, drain_calls, route_channels, scan, split_reasoning
 
@@ -156,12 +156,54 @@ async def test_the_recorded_pace(path):
     assert time.monotonic() - began > 0.04
 
 
-async def test_a_variant_under_a_stock_name_must_be_given_again(path):
-    variant = format_for("kimi_k2").replace(channels=think_tags("<r>", "</r>"))
-    await collect(record(unspool.pipeline_for(variant), ["a</r>b"], path))
-    with pytest.raises(unspool.UsageError, match="variant"):
+@pytest.mark.parametrize("name", ["kimi_k2", "never_registered"])
+async def test_a_format_that_is_not_built_in_replays_from_its_declaration(name, path):
+    variant = format_for("kimi_k2").replace(
+        name=name, channels=think_tags("<r>", "</r>"), grammar=lambda request: {}
+    )
+    shipped = pickle.loads(pickle.dumps(unspool.pipeline_for(variant)))
+    await collect(record(shipped, ["a</r>b"], path))
+    assert (await collect(replay(path))).content == "b"
+    assert (await collect(replay(path, "kimi_k2"))).reasoning == "a</r>b"
+
+
+@pytest.mark.parametrize("format", FORMATS, ids=lambda format: format.name)
+async def test_every_formats_declaration_replays_to_the_same_frames(format, path):
+    own, tokenizer = format.replace(name="own"), stand_in(format)
+    pipeline = unspool.pipeline_for(own, tools=SAMPLE_TOOLS, thinking=True, tokenizer=tokenizer)
+    ids = tokenizer.encode(own.write(SAMPLE, thinking=True))
+    live = [frame async for frame in record(pipeline, [unspool.TokenDelta(None, ids)], path)]
+    assert [frame async for frame in replay(path)] == live
+
+
+async def test_a_built_in_format_is_stored_by_name(path):
+    await collect(record(K2, ["a"], path))
+    assert open_recording(path).setup.declaration is None
+
+
+@pytest.mark.parametrize(("name", "cause"), [("kimi_k2", "variant"), ("own", "no format is known")])
+async def test_a_format_that_holds_code_must_be_given_again(name, cause, path):
+    calls = HeaderJson(call=("<c>", "</c>"), arguments="=", read_header=lambda *_: Header("f"))
+    variant = format_for("kimi_k2").replace(name=name, calls=calls)
+    live = await collect(record(unspool.pipeline_for(variant), ["</think><c>x={}</c>"], path))
+    assert calls_of(live) == [("f", {})]
+    with pytest.raises(unspool.UsageError, match=cause):
         replay(path)
-    assert (await collect(replay(path, variant))).content == "b"
+    assert await collect(replay(path, variant)) == live
+
+
+async def test_a_recording_with_a_declaration_keeps_opening():
+    message = await collect(replay(DATA / "recording_v1_declared.jsonl"))
+    assert (message.reasoning, message.channels) == ("Look it up.", {"sources": "atlas"})
+    assert message.tool_calls == [unspool.ToolCall("call_0", "find", '{"q": "Oslo"}')]
+
+
+def test_a_declaration_that_cannot_be_read_is_named_and_can_be_overridden(path):
+    text = (DATA / "recording_v1_declared.jsonl").read_text()
+    path.write_text(text.replace("HeaderJson", "Hologram"))
+    with pytest.raises(SourceError, match=r"format cannot be read: .*Hologram"):
+        replay(path)
+    assert open_recording(path).pipeline("hermes").parse("a</think>b").content == "b"
 
 
 async def test_a_failing_disk_does_not_end_the_stream():
