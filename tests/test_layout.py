@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -39,6 +40,17 @@ def test_the_core_never_imports_the_edges():
         p for p in core.rglob("*.py") if p.relative_to(core).parts[0] not in (*EDGES, "__main__.py")
     ]
     assert own_imports(paths).isdisjoint(EDGES)
+
+
+def test_only_the_front_door_lies_loose():
+    loose = {path.stem for path in (ROOT / "pipeline").glob("*.py")}
+    assert loose == {"__init__", "__main__", "build", "turn", "testing"}
+
+
+def test_no_two_source_files_have_one_name():
+    folders = (ROOT / name for name in ("events", "stages", "pipeline"))
+    names = Counter(path.name for folder in folders for path in folder.rglob("*.py"))
+    assert [name for name, count in names.items() if count > 1] == ["__init__.py"]
 
 
 def test_importing_loads_no_extra():
