@@ -3,7 +3,7 @@
 import copy
 import json
 import time
-from functools import cache, partial
+from functools import cache
 from types import SimpleNamespace
 
 import pytest
@@ -38,12 +38,12 @@ CALLS = [
     ToolCall("functions.now:8", "now", "{}"),
 ]
 NAMED = {"type": "function", "function": {"name": "weather"}}
+STRICT = {"strict": True}
 JSON = {"type": "json_object"}
 QUESTION = [{"role": "user", "content": "?"}]
 THINK = {"kimi_k3": "<|open|>think<|sep|>", "kimi_k2": "<think>", "hy_v3": "<think>"}
 
 every_format = pytest.mark.parametrize("name", [format.name for format in all_formats()])
-with_grammar = pytest.mark.parametrize("name", [f.name for f in all_formats() if f.grammar])
 each_family = pytest.mark.parametrize("name", THINK)
 either_flag = pytest.mark.parametrize("flags", ["tool reasoning", "tool", "reasoning"])
 
@@ -115,6 +115,10 @@ class Served:
     def expected(self, ids, finish="stop", **options):
         options = {"tools": TOOLS, "thinking": True, "tokenizer": self.tokenizer, **options}
         return message_of(self.format, [TokenDelta(self.text(ids), ids)], finish, **options)
+
+    def allows(self, content="", calls=()):
+        """Whether the grammar takes such a turn, written as the model would with thinking on."""
+        return self.accepts(self.write(content, calls))
 
     def accepts(self, text):
         params = self.request.to_sampling_params(100, {})
@@ -224,18 +228,62 @@ def test_no_marker_leaks_where_no_call_is_allowed(name, flags, fields):
     assert not any(token in reasoning + content for token in served.format.table.tokens)
 
 
-@with_grammar
+@every_format
 @pytest.mark.parametrize("flags", ["tool reasoning", "tool"])
 @pytest.mark.parametrize("choice", ["required", NAMED])
 def test_our_grammar_forces_a_call(name, flags, choice):
     served = Served(name, flags, tool_choice=choice)
     # The grammar covers reasoning, so the engine must not hold it back.
     assert served.request.resolve_reasoning_ended(served.parser(), []) is True
-    write = partial(served.write, thinking=served.format.start.opening(True) == "reasoning")
-    assert served.accepts(write(calls=CALLS[:1]))
-    assert served.accepts(write(calls=CALLS[1:])) == (choice == "required")
-    assert not served.accepts(write("No."))
-    assert served.read(write(calls=CALLS[:1]))[2] == [("weather", CALLS[0].arguments)]
+    assert served.allows(calls=CALLS[:1])
+    assert served.allows(calls=CALLS[1:]) == (choice == "required")
+    assert not served.allows("No.")
+    [(called, arguments)] = served.read(served.write(calls=CALLS[:1]))[2]
+    assert (called, json.loads(arguments)) == ("weather", json.loads(CALLS[0].arguments))
+
+
+@every_format
+def test_none_forbids_a_call(name):
+    served = Served(name, tool_choice="none")
+    assert served.allows("No.")
+    assert not served.allows(calls=CALLS[:1])
+
+
+@every_format
+def test_one_call_only(name):
+    served = Served(name, parallel_tool_calls=False)
+    assert served.allows("No.")
+    assert served.allows(calls=CALLS[:1])
+    assert not served.allows(calls=CALLS)
+
+
+@every_format
+def test_a_strict_tool_keeps_to_its_schema(name):
+    served = Served(name, tools=[{"type": "function", "function": TOOLS[0]["function"] | STRICT}])
+    assert served.allows(calls=CALLS[:1])
+    assert not served.allows(calls=[ToolCall(CALLS[0].id, "weather", '{"days": "many"}')])
+
+
+@every_format
+def test_allowed_tools(name):
+    tools = [{"type": "function", **declared["function"]} for declared in TOOLS]
+    allowed = [{"type": "function", "name": "now"}]
+    choice = {"type": "allowed_tools", "mode": "required", "tools": allowed}
+    served = Served(name, input="?", tools=tools, tool_choice=choice)
+    assert served.allows(calls=CALLS[1:])
+    assert not served.allows(calls=CALLS[:1])
+    assert not served.allows("No.")
+
+
+@every_format
+def test_an_answer_keeps_to_its_schema(name):
+    wrapper = {"name": "a", "schema": TOOLS[0]["function"]["parameters"]}
+    served = Served(
+        name, tools=None, response_format={"type": "json_schema", "json_schema": wrapper}
+    )
+    assert served.allows('{"days": 3}')
+    assert not served.allows('{"days": "many"}')
+    assert served.read(served.write('{"days": 3}'))[1:] == ('{"days": 3}', [])
 
 
 @each_family
@@ -245,7 +293,7 @@ def test_the_grammar_follows_the_prompt(name):
     assert not served.accepts(served.write(calls=CALLS))
 
 
-@each_family
+@every_format
 def test_a_json_answer_follows_reasoning(name):
     served = Served(name, tools=None, response_format=JSON)
     assert served.accepts(served.write('{"a": 1}'))
@@ -257,18 +305,26 @@ def test_an_ordinary_request_gets_no_grammar(name):
     assert Served(name).request.extract_structured_outputs() is None
 
 
-def test_a_format_with_no_grammar_prompt_or_reasoning(monkeypatch):
+def test_a_format_of_ones_own_with_no_prompt_or_reasoning(monkeypatch):
     bare = format_for("kimi_k2").replace(
-        name="bare", start=Start.CONTENT, channels=think_tags(None), grammar=None, prompt=None
+        name="bare", start=Start.CONTENT, channels=think_tags(None), prompt=None
     )
     monkeypatch.setitem(registry._formats, "bare", bare)
     register_formats()
     served = Served("bare")
     assert len(served.read(served.write(calls=CALLS))[2]) == 2
     assert served.parser().reasoning_parser.reasoning_end_str is None
-    assert Served("bare", response_format=JSON).request.extract_structured_outputs().json_object
-    with pytest.raises(VLLMValidationError, match="has no grammar") as refusal:
-        Served("bare", tool_choice="required")
+    forced = Served("bare", tool_choice="required")
+    assert forced.allows(calls=CALLS)
+    assert not forced.allows("No.")
+
+
+def test_a_format_with_no_calls_cannot_be_forced_to_call(monkeypatch):
+    monkeypatch.setitem(registry._formats, "mute", unspool.Format("mute", stop="<end>"))
+    register_formats()
+    assert Served("mute").read("Hi.") == ("", "Hi.", [])
+    with pytest.raises(VLLMValidationError, match="has no calls") as refusal:
+        Served("mute", tool_choice="required")
     assert refusal.value.parameter == "tool_choice"
 
 
