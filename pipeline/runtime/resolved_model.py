@@ -3,6 +3,7 @@
 Every entry point begins with `resolve`, and hands its result on. A server does so at start-up.
 """
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
@@ -105,7 +106,7 @@ def resolve(
     format = format_for(model)
     vocabulary = None if tokenizer is None else vocabulary_of(tokenizer)
     dialect = None if vocabulary is None else _dialect_of(vocabulary, format)
-    name = model if isinstance(model, str) else format.name
+    name = format.name if isinstance(model, Format) else os.fspath(model)
     return ResolvedModel(name, format, dialect, vocabulary, template)
 
 

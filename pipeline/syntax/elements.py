@@ -7,6 +7,7 @@ The prompt opens one of the two elements, so the output begins inside it.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import regex
 
@@ -36,7 +37,7 @@ class Elements(Channels):
         if lacks_text(*self.reasoning, *self.content, self.end):
             yield "a tag must not be empty"
 
-    @property
+    @cached_property
     def reasoning_markers(self) -> tuple[str, str]:
         return text_of(self.reasoning[0]), text_of(self.reasoning[1])
 

@@ -8,6 +8,8 @@ A call is a message too, with a heading that the format's calls declare.
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import cast
 
 import regex
 
@@ -48,7 +50,7 @@ class Messages(Channels):
         if not self.end or lacks_text(*headings, *self.end, self.next, *self.heading_starts):
             yield "a marker must not be empty"
 
-    @property
+    @cached_property
     def reasoning_markers(self) -> tuple[str, str]:
         return text_of(self.reasoning), text_of(self.end[0])
 
@@ -77,20 +79,22 @@ class Messages(Channels):
         ]
 
     def opening(self, prompt: str, tokens: frozenset[str]) -> Opening | None:
-        kinds: list[tuple[MarkerLike | None, Opening]] = [
-            (marker(self.next).text, "turn"),
-            (self.end[0], "turn"),
-            (self.reasoning, "reasoning"),
-            (self.content, "content"),
-            (self.preamble, "content"),
-        ]
-        found = [
-            (match.start(), opening)
-            for spelling, opening in kinds
-            if spelling
-            for match in regex.finditer(terminal_of(spelling).pattern, prompt)
-        ]
-        return max(found)[1] if found else None
+        found = self._last_marker.match(prompt)
+        return None if found is None else cast(Opening, found.lastgroup)
+
+    @cached_property
+    def _last_marker(self) -> "regex.Pattern[str]":
+        """Matches up to the last marker. Each group is named after what its markers leave open."""
+        kinds = {
+            "turn": (marker(self.next).text, self.end[0]),
+            "reasoning": (self.reasoning,),
+            "content": (self.content, self.preamble),
+        }
+        groups = (
+            f"(?P<{opening}>{'|'.join(terminal_of(s).pattern for s in spellings if s)})"
+            for opening, spellings in kinds.items()
+        )
+        return regex.compile("(?s:.*)(?:" + "|".join(groups) + ")")
 
     def write(self, message: Message, calls: Calls | None, opening: Opening) -> str:
         heading = self.preamble if message.tool_calls and self.preamble else self.content

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from unspool.events import Message, Role
 from unspool.events.lexical import CALL_CHANNELS, CONTENT, REASONING, STRAY
@@ -39,7 +40,7 @@ class ThinkTags(Channels):
         if any(lacks_text(*pair) for pair in (self.tags or (), *self.extra.values())):
             yield "a tag must not be empty"
 
-    @property
+    @cached_property
     def reasoning_markers(self) -> tuple[str, str] | None:
         return self.tags and (marker(self.tags[0]).text, marker(self.tags[1]).text)
 
