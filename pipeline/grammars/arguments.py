@@ -1,113 +1,138 @@
-"""Grammars for a call's arguments, from its schema."""
+"""Grammars for a call's arguments and for a JSON answer, from their schemas.
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+A keyword that cannot be enforced without refusing right output is left out: a grammar that is too
+loose costs a retry, and one that is too tight makes a right answer impossible.
+"""
 
-from unspool.events import RequestError
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Final
+
 from unspool.grammars import tags
-from unspool.grammars.schemas import (
+from unspool.grammars.ebnf import Budget, Rules
+from unspool.grammars.literal_values import (
+    MAX_WHITESPACE,
     ORDERS,
-    alternatives,
-    constants_of,
-    json_node,
-    kinds_of,
-    members_of,
+    Literals,
+    Notation,
+    is_open,
+    objects,
 )
+from unspool.grammars.quoting import CONTROLS, Quoting
+from unspool.grammars.raw_values import RawValues
+from unspool.grammars.raw_values import TaggedSpelling as TaggedSpelling
+from unspool.grammars.strings import Strings
 from unspool.requests.chat_request import Json
-from unspool.stages.calls.schema import json_type
+from unspool.stages.calls.schema import Schema, read_schema
+from unspool.stages.calls.shapes import Shape
 
-Argument: TypeAlias = Callable[[str, str, Json], Json]
-"""The node for one argument, given its key, its value's JSON type and the node for that value."""
-
-Value: TypeAlias = tuple[str, Json]
-OtherArgument: TypeAlias = Callable[[Sequence[str], Sequence[Value]], Json]
-"""The node for an argument with any key but those given, and one of the values."""
-
-
-def json_arguments(parameters: Json) -> Json:
-    """One JSON object."""
-    shapes = [
-        shape | {"type": "object", "nullable": False, "additionalProperties": _others(shape)}
-        for shape in alternatives(parameters, parameters)
-    ]
-    return tags.any_of(json_node(shape, parameters) for shape in shapes or [{"type": "object"}])
-
-
-def tagged_arguments(
-    parameters: Json, argument: Argument, other_argument: OtherArgument, markers: Sequence[str]
-) -> Json:
-    """Keys and raw values."""
-    shapes = []
-    for shape in alternatives(parameters, parameters):
-        properties, required = members_of(shape)
-        members = {}
-        for key, schema in properties.items():
-            if forms := [
-                argument(key, *value) for value in raw_values(schema, parameters, markers)
-            ]:
-                members[key] = (
-                    tags.any_of(forms) if key in required else tags.optional(tags.any_of(forms))
-                )
-        others = list(raw_values(_others(shape), parameters, markers))
-        rest = tags.star(other_argument(list(members), others)) if others else None
-        for order in ORDERS:
-            shapes.append(
-                tags.sequence(*(members[key] for key in order(list(members), required)), rest)
-            )
-    return tags.any_of(shapes or [tags.sequence()])
-
-
-def raw_values(schema: Any, root: Any, markers: Sequence[str]) -> Iterator[Value]:
-    """Each type that a value may have, and its node. A string is raw text, not JSON."""
-    for choice in alternatives(schema, root):
-        if constants := constants_of(choice):
-            for value in constants:
-                node = (
-                    tags.const(value)
-                    if isinstance(value, str)
-                    else tags.json_value({"const": value})
-                )
-                yield json_type(value), node
-            continue
-        for kind in kinds_of(choice):
-            typed = choice | {"type": kind, "nullable": False}
-            yield kind, tags.text(markers) if kind == "string" else json_node(typed, root, markers)
-
-
-def _others(shape: Json) -> Any:
-    """What undeclared arguments may be. A tool that declares `properties: {}` takes none."""
-    return shape.get("additionalProperties", "properties" not in shape)
-
-
-@dataclass(frozen=True)
-class TaggedSpelling:
-    argument: Callable[[Json, str, Json], Json]
-    escape_key: Callable[[str], str]
-    not_in_keys: str
-    excludes: Sequence[str]
-    states_types: bool
+_ESCAPES: Final = tuple(zip('\b\f\n\r\t\\"', 'bfnrt\\"', strict=True))
+_JSON_STRING: Final = Quoting('"', '"', CONTROLS + '\\"', (), (*_ESCAPES, ("/", "/")), (("u", 4),))
+_PYTHON: Final = Notation(
+    quotings=[
+        Quoting(
+            q, q, f"{CONTROLS}\\{q}", (), (*_ESCAPES, ("'", "'")), (("x", 2), ("u", 4), ("U", 8))
+        )
+        for q in "'\""
+    ],
+    words={True: ["True"], False: ["False"], None: ["None"]},
+)
+_NOT_IN_NAMES: Final = "".join(
+    c for c in map(chr, range(128)) if not c.isalnum() and c not in "_-.$"
+)
+_PYTHON_KEYWORDS: Final = replace(
+    _PYTHON, bare_keys=(Quoting("", "", _NOT_IN_NAMES), r"^[^\s\d.-]"), colon="="
+)
+_SCALARS: Final = ("string", "integer", "number", "boolean", "null")
 
 
 class ValueGrammars:
-    def json_arguments(self, parameters: Json) -> Json:
-        return json_arguments(parameters)
+    """Makes the values of one grammar, and raises `RequestError` once they are too large."""
+
+    def __init__(self) -> None:
+        self._budget = Budget()
+
+    def json_arguments(self, parameters: Any) -> Json:
+        """One JSON object."""
+        shapes = objects(self._read(parameters), read_schema(True))
+        if len(shapes) == 1 and (flat := _flat_object(shapes[0])):
+            return self._counted(flat)
+        json = self._literals(_json(()))
+        choices = (json.enclose("object", *json.members(s, arguments=True)) for s in shapes)
+        return json.rules.grammar(tags.any_of(choices))
 
     def json_answer(self, schema: Any, excludes: Sequence[str]) -> Json:
-        return json_node(schema, schema, excludes)
+        """Any JSON value, with none of `excludes` in its strings and keys."""
+        root, json = self._read(schema, "response_format"), self._literals(_json(excludes))
+        return json.rules.grammar(json.value(root))
 
-    def tagged_arguments(self, parameters: Json, spelling: TaggedSpelling) -> Json:
-        def argument(key: str, kind: str, value: Json) -> Json:
-            return spelling.argument(tags.const(spelling.escape_key(key)), kind, value)
+    def tagged_arguments(
+        self, parameters: Any, spelling: TaggedSpelling, strict: bool = True
+    ) -> Json:
+        """Keys and raw values. Unless `strict`, any whose values the parser can type."""
+        root, json = self._read(parameters), self._literals(_json(spelling.excludes))
+        values = RawValues(root, spelling, json)
+        node = values.arguments() if strict else values.any_arguments()
+        return json.rules.grammar(node) if json.rules else self._counted(node)
 
-        def other(taken: Sequence[str], values: Sequence[Value]) -> Json:
-            key = tags.word_except(list(map(spelling.escape_key, taken)), spelling.not_in_keys)
-            return tags.any_of(spelling.argument(key, kind, node) for kind, node in values)
+    def braced_arguments(self, parameters: Any, quote: str, excludes: Sequence[str]) -> Json:
+        """{key:`quote`text`quote`,n:[1,2]}, in which nothing is escaped."""
+        shapes = objects(self._read(parameters), read_schema(True))
+        bare = Quoting("", "", CONTROLS + "{}[],:" + quote[0], tuple(excludes))
+        notation = Notation(
+            quotings=[Quoting(quote, quote, excludes=tuple(excludes))],
+            # Jinja writes null as None, and its `dictsort` ignores case.
+            words={None: ["None"]},
+            orders=(*ORDERS, lambda keys, required: sorted(keys, key=str.lower)),
+            bare_keys=(bare, r"^\S"),
+        )
+        braced = self._literals(notation)
+        choices = (braced.enclose("object", *braced.members(s, arguments=True)) for s in shapes)
+        return braced.rules.grammar(tags.any_of(choices))
 
-        return tagged_arguments(parameters, argument, other, spelling.excludes)
+    def python_arguments(self, parameters: Any) -> Json:
+        """What stands between the parentheses of f(a='x', b=[1, None])."""
+        shapes = objects(self._read(parameters), read_schema(True))
+        values = self._literals(_PYTHON)
+        keywords = Literals(values.rules, values.strings, _PYTHON_KEYWORDS)
+        choices = []
+        for shape in shapes:
+            some, may_be_empty = keywords.members(shape, values, arguments=True)
+            choices += [some] * bool(some) + [tags.const("")] * may_be_empty
+        return values.rules.grammar(tags.any_of(filter(None, choices)))
 
-    def braced_arguments(self, parameters: Json, quote: str, excludes: Sequence[str]) -> Json:
-        raise RequestError("tools", "cannot be enforced: literals have no grammar")
+    def _read(self, schema: Any, field: str = "tools") -> Schema:
+        self._budget.field = field
+        return read_schema(schema, self._budget.read)
 
-    def python_arguments(self, parameters: Json) -> Json:
-        raise RequestError("tools", "cannot be enforced: literals have no grammar")
+    def _literals(self, notation: Notation) -> Literals:
+        rules = Rules(self._budget)
+        return Literals(rules, Strings(rules, self._budget), notation)
+
+    def _counted(self, node: Json) -> Json:
+        self._budget.spend(len(repr(node)))
+        return node
+
+
+def _json(excludes: Sequence[str]) -> Notation:
+    return Notation(quotings=[replace(_JSON_STRING, excludes=tuple(excludes))], indented=True)
+
+
+def _flat_object(shape: Shape) -> Json | None:
+    """xgrammar's own node, for what it is sure to get right: plain scalars under plain keys."""
+    kinds = {}
+    for key in shape.keys:
+        value = shape.member(key)
+        plain = all(s.plain and s.kind in _SCALARS for s in value.shapes) and not value.impossible
+        if not (plain and key.isascii() and key.isidentifier()):
+            return None
+        kinds[key] = {"anyOf": [{"type": s.kind} for s in value.shapes]}
+    if is_open(shape, arguments=True):
+        return None
+    closed = {"type": "object", "required": list(shape.required), "additionalProperties": False}
+    orders = dict.fromkeys(tuple(order(kinds, shape.required)) for order in ORDERS)
+    return tags.any_of(
+        tags.json_value(closed | {"properties": {key: kinds[key] for key in keys}})
+        | {"max_whitespace_cnt": MAX_WHITESPACE}
+        for keys in orders
+    )

@@ -9,7 +9,7 @@ from typing import Any
 from unspool.events import Role, ToolCall
 from unspool.events.lexical import GAP, HEADER, LITERAL, STRING
 from unspool.grammars import tags
-from unspool.grammars.grammar_request import GrammarRequest, enforced_schema
+from unspool.grammars.grammar_request import GrammarRequest, enforced_schema, unwritable
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.literal_reader import LiteralReader
 from unspool.stages.calls.reader import MakeReader
@@ -58,6 +58,8 @@ class Braced(Headed):
         return f"{{{','.join(map('{}:{}'.format, keys, map(self._write, value.values())))}}}"
 
     def _body_grammar(self, function: Json, request: GrammarRequest) -> Json:
+        if "{" in function["name"]:
+            raise unwritable(function["name"])
         quote = terminal_of(self.quote)
         schema = enforced_schema(function)
         arguments = request.values.braced_arguments(schema, quote.text, quote.telltales)

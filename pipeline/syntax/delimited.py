@@ -148,7 +148,7 @@ class Headed(Delimited):
             texts = (self.write_header(call, index) for index in range(_CALLBACK_INDEXES))
             return tags.any_of(map(tags.const, texts))
         read = self._read_header(self._write_header(call, 0), Toolbox({name: None}))
-        if self.read_header is None and (read is None or read.name != name):
+        if self.read_header is None and (read is None or read.recovered or read.name != name):
             raise unwritable(name)
         return self.header.header_grammar(name)
 

@@ -10,7 +10,7 @@ from unspool.events import RequestError, Role, ToolCall
 from unspool.events.lexical import GAP, HEADER, JSON, KEY, VALUE
 from unspool.grammars import tags
 from unspool.grammars.arguments import TaggedSpelling
-from unspool.grammars.grammar_request import GrammarRequest, enforced_schema, unwritable
+from unspool.grammars.grammar_request import GrammarRequest, unwritable
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.reader import MakeReader, ReadKey
 from unspool.stages.calls.schema import json_type
@@ -125,8 +125,12 @@ class Tagged(Headed):
     def _body_grammar(self, function: Json, request: GrammarRequest) -> Json:
         if self.call[1] is None:
             raise RequestError("tools", "cannot be enforced where a call has no closing marker")
-        spelling = self._spelling(request.markers)
-        arguments = request.values.tagged_arguments(enforced_schema(function), spelling)
+        # Even with `strict: false`, a value must have a type that the parser will look for.
+        arguments = request.values.tagged_arguments(
+            function.get("parameters"),
+            self._spelling(request.markers),
+            strict=function.get("strict") is not False,
+        )
         header = self._header_grammar(function["name"])
         return tags.sequence(header, exactly(self.name_end), self.spacing, arguments)
 

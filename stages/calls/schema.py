@@ -1,156 +1,210 @@
-"""Which JSON types a tool's schema allows for an argument."""
+"""The one reader of JSON schemas: it types raw values, and grammars are built from it.
 
-from collections.abc import Iterator
-from typing import Any, Final
+A `Schema` is a list of alternatives, each a `Shape`. To find them, the reader follows `$ref` and
+`allOf` to gather the parts that all apply, and tries each branch of each union among them:
+
+    {"allOf": [{"$ref": "#/$defs/n"}, {"description": "?"}], "anyOf": [A, B]}    n and A; n and B
+
+A shape's members and items are read only when they are asked for. Parts that demand nothing are
+dropped, and the same parts always give the same `Schema` and `Shape` objects, so a recursive schema
+is a finite graph and a shared definition is one node of it. Nothing here recurses or raises.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any, Final, TypeAlias
 from urllib.parse import unquote
 
-import msgspec
+from unspool.stages.calls.kinds import ONE_KIND
+from unspool.stages.calls.kinds import Kinds as Kinds
+from unspool.stages.calls.kinds import json_type as json_type
+from unspool.stages.calls.shapes import (
+    KEYWORDS,
+    LISTS,
+    UNSTATED,
+    Raw,
+    Shape,
+    shapes_of,
+    stated_kinds,
+)
 
-_DEPTH: Final = 64
-_TEXT: Final = frozenset({"string"})
-_LISTS: Final = (list, tuple)
-
-# Schemas written by hand, or derived from other languages, use many words for a type.
-_ALIASES: Final = {
-    **dict.fromkeys(("string", "str", "text", "varchar", "char", "enum"), "string"),
-    **dict.fromkeys(("boolean", "bool", "binary"), "boolean"),
-    **dict.fromkeys(("array", "list"), "array"),
-    **dict.fromkeys(("object", "dict", "map"), "object"),
-    "double": "number",
-    "null": "null",
-}
-_TYPES_OF_VALUES: Final = {
-    str: "string",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    list: "array",
-    dict: "object",
-    type(None): "null",
-}
-
-
-class Kinds(msgspec.Struct, frozen=True):
-    """Allowed types, with "any" for a word that names none; and the string constants allowed."""
-
-    types: frozenset[str] = frozenset()
-    words: frozenset[str] = frozenset()
-
-    @property
-    def only_text(self) -> bool:
-        return self.types <= _TEXT
-
+MAX_STEPS: Final = 100_000
+"""The work that one value's alternatives may take. Past it, the value's unions are not read."""
 
 _COMBINING: Final = frozenset({"$ref", "anyOf", "oneOf", "allOf", "enum", "const", "nullable"})
-_ANYTHING: Final = Kinds(frozenset({"string", "any"}))
-_SIMPLE: Final = {name: Kinds(frozenset({name})) for name in _TYPES_OF_VALUES.values()}
+_NOTHING: Final[Raw] = {"enum": []}
+_NULL: Final[Raw] = {"type": "null"}
+
+_Branch: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
+"""The ids of the parts that apply, and of the unions in which a branch is still to be chosen."""
 
 
-def json_type(value: object) -> str:
-    return _TYPES_OF_VALUES.get(type(value), "any")
+class Schema:
+    """What one value may be."""
+
+    def __init__(self, shapes: Iterable[Shape], steps: int = 0, impossible: bool = False) -> None:
+        self.shapes = list(dict.fromkeys(shapes))
+        self.impossible = impossible
+        """No value fits. The shapes are then just the type that was stated first."""
+        self._steps = steps
+        self._members: dict[str | None, Schema] = {}
+
+    @cached_property
+    def kinds(self) -> Kinds:
+        types = {shape.kind for shape in self.shapes}
+        if UNSTATED in types and len(types) > 1:
+            types |= {"string", "any"}
+        words = (w for shape in self.shapes if shape.kind == "string" for w in shape.constants)
+        return Kinds(frozenset(types - {UNSTATED}), frozenset(words))
+
+    @cached_property
+    def keys(self) -> dict[str, None]:
+        """The keys that any alternative names."""
+        return dict.fromkeys(key for shape in self.shapes for key in shape.keys)
+
+    @cached_property
+    def required(self) -> list[str]:
+        """The keys that no object can do without."""
+        objects = [shape for shape in self.shapes if shape.kind in ("object", "any", UNSTATED)]
+        return [key for key in self.keys if objects and all(key in s.required for s in objects)]
+
+    def member(self, key: str | None) -> "Schema":
+        """The value of `key`, in whichever alternatives say something of it. None is undeclared."""
+        key = key if key in self.keys else None
+        if key not in self._members:
+            self._members[key] = _union((s.member(key), s.declares(key)) for s in self.shapes)
+        return self._members[key]
+
+    def item(self, index: int) -> "Schema":
+        return _union((shape.item(index), True) for shape in self.shapes if shape.kind == "array")
 
 
-def argument_kinds(parameters: Any, key: str) -> Kinds:
-    """The kinds of `key`, in whichever branches of `parameters` declare it."""
-    # Most arguments are declared with one type and at most a description.
+def _union(schemas: Iterable[tuple[Schema, bool]]) -> Schema:
+    """Each schema comes with whether it was declared. One that was not counts only if typed."""
+    found: dict[Schema, None] = {}
+    steps = 0
+    for schema, declared in schemas:
+        if schema not in found:
+            steps += schema._steps
+            if declared or schema.kinds.types:
+                found[schema] = None
+            if steps > MAX_STEPS:
+                break
+    possible = [schema for schema in found if not schema.impossible] or found
+    return Schema(shape for schema in possible for shape in schema.shapes)
+
+
+class _Reader:
+    def __init__(self, root: Any, spend: Callable[[float], None]) -> None:
+        self._root, self._spend = root, spend
+        self._raw: dict[int, Any] = {}  # by id, which stays theirs because they are held here
+        self._nullable: dict[int, list[Raw]] = {}
+        self._schemas: dict[_Branch, Schema] = {}
+        self._shapes: dict[tuple[int, ...], list[Shape]] = {}
+
+    def read(self, schemas: Sequence[Any]) -> Schema:
+        start, _ = self._gather(((), ()), schemas)
+        if start not in self._schemas:
+            self._schemas.setdefault(start, self._expand(start))
+        return self._schemas[start]
+
+    def _gather(self, branch: _Branch, schemas: Sequence[Any]) -> tuple[_Branch, int]:
+        """`branch` with `schemas` and all that they refer to, and the steps that it took."""
+        parts, unions = list(branch[0]), list(branch[1])
+        todo, seen = list(reversed(schemas)), set()
+        steps = len(parts) + len(unions)
+        while todo:
+            raw, steps = todo.pop(), steps + 1
+            raw = _NOTHING if raw is False else raw
+            if not isinstance(raw, dict) or id(raw) in seen:
+                continue
+            seen.add(id(raw))
+            if raw.get("nullable") is True:
+                either = self._nullable.setdefault(self._id(raw), [raw | {"nullable": 0}, _NULL])
+                unions.append(self._id(either))
+                continue
+            if not KEYWORDS.isdisjoint(raw):
+                parts.append(self._id(raw))
+            unions += [self._id(u) for word in ("anyOf", "oneOf") if (u := _list(raw, word))]
+            todo += [*reversed(_list(raw, "allOf")), *self._target(raw.get("$ref"))]
+        self._spend(steps)
+        return (tuple(dict.fromkeys(parts)), tuple(dict.fromkeys(unions))), steps
+
+    def _expand(self, start: _Branch) -> Schema:
+        todo, seen, steps = [start], set(), 0
+        choices: list[tuple[int, ...]] = []
+        while todo and steps <= MAX_STEPS:
+            parts, unions = todo.pop()
+            # A circle of unions comes back to where it has been, if perhaps in another order.
+            if (place := frozenset(parts + unions)) in seen:
+                continue
+            seen.add(place)
+            if not unions:
+                choices.append(parts)
+                steps += sum(1 + len(_list(self._raw[part], "enum")) for part in parts)
+            for option in reversed(self._raw[unions[0]] if unions else ()):
+                branch, taken = self._gather((parts, unions[1:]), [option])
+                todo.append(branch)
+                if (steps := steps + taken) > MAX_STEPS:
+                    break
+        if steps > MAX_STEPS:
+            self._spend(math.inf)
+            choices = [start[0]]
+        if shapes := [shape for parts in choices for shape in self._shapes_of(parts)]:
+            return Schema(shapes, steps)
+        stated = (stated_kinds(self._raw[part]) for parts in choices for part in parts)
+        kinds = next(filter(None, stated), [UNSTATED])
+        return Schema((Shape(self.read, kind) for kind in kinds), steps, impossible=bool(choices))
+
+    def _shapes_of(self, ids: tuple[int, ...]) -> list[Shape]:
+        if ids not in self._shapes:
+            parts = [self._raw[part] for part in ids]
+            self._spend(sum(len(_list(part, "enum")) for part in parts))
+            self._shapes.setdefault(ids, shapes_of(parts, self.read))
+        return self._shapes[ids]
+
+    def _id(self, raw: Any) -> int:
+        self._raw[id(raw)] = raw
+        return id(raw)
+
+    def _target(self, reference: Any) -> list[Any]:
+        """What a JSON pointer into the root leads to. Any other reference demands nothing."""
+        if not isinstance(reference, str) or reference.split("/")[0] != "#":
+            return []
+        found = self._root
+        for step in reference.split("/")[1:]:
+            step = unquote(step).replace("~1", "/").replace("~0", "~")
+            if isinstance(found, LISTS) and step.isdecimal() and len(step) < 10:
+                found = found[int(step)] if int(step) < len(found) else None
+            else:
+                found = found.get(step) if isinstance(found, dict) else None
+        return [found]
+
+
+def _list(raw: Raw, keyword: str) -> Sequence[Any]:
+    return found if isinstance(found := raw.get(keyword), LISTS) else ()
+
+
+def _free(steps: float) -> None:
+    """Parsing has no budget beyond `MAX_STEPS` for each value."""
+
+
+def read_schema(schema: Any, spend: Callable[[float], None] = _free) -> Schema:
+    """`spend` is told of each step of work, and of infinitely many past `MAX_STEPS`."""
+    return _Reader(schema, spend).read([schema])
+
+
+def simple_kinds(parameters: Any, key: str) -> Kinds | None:
+    """A short cut for most arguments: those that are declared in place, with one type."""
     try:
         schema = parameters["properties"][key]
         if _COMBINING.isdisjoint(parameters) and _COMBINING.isdisjoint(schema):
-            return _SIMPLE[schema["type"]]
+            return ONE_KIND[schema["type"]]
     except (LookupError, TypeError, AttributeError):
         pass
-    branches = list(_branches(parameters, parameters, set(), _DEPTH))
-    declared = [
-        properties[key]
-        for branch in branches
-        if isinstance(properties := branch.get("properties"), dict) and key in properties
-    ] or [branch.get("additionalProperties") for branch in branches]
-    seen: dict[int, Kinds] = {}
-    return _union([_kinds(schema, parameters, seen, _DEPTH) for schema in declared])
+    return None
 
 
-def declared_keys(parameters: Any) -> list[str]:
-    branches = _branches(parameters, parameters, set(), _DEPTH)
-    found = (branch.get("properties") for branch in branches)
-    return list(dict.fromkeys(key for keys in found if isinstance(keys, dict) for key in keys))
-
-
-def resolve(schema: dict[str, Any], root: Any) -> Any:
-    """What the local `$ref` of `schema` points to, or None."""
-    reference = schema.get("$ref")
-    if not isinstance(reference, str) or not reference.startswith("#"):
-        return None
-    for step in reference.split("/")[1:]:
-        step = unquote(step).replace("~1", "/").replace("~0", "~")
-        if isinstance(root, list):
-            root = {str(i): item for i, item in enumerate(root)}
-        root = root.get(step) if isinstance(root, dict) else None
-    return root
-
-
-def _members(schema: dict[str, Any], *keywords: str) -> list[Any]:
-    return [m for word in keywords if isinstance(schema.get(word), _LISTS) for m in schema[word]]
-
-
-def _branches(schema: Any, root: Any, seen: set[int], depth: int) -> Iterator[dict[str, Any]]:
-    if isinstance(schema, dict) and id(schema) not in seen and depth:
-        seen.add(id(schema))
-        yield schema
-        for member in [resolve(schema, root), *_members(schema, "anyOf", "oneOf", "allOf")]:
-            yield from _branches(member, root, seen, depth - 1)
-
-
-def _kinds(schema: Any, root: Any, seen: dict[int, Kinds], depth: int) -> Kinds:
-    if not isinstance(schema, dict) or not depth:
-        return Kinds()
-    if id(schema) in seen:
-        return seen[id(schema)]
-    seen[id(schema)] = Kinds()  # what a circular reference finds
-
-    declared = schema.get("type")
-    words = declared if isinstance(declared, _LISTS) else [declared] if declared else []
-    constants = _members(schema, "enum") + ([schema["const"]] if "const" in schema else [])
-    constraints = [
-        Kinds(frozenset(map(type_named, words))),
-        Kinds(
-            frozenset(map(json_type, constants)),
-            frozenset(value for value in constants if isinstance(value, str)),
-        ),
-        _union(
-            [
-                _ANYTHING if m in (True, {}) else _kinds(m, root, seen, depth - 1)
-                for m in _members(schema, "anyOf", "oneOf")
-            ]
-        ),
-        *(
-            _kinds(m, root, seen, depth - 1)
-            for m in [resolve(schema, root), *_members(schema, "allOf")]
-        ),
-    ]
-    types: frozenset[str] = frozenset()
-    for constraint in constraints:
-        # Where constraints contradict one another, the first stands.
-        types = _common(types, constraint.types) or types or constraint.types
-    if types and schema.get("nullable") is True:
-        types |= {"null"}
-    seen[id(schema)] = kinds = Kinds(types, _union(constraints).words)
-    return kinds
-
-
-def _union(members: list[Kinds]) -> Kinds:
-    return Kinds(
-        frozenset().union(*(member.types for member in members)),
-        frozenset().union(*(member.words for member in members)),
-    )
-
-
-def _common(one: frozenset[str], other: frozenset[str]) -> frozenset[str]:
-    numeric = {"integer", "number"}
-    return one & other | ({"integer"} if one & numeric and other & numeric else set())
-
-
-def type_named(word: object) -> str:
-    name = "null" if word is None else str(word).strip().lower()
-    if name.startswith(("int", "uint", "long", "short", "unsigned")):
-        return "integer"
-    return "number" if name.startswith(("num", "float")) else _ALIASES.get(name, "any")
+def argument_kinds(parameters: Any, key: str) -> Kinds:
+    return simple_kinds(parameters, key) or read_schema(parameters).member(key).kinds

@@ -1,10 +1,10 @@
 """What a request lets the model call."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Final
 
-from unspool.stages.calls.schema import Kinds, argument_kinds
+from unspool.stages.calls.schema import Kinds, Schema, read_schema, simple_kinds
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,12 +15,30 @@ class Toolbox:
     """The names that may be called; None if the tools are not known."""
     forbidden: bool = False
     """`tool_choice` is "none"."""
+    _read: dict[str, Schema] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # What has been read is keyed by the ids of objects, which a copy does not share.
+        return Toolbox, (self.schemas, self.offered, self.forbidden)
+
+    def schema(self, tool: str) -> Schema:
+        """A tool's parameters, read on first use. Those of an unknown tool demand nothing."""
+        if tool not in self._read and tool in self.schemas:
+            self._read[tool] = read_schema(self.schemas[tool])
+        return self._read.get(tool, _ANYTHING)
 
     def kinds(self, tool: str, key: str) -> Kinds:
-        return argument_kinds(self.schemas.get(tool), key)
+        return simple_kinds(self.schemas.get(tool), key) or self.schema(tool).member(key).kinds
+
+    def keys(self, tool: str) -> Collection[str]:
+        return self.schema(tool).keys.keys()
+
+    def required(self, tool: str) -> Collection[str]:
+        return self.schema(tool).required
 
     def names(self) -> Iterable[str]:
         return self.schemas if self.offered is None else self.offered
 
 
+_ANYTHING: Final = read_schema(True)
 UNKNOWN_TOOLS: Final = Toolbox({})

@@ -1,0 +1,155 @@
+"""Grammars for tagged arguments, in which a string is raw text and any other value is JSON.
+
+Where a tag does not state its value's type, the parser gives it one by the schema. There a string
+must not look like another of the allowed types, unless any value of that type would fit too.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Final
+
+from unspool.grammars import tags
+from unspool.grammars.ebnf import INTEGER
+from unspool.grammars.literal_values import (
+    ONLY_VALUES,
+    ORDERS,
+    Form,
+    Literals,
+    forms,
+    is_open,
+    members,
+    objects,
+)
+from unspool.grammars.quoting import Quoting
+from unspool.grammars.strings import Text
+from unspool.requests.chat_request import Json
+from unspool.stages.calls.schema import Kinds, Schema, read_schema
+from unspool.stages.calls.shapes import Shape
+
+_LOOKS: Final = {
+    "null": "null",
+    "boolean": "[Tt][Rr][Uu][Ee]|[Ff][Aa][Ll][Ss][Ee]",
+    "integer": "-?(0|[1-9][0-9]*)",
+    "number": r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?",
+    "object": r'\s*\{\s*("[\s\S]*)?\}\s*',
+    "array": r'\s*\[\s*((["[{0-9-]|true|false|null)[\s\S]*)?\]\s*',
+}
+"""The text that the parser may read as each kind of value."""
+
+
+@dataclass(frozen=True)
+class TaggedSpelling:
+    argument: Callable[[Json, str, Json], Json]
+    """The node for one argument, given its key's node, its value's kind and its value's node."""
+    escape_key: Callable[[str], str]
+    not_in_keys: str
+    """Characters that an undeclared key cannot hold."""
+    excludes: Sequence[str]
+    """What a value must not hold."""
+    states_types: bool
+    """The tag says whether its value is a string."""
+
+
+class RawValues:
+    """The arguments of one tool. `json` writes the values that are not strings."""
+
+    def __init__(self, parameters: Schema, spelling: TaggedSpelling, json: Literals) -> None:
+        self._parameters, self._spelling, self._json = parameters, spelling, json
+        self._rules = json.rules
+        self._raw = Quoting("", "", excludes=tuple(spelling.excludes))
+        self._anything = read_schema(True)
+        self._made: dict[tuple[Schema, Kinds | None], dict[str, Json]] = {}
+
+    def arguments(self) -> Json:
+        choices = []
+        for shape in objects(self._parameters, self._anything):
+            declared = {key: self._named(key, schema) for key, schema in members(shape).items()}
+            rest = self._others(shape, shape.others) if is_open(shape, arguments=True) else None
+            # With no rules so far, the nodes are small, and xgrammar shares them among tools.
+            share = self._rules.share if self._rules else lambda node: node
+            nodes = {
+                key: share(node if key in shape.required else tags.optional(node))
+                for key, node in declared.items()
+                if node
+            }
+            for keys in dict.fromkeys(tuple(order(nodes, shape.required)) for order in ORDERS):
+                choices.append(tags.sequence(*map(nodes.__getitem__, keys), rest))
+        return tags.any_of(choices)
+
+    def any_arguments(self) -> Json:
+        """Any keys in any order, so long as the parser can type their values."""
+        return self._others(self._anything.shapes[0], self._anything) or tags.sequence()
+
+    def _named(self, key: str, schema: Schema) -> Json | None:
+        written = self._raw.spellings(self._spelling.escape_key(key))
+        return self._argument(tags.const(written[0]), key, schema) if written else None
+
+    def _others(self, shape: Shape, schema: Schema) -> Json | None:
+        """Undeclared arguments. Keys that other alternatives declare are typed as those say."""
+        spelling, known = self._spelling, self._parameters.keys
+        keys = dict.fromkeys(key for names in shape.other_keys.shapes for key in names.constants)
+        free = [names for names in shape.other_keys.shapes if not names.constants]
+        keys |= known if free else {}
+        choices = [self._named(key, schema) for key in keys if key not in shape.keys]
+        taken = dict.fromkeys([*known, *map(spelling.escape_key, known)])
+        quoting = replace(self._raw, forbidden=spelling.not_in_keys + "\n")
+        for names in free:
+            name = self._json.strings.unclosed(Text.of(names).as_key(taken, r"^\S"), quoting)
+            choices.append(self._argument(name, None, schema))
+        found = [choice for choice in choices if choice]
+        return self._rules.share(tags.star(tags.any_of(found))) if found else None
+
+    def _argument(self, name: Json, key: str | None, schema: Schema) -> Json:
+        kinds = None if self._spelling.states_types else self._parameters.member(key).kinds
+        if (schema, kinds) not in self._made:
+            by_kind: dict[str, list[Json]] = {}
+            for kind, node in self._values(forms(schema), kinds):
+                by_kind.setdefault(kind, []).append(node)
+            self._made[schema, kinds] = {
+                kind: nodes[0] if len(nodes) == 1 else self._rules.share(tags.any_of(nodes))
+                for kind, nodes in by_kind.items()
+            }
+        values = self._made[schema, kinds].items()
+        return tags.any_of(self._spelling.argument(name, kind, node) for kind, node in values)
+
+    def _values(self, choices: list[Form], kinds: Kinds | None) -> Iterator[tuple[str, Json]]:
+        """`kinds` are those that the parser will look for, if it is left to."""
+        unlike = ""
+        if kinds is not None and kinds.only_text:
+            choices = [form for form in choices if form[1] == "string"] or choices
+        elif kinds is not None:
+            if kinds.types.isdisjoint({"string", "any"}):
+                choices = [form for form in choices if form[1] != "string"] or choices
+            looked_for = _LOOKS.keys() if "any" in kinds.types else kinds.types
+            harmless = {kind for shape, kind in choices if shape.plain}
+            harmless |= {"integer"} if "number" in harmless else set()
+            unlike = "|".join(_LOOKS[k] for k in _LOOKS if k in looked_for and k not in harmless)
+        for shape, kind in choices:
+            yield (
+                kind,
+                self._string(shape, unlike)
+                if kind == "string"
+                else self._other(shape, kind, kinds),
+            )
+
+    def _string(self, shape: Shape, unlike: str) -> Json:
+        free = tags.text(self._raw.excludes)
+        if shape.constants:
+            words = (text for word in shape.constants for text in self._raw.spellings(word))
+            return self._rules.later(
+                (shape, "raw"), lambda: tags.any_of([*map(tags.const, words)] or [free])
+            )
+        text = Text.of(shape)._replace(unlike=unlike and f"^({unlike})$")
+        return free if text == Text() else self._json.strings.unclosed(text, self._raw)
+
+    def _other(self, shape: Shape, kind: str, kinds: Kinds | None) -> Json:
+        if kind in ONLY_VALUES:
+            values = shape.constants or ONLY_VALUES[kind]
+            words = [word for value in values for word in self._json.spellings(value)]
+            # Some templates write scalars as Python does. Beside a string, None would be one.
+            if kinds is not None and (kind == "boolean" or "string" not in kinds.types):
+                words += map(repr, values)
+            return tags.any_of(map(tags.const, words))
+        if shape.plain and kind in ("integer", "number"):
+            return INTEGER if kind == "integer" else self._json.scalar(shape, kind)
+        return self._json.form((shape, kind))

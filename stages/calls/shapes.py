@@ -1,0 +1,228 @@
+"""What several schemas, none of them a union or a reference, demand of one value together."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Final, TypeAlias
+
+from unspool.stages.calls.kinds import json_type, type_named
+
+if TYPE_CHECKING:
+    from unspool.stages.calls.schema import Schema
+
+Raw: TypeAlias = dict[str, Any]
+"""A schema as it was written."""
+Read: TypeAlias = Callable[[Sequence[Any]], "Schema"]
+"""Reads schemas that all apply to one value."""
+End: TypeAlias = tuple[Fraction | float, int]
+"""An end of a range: a number, and 1 or -1 for just above or just below it, or 0 for itself."""
+
+LISTS: Final = (list, tuple)
+UNSTATED: Final = ""
+"""The kind of a shape whose schemas say nothing of its type."""
+
+_IMPLIED: Final = {
+    **dict.fromkeys(("properties", "additionalProperties", "patternProperties"), "object"),
+    **dict.fromkeys(("items", "prefixItems"), "array"),
+}
+KEYWORDS: Final = frozenset(_IMPLIED).union(
+    ("type", "enum", "const", "required", "propertyNames", "minItems", "maxItems"),
+    ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
+    ("minLength", "maxLength", "pattern", "format"),
+)
+"""The keywords that shapes read. A value of the wrong type under one of them is passed over."""
+
+
+class Shape:
+    """One alternative of a schema: a kind of value, and all that is demanded of it."""
+
+    def __init__(self, read: Read, kind: str, parts: Sequence[Raw] = ()) -> None:
+        self._read, self.kind, self.parts = read, kind, parts
+        self.constants: list[Any] = []
+        """The only values allowed, if there are any. They are never objects or arrays."""
+
+    @property
+    def plain(self) -> bool:
+        """Every value of the kind fits."""
+        return all(KEYWORDS.intersection(part) <= {"type"} for part in self.parts)
+
+    def stated(self, keyword: str, *types: type) -> list[Any]:
+        return [part[keyword] for part in self.parts if type(part.get(keyword)) in types]
+
+    @cached_property
+    def range(self) -> tuple[End, End]:
+        low, high = max(self._ends("Minimum", 1)), min(self._ends("Maximum", -1))
+        if self.kind == "integer" and low[0] != -math.inf:
+            low = (math.floor(low[0]) + 1 if low[1] else math.ceil(low[0]), 0)
+        if self.kind == "integer" and high[0] != math.inf:
+            high = (math.ceil(high[0]) - 1 if high[1] else math.floor(high[0]), 0)
+        return low, high
+
+    def _ends(self, word: str, inward: int) -> Iterator[End]:
+        yield -inward * math.inf, 0
+        for part in self.parts:
+            exclusive = part.get(f"exclusive{word}")  # a number, or in draft 4 a switch
+            for value, is_open in ((part.get(word.lower()), exclusive is True), (exclusive, True)):
+                if _is_number(value):
+                    yield _exact(value), inward * is_open
+
+    def size(self, unit: str) -> tuple[int, int | None]:
+        """The least and the greatest "Length" or "Items"."""
+        least, most = (
+            [int(n) for n in self.stated(end + unit, int, float) if _is_number(n) and n >= 0]
+            for end in ("min", "max")
+        )
+        return max(least, default=0), min(most, default=None)
+
+    @cached_property
+    def required(self) -> dict[str, None]:
+        lists = self.stated("required", *LISTS)
+        return dict.fromkeys(key for keys in lists for key in keys if isinstance(key, str))
+
+    @cached_property
+    def keys(self) -> dict[str, None]:
+        """The declared keys in their order, then those that are only required."""
+        declared = (key for keys in self.stated("properties", dict) for key in keys)
+        return dict.fromkeys(key for key in declared if isinstance(key, str)) | self.required
+
+    def declares(self, key: str | None) -> bool:
+        return any(key in keys for keys in self.stated("properties", dict))
+
+    def member(self, key: str | None) -> "Schema":
+        if not self.declares(key):
+            return self.others
+        unmatched = (part for part in self.parts if not part.get("patternProperties"))
+        others = [p.get("additionalProperties") for p in unmatched if key not in _map(p)]
+        return self._read(
+            [keys[key] for keys in self.stated("properties", dict) if key in keys] + others
+        )
+
+    @cached_property
+    def others(self) -> "Schema":
+        """The value of an undeclared key. Patterns are never run, so any of them may apply."""
+        schemas = []
+        for part in self.parts:
+            matched = list(_map(part, "patternProperties").values())
+            other = part.get("additionalProperties", not matched)
+            schemas.append({"anyOf": [*matched, other]} if matched else other)
+        return self._read(schemas)
+
+    @cached_property
+    def other_keys(self) -> "Schema":
+        """What an undeclared key may be."""
+        schemas = [{"type": "string"}, *self.stated("propertyNames", dict)]
+        for part in self.parts:
+            patterns = [{"pattern": pattern} for pattern in _map(part, "patternProperties")]
+            if patterns and part.get("additionalProperties", False) is False:
+                schemas.append({"anyOf": patterns})
+        return self._read(schemas)
+
+    @property
+    def positions(self) -> int:
+        """How many leading items have a schema of their own."""
+        return max((len(_items(part)[0]) for part in self.parts), default=0)
+
+    def item(self, index: int) -> "Schema":
+        items = map(_items, self.parts)
+        return self._read([first[index] if index < len(first) else rest for first, rest in items])
+
+    def admits(self, value: Any = None) -> bool:
+        """Whether the bounds leave room for `value`, or without one, for any value."""
+        if self.kind in ("integer", "number"):
+            low, high = self.range
+            return low <= (low if value is None else (_exact(value), 0)) <= high
+        if self.kind in ("string", "array"):
+            least, most = self.size("Length" if self.kind == "string" else "Items")
+            size = least if value is None else len(value)
+            return least <= size and (most is None or size <= most)
+        return True
+
+
+def shapes_of(parts: Sequence[Raw], read: Read) -> list[Shape]:
+    """A shape for each kind that all of `parts` allow; none if they contradict one another."""
+    stated = [kinds for kinds in map(stated_kinds, parts) if kinds]
+    known = [kinds for kinds in stated if "any" not in kinds]
+    kinds = [
+        k for k in dict.fromkeys(k for ks in known for k in ks) if all(_is(k, ks) for ks in known)
+    ]
+    lists = [values for values in map(_constants, parts) if values is not None]
+    if not lists:
+        if not known:
+            implied = [_IMPLIED[word] for part in parts for word in part if word in _IMPLIED]
+            kinds = stated[0] if stated else list(dict.fromkeys(implied)) or [UNSTATED]
+        return [shape for kind in kinds if (shape := Shape(read, kind, parts)).admits()]
+
+    shapes: dict[object, Shape] = {}
+    allowed = [set(map(_identity, values)) for values in lists[1:]]
+    for value in lists[0]:
+        kind = json_type(value)
+        if (known and not _is(kind, kinds)) or any(_identity(value) not in a for a in allowed):
+            continue
+        if kind in ("object", "array"):
+            shapes[id(value)] = Shape(read, kind, [_schema_of(value)])
+        elif (shape := shapes.get(kind) or Shape(read, kind, parts)).admits(value):
+            shapes.setdefault(kind, shape).constants.append(value)
+    return list(shapes.values())
+
+
+def stated_kinds(part: Raw) -> list[str]:
+    words = part.get("type") or []
+    return list(dict.fromkeys(map(type_named, words if isinstance(words, LISTS) else [words])))
+
+
+def _is(kind: str, kinds: Sequence[str]) -> bool:
+    return kind in kinds or (kind == "integer" and "number" in kinds)
+
+
+def _constants(part: Raw) -> list[Any] | None:
+    values = [part["const"]] if "const" in part else part.get("enum")
+    if not isinstance(values, LISTS):
+        return None
+    kinds = stated_kinds(part)
+    fitting = []
+    for value in values:
+        if isinstance(value, float) and value.is_integer() and "integer" in kinds:
+            value = int(value)
+        is_json = _is_number(value) or json_type(value) not in ("number", "any")
+        if is_json and (not kinds or "any" in kinds or _is(json_type(value), kinds)):
+            fitting.append(value)
+    # An enum with no value of its own type is a slip, such as an array's meant for its items.
+    return None if values and not fitting else fitting
+
+
+def _identity(value: Any) -> object:
+    """Equal for equal scalars, and for any two objects or arrays."""
+    return type(value) if isinstance(value, dict | list) else (isinstance(value, bool), value)
+
+
+def _schema_of(value: Any) -> Raw:
+    """The schema that only this object or array fits."""
+    if isinstance(value, list):
+        return {
+            "items": [{"const": v} for v in value],
+            "minItems": len(value),
+            "maxItems": len(value),
+        }
+    members = {key: {"const": member} for key, member in value.items()}
+    return {"properties": members, "required": list(value), "additionalProperties": False}
+
+
+def _map(part: Raw, keyword: str = "properties") -> Raw:
+    return found if isinstance(found := part.get(keyword), dict) else {}
+
+
+def _items(part: Raw) -> tuple[Sequence[Any], Any]:
+    """The schemas of the leading items, and that of the rest."""
+    if isinstance(items := part.get("items"), LISTS):
+        return items, part.get("additionalItems")
+    return first if isinstance(first := part.get("prefixItems"), LISTS) else (), items
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) is int or (type(value) is float and math.isfinite(value))
+
+
+def _exact(number: Any) -> Fraction:
+    """The number as it was written: 0.1 is a tenth."""
+    return Fraction(repr(number) if isinstance(number, float) else number)
