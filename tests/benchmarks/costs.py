@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import copy
 import gc
 import json
 import random
@@ -15,8 +14,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from workloads import FORMATS, code_of, prose_of, tokenize
-from workloads import stand_in as stand_in_of
+from workloads import code_of, prose_of
 
 import unspool
 from support.loops import loops_of, places
@@ -76,35 +74,6 @@ async def by_length():
         "Cost a token at 40,000 tokens over that at 4,000: "
         f"median {median:.2f}, most {ratio:.2f} ({name}, {shape})"
     )
-
-
-async def unseen_output():
-    """Output that is new to the scanner's memory, beside the same output read again."""
-    format, rng = unspool.formats.format_for("kimi_k2"), random.Random(0)
-    tokenizer = stand_in_of(FORMATS["kimi_k2"].markers)
-    modules = sorted(Path(json.__file__).parents[1].glob("*.py"))[:60]
-    shapes = {
-        "code": [{"s": module.read_text("utf-8")[:8000]} for module in modules],
-        "numbers": [
-            {"o": {"rows": [[rng.randrange(10**5), rng.uniform(-180, 180)] for _ in range(60)]}}
-            for _ in modules
-        ],
-    }
-    for shape, calls in shapes.items():
-        messages = [Message(tool_calls=[ToolCall("", "f", json.dumps(call))]) for call in calls]
-        outputs = [tokenize(tokenizer, format.write(message, True)) for message in messages]
-        for size in (1, 3):
-            pipeline = unspool.pipeline_for(format, thinking=True, tokenizer=copy.copy(tokenizer))
-            costs = []
-            for pieces in outputs:
-                steps = [
-                    zip(*pieces[i : i + size], strict=True) for i in range(0, len(pieces), size)
-                ]
-                deltas = [TokenDelta("".join(texts), ids) for texts, ids in steps]
-                runs = [await seconds_for(pipeline, deltas) for _ in range(3)]
-                costs.append([runs[i] / len(pieces) * 1e6 for i in (0, -1)])
-            new, again = map(statistics.median, zip(*costs[40:], strict=True))
-            print(f"Unseen {shape}, {size} a step: {new:.1f} µs a token; read again: {again:.1f}")
 
 
 async def looping():
@@ -173,10 +142,7 @@ async def whole_text():
 
 
 async def main():
-    parts = {
-        part.__name__: part
-        for part in (by_length, open_streams, whole_text, unseen_output, looping)
-    }
+    parts = {part.__name__: part for part in (by_length, open_streams, whole_text, looping)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only
