@@ -127,7 +127,7 @@ def _flat_object(shape: Shape) -> Json | None:
         if not (plain and key.isascii() and key.isidentifier()):
             return None
         kinds[key] = {"anyOf": [{"type": s.kind} for s in value.shapes]}
-    if is_open(shape, arguments=True):
+    if is_open(shape, arguments=True) or shape.needs_any_key:
         return None
     closed = {"type": "object", "required": list(shape.required), "additionalProperties": False}
     orders = dict.fromkeys(tuple(order(kinds, shape.required)) for order in ORDERS)

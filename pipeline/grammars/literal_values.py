@@ -174,7 +174,10 @@ class Literals:
                     needed or key in shape.required,
                 )
             choices += [rest] if rest else []
-        return tags.any_of(choices) if choices else None, declared.keys().isdisjoint(shape.required)
+        if not choices:
+            return None, True
+        may_be_empty = declared.keys().isdisjoint(shape.required) and not shape.needs_any_key
+        return tags.any_of(choices), may_be_empty
 
     def _followed(self, first: Json, rest: Json | None, needed: bool) -> Json:
         more = rest and tags.sequence(self.separator, rest)

@@ -61,10 +61,14 @@ class RawValues:
         self._made: dict[tuple[Schema, Kinds | None], dict[str, Json]] = {}
 
     def arguments(self) -> Json:
-        choices = []
+        choices: list[Json] = []
         for shape in objects(self._parameters, self._anything):
             declared = {key: self._named(key, schema) for key, schema in members(shape).items()}
-            rest = self._others(shape, shape.others) if is_open(shape, arguments=True) else None
+            other = self._other_key(shape, shape.others) if is_open(shape, arguments=True) else None
+            if shape.needs_any_key and (other or any(declared.values())):
+                choices += self._at_least_one({k: n for k, n in declared.items() if n}, other)
+                continue
+            rest = self._any_number(other)
             # With no rules so far, the nodes are small, and xgrammar shares them among tools.
             share = self._rules.share if self._rules else lambda node: node
             nodes = {
@@ -78,14 +82,31 @@ class RawValues:
 
     def any_arguments(self) -> Json:
         """Any keys in any order, so long as the parser can type their values."""
-        return self._others(self._anything.shapes[0], self._anything) or tags.sequence()
+        other = self._other_key(self._anything.shapes[0], self._anything)
+        return self._any_number(other) or tags.sequence()
+
+    def _any_number(self, argument: Json | None) -> Json | None:
+        return argument and self._rules.share(tags.star(argument))
+
+    def _at_least_one(self, declared: dict[str, Json], other: Json | None) -> Iterator[Json]:
+        """Optional arguments that are not all left out, in each order of their keys."""
+        share = self._rules.share
+        nodes = {key: share(node) for key, node in declared.items()}
+        for keys in dict.fromkeys(tuple(order(nodes, ())) for order in ORDERS):
+            # From the last key back, `rest` is any of the arguments from there on, or none.
+            rest = self._any_number(other)
+            choices = [tags.sequence(other, rest)] if other else []
+            for key in reversed(keys):
+                choices.append(tags.sequence(nodes[key], rest))
+                rest = share(tags.sequence(tags.optional(nodes[key]), rest))
+            yield tags.any_of(choices)
 
     def _named(self, key: str, schema: Schema) -> Json | None:
         written = self._raw.spellings(self._spelling.escape_key(key))
         return self._argument(tags.const(written[0]), key, schema) if written else None
 
-    def _others(self, shape: Shape, schema: Schema) -> Json | None:
-        """Undeclared arguments. Keys that other alternatives declare are typed as those say."""
+    def _other_key(self, shape: Shape, schema: Schema) -> Json | None:
+        """An undeclared argument. Keys that other alternatives declare are typed as those say."""
         spelling, known = self._spelling, self._parameters.keys
         keys = dict.fromkeys(key for names in shape.other_keys.shapes for key in names.constants)
         free = [names for names in shape.other_keys.shapes if not names.constants]
@@ -97,7 +118,7 @@ class RawValues:
             name = self._json.strings.unclosed(Text.of(names).as_key(taken, r"^\S"), quoting)
             choices.append(self._argument(name, None, schema))
         found = [choice for choice in choices if choice]
-        return self._rules.share(tags.star(tags.any_of(found))) if found else None
+        return tags.any_of(found) if found else None
 
     def _argument(self, name: Json, key: str | None, schema: Schema) -> Json:
         kinds = None if self._spelling.states_types else self._parameters.member(key).kinds

@@ -25,6 +25,7 @@ from unspool.stages.calls.shapes import (
     UNSTATED,
     Raw,
     Shape,
+    exclusive_options,
     shapes_of,
     stated_kinds,
 )
@@ -100,6 +101,7 @@ class _Reader:
         self._root, self._spend = root, spend
         self._raw: dict[int, Any] = {}  # by id, which stays theirs because they are held here
         self._nullable: dict[int, list[Raw]] = {}
+        self._exclusive: dict[int, Sequence[Any]] = {}
         self._schemas: dict[_Branch, Schema] = {}
         self._shapes: dict[tuple[int, ...], list[Shape]] = {}
 
@@ -116,7 +118,7 @@ class _Reader:
         steps = len(parts) + len(unions)
         while todo:
             raw, steps = todo.pop(), steps + 1
-            raw = _NOTHING if raw is False else raw
+            raw = _NOTHING if _forbids_all(raw) else raw
             if not isinstance(raw, dict) or id(raw) in seen:
                 continue
             seen.add(id(raw))
@@ -126,10 +128,17 @@ class _Reader:
                 continue
             if not KEYWORDS.isdisjoint(raw):
                 parts.append(self._id(raw))
-            unions += [self._id(u) for word in ("anyOf", "oneOf") if (u := _list(raw, word))]
+            unions += [self._id(u) for u in (_list(raw, "anyOf"), self._one_of(raw)) if u]
             todo += [*reversed(_list(raw, "allOf")), *self._target(raw.get("$ref"))]
         self._spend(steps)
         return (tuple(dict.fromkeys(parts)), tuple(dict.fromkeys(unions))), steps
+
+    def _one_of(self, raw: Raw) -> Sequence[Any]:
+        if not (options := _list(raw, "oneOf")):
+            return ()
+        if id(raw) not in self._exclusive:
+            self._exclusive[self._id(raw)] = exclusive_options(raw, options)
+        return self._exclusive[id(raw)]
 
     def _expand(self, start: _Branch) -> Schema:
         todo, seen, steps = [start], set(), 0
@@ -184,6 +193,13 @@ class _Reader:
 
 def _list(raw: Raw, keyword: str) -> Sequence[Any]:
     return found if isinstance(found := raw.get(keyword), LISTS) else ()
+
+
+def _forbids_all(raw: Any) -> bool:
+    """`false`, or `{"not": {}}`, which is how zod writes the absence of an optional value."""
+    return raw is False or (
+        isinstance(raw, dict) and (raw.get("not") is True or raw.get("not") == {})
+    )
 
 
 def _free(steps: float) -> None:

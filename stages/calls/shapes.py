@@ -22,12 +22,14 @@ LISTS: Final = (list, tuple)
 UNSTATED: Final = ""
 """The kind of a shape whose schemas say nothing of its type."""
 
+_MAX_EXCLUSIVE: Final = 16
 _IMPLIED: Final = {
     **dict.fromkeys(("properties", "additionalProperties", "patternProperties"), "object"),
     **dict.fromkeys(("items", "prefixItems"), "array"),
 }
 KEYWORDS: Final = frozenset(_IMPLIED).union(
     ("type", "enum", "const", "required", "propertyNames", "minItems", "maxItems"),
+    ("minProperties",),
     ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
     ("minLength", "maxLength", "pattern", "format"),
 )
@@ -68,7 +70,7 @@ class Shape:
                     yield _exact(value), inward * is_open
 
     def size(self, unit: str) -> tuple[int, int | None]:
-        """The least and the greatest "Length" or "Items"."""
+        """The least and the greatest "Length", "Items" or "Properties"."""
         least, most = (
             [int(n) for n in self.stated(end + unit, int, float) if _is_number(n) and n >= 0]
             for end in ("min", "max")
@@ -85,6 +87,11 @@ class Shape:
         """The declared keys in their order, then those that are only required."""
         declared = (key for keys in self.stated("properties", dict) for key in keys)
         return dict.fromkeys(key for key in declared if isinstance(key, str)) | self.required
+
+    @property
+    def needs_any_key(self) -> bool:
+        """No key is required, and yet the object may not be empty."""
+        return not self.required and self.size("Properties")[0] > 0
 
     def declares(self, key: str | None) -> bool:
         return any(key in keys for keys in self.stated("properties", dict))
@@ -164,6 +171,26 @@ def shapes_of(parts: Sequence[Raw], read: Read) -> list[Shape]:
         elif (shape := shapes.get(kind) or Shape(read, kind, parts)).admits(value):
             shapes.setdefault(kind, shape).constants.append(value)
     return list(shapes.values())
+
+
+def exclusive_options(raw: Raw, options: Sequence[Any]) -> Sequence[Any]:
+    """The options of a `oneOf`. Where it says "this key or that", each forbids the other's."""
+    demands = [
+        option.get("required")
+        if isinstance(option, dict) and option.keys() <= {"required", "title", "description"}
+        else None
+        for option in options[: _MAX_EXCLUSIVE + 1]
+    ]
+    lists = [d for d in demands if isinstance(d, LISTS) and all(isinstance(k, str) for k in d)]
+    if len(options) > _MAX_EXCLUSIVE or len(lists) != len(options):
+        return options
+    sets, exclusive = [set(keys) for keys in lists], []
+    for keys, own in zip(lists, sets, strict=True):
+        # A key that is all that another option lacks would make two options fit.
+        lacking = (key for other in sets if len(rest := other - own) == 1 for key in rest)
+        absent = {key: False for key in lacking if key in _map(raw)}
+        exclusive.append({"required": keys} | ({"properties": absent} if absent else {}))
+    return exclusive
 
 
 def stated_kinds(part: Raw) -> list[str]:

@@ -158,7 +158,18 @@ def test_what_cannot_be_enforced_is_left_loose(syntax, name):
 @every_syntax
 @pytest.mark.parametrize(
     "name",
-    ["open", "record", "keys by pattern", "orders", "discriminated", "inherited", "recursive"],
+    [
+        "open",
+        "record",
+        "keys by pattern",
+        "orders",
+        "discriminated",
+        "inherited",
+        "recursive",
+        "one key or the other",
+        "some key",
+        "some entry",
+    ],
 )
 def test_an_object_as_the_arguments_themselves(syntax, name):
     case = CASES[name]

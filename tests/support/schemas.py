@@ -59,6 +59,23 @@ EMAIL = (
 AWKWARD = "a \"b\" 'c' \\ <d> é中😀\t\n\x01"
 
 CASES = {
+    "zod's optional": Case(either({"not": {}}, "integer"), [1], ["a", [1]]),
+    "one key or the other": Case(
+        obj(a="integer", b="boolean", c="integer")
+        | {"oneOf": [{"required": ["a"]}, {"required": ["b"]}]},
+        [{"a": 1}, {"b": True, "c": 2}],
+        [{}, {"c": 1}, {"a": 1, "b": True}],
+    ),
+    "some key": Case(
+        obj(b="integer", a="boolean") | {"minProperties": 1},
+        [{"a": True}, {"b": 1}, {"b": 1, "a": True}, {"a": True, "b": 1}],
+        [{}],
+    ),
+    "some entry": Case(
+        {"type": "object", "additionalProperties": {"type": "integer"}, "minProperties": 1},
+        [{"a": 1}, {"a": 1, "b": 2}],
+        [{}],
+    ),
     "text": Case(string(), ["", AWKWARD, "3", "null"]),
     "not empty": Case(string(minLength=1), ["a", "<", AWKWARD, "<a> f(parameter=1) think>"], [""]),
     "short": Case(
