@@ -154,11 +154,16 @@ class Strings:
         else:
             name = self._rules.name(quoting)
             choices = [literal(quoting.closing), *self._escaped(EVERY, quoting, name)]
-            if quoting.markers:
+            # xgrammar's own exclusion is the quickest, but loses a NUL when it prints a grammar.
+            if quoting.markers and "\0" not in quoting.unwritten:
                 text = self._rules.share(tags.text([*quoting.markers, *quoting.unwritten]))
                 self._rules.define(name, f"{text['name']} ({' | '.join(choices)})")
             else:
-                choices.append(f"{character_class(quoting.plain(EVERY))} {name}")
+                self._made[after, quoting] = name  # the rules for markers lead back here
+                firsts = sorted({marker[0] for marker in quoting.markers})
+                plain = without(quoting.plain(EVERY), chars(firsts))
+                choices.append(f"{character_class(plain)} {name}")
+                choices += [f"{literal(first)} {self._free(quoting, first)}" for first in firsts]
                 self._rules.define(name, " | ".join(choices))
         return self._made.setdefault((after, quoting), name)
 
