@@ -10,6 +10,8 @@ class Code(StrEnum):
     MISPLACED_MARKER = "misplaced_marker"
     QUOTED_MARKER = "quoted_marker"
     CUT_MARKER = "cut_marker"
+    IRREGULAR_SYNTAX = "irregular_syntax"
+    EMPTY_SECTION = "empty_section"
     STRAY_TEXT = "stray_text"
     CONTROL_CHARACTER = "control_character"
     MISTYPED_VALUE = "mistyped_value"

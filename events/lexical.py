@@ -40,6 +40,13 @@ class Role:
     QUOTED: Final = "quoted"
 
     # Inside arguments.
+    KEY_END: Final = "key_end"
+    NEXT_KEY: Final = "next_key"
+    """Inside a value, all that would begin another argument."""
+    NO_OPENER: Final = "no_opener"
+    """A value begins without its marker."""
+    DOUBLED: Final = "doubled"
+    """A marker that can be dropped if it repeats the one before it."""
     PUNCTUATION: Final = "punctuation"
     QUOTE: Final = "quote"
     ESCAPE: Final = "escape"

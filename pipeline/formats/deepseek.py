@@ -62,6 +62,7 @@ _DEEPSEEK = Format(
         key=(_tag("<", "parameter"), _TAG_END),
         key_header=Attributes(is_string="string", last_quote=False),
         value=(None, _tag("</", "parameter>")),
+        bare_json=True,
         spacing="\n",
     ),
     stop="<｜end▁of▁sentence｜>",

@@ -22,7 +22,7 @@ FORMATS = (
         ),
         calls=Braced(
             call=("<|tool_call>", "<tool_call|>"),
-            header=Pattern("call:{name}", tolerated="{name}"),
+            header=Pattern("call:{name}", tolerated=(":{name}", "{name}")),
             quote='<|"|>',
         ),
         stop=("<turn|>", "<|tool_response>", marker("<eos>", token=False, counts="at_the_end")),

@@ -15,13 +15,6 @@ _CALLS = Tagged(
     call=(_CALL, "</tool_call>"),
     key=("<arg_key>", "</arg_key>"),
     value=("<arg_value>", "</arg_value>"),
-    implicit_value_ends=[
-        marker(
-            "",
-            followed_by=r"</tool_call>\s{0,1024}+"
-            r"(?:<tool_call>|<\|(?:user|observation|endoftext)\|>|\Z)",
-        )
-    ],
 )
 
 _GLM = Format(

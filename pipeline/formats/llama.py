@@ -22,7 +22,10 @@ FORMATS = (
         "llama4",
         r"llama-?4(?![0-9b])",
         title="Llama 4",
-        calls=Pythonic(("<|python_start|>", "<|python_end|>")),
+        calls=Pythonic(
+            ("<|python_start|>", "<|python_end|>"),
+            also=Envelope(call=("<|python_start|>", None), bare=True),
+        ),
         stop=("<|eot|>", "<|eom|>", "<|end_of_text|>"),
         reserved=("<|header_start|>", "<|header_end|>", "<|begin_of_text|>"),
         prompt=ChatTemplate("<|begin_of_text|>", "<|eot|>"),

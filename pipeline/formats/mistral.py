@@ -16,6 +16,8 @@ from unspool.formats import (
     think_tags,
 )
 
+_LIST = EnvelopeList(section=(marker("[TOOL_CALLS]", after=" "), None), id_position="last")
+
 _MISTRAL = Format(
     "mistral",
     r"(mi|magi|dev|code|mini)stral",
@@ -26,6 +28,7 @@ _MISTRAL = Format(
         header=Pattern(variants="{name}[CALL_ID]{id}"),
         in_header="[CALL_ID]",
         arguments=marker("[ARGS]", damaged=r"(?=\{)"),
+        also=_LIST,
     ),
     stop=[marker("</s>", token=False, counts="at_the_end")],
     reserved=("[INST]", "[/INST]", "[TOOL_RESULTS]", "[/TOOL_RESULTS]", "[AVAILABLE_TOOLS]"),
@@ -51,6 +54,6 @@ FORMATS = (
         ),
         title="Mistral 7B, Nemo, Mixtral, and others up to May 2025",
         channels=think_tags(None),
-        calls=EnvelopeList(section=(marker("[TOOL_CALLS]", after=" "), None), id_position="last"),
+        calls=_LIST,
     ),
 )

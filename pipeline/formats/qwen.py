@@ -61,12 +61,10 @@ _QWEN3_XML = _HERMES.replace(
         name_end=marker(">", token=False),
         key=(marker("<parameter=", token=False), marker(">", after="\n", token=False)),
         value=(None, marker("</parameter>", before="\n", token=False)),
-        implicit_value_ends=(
-            marker("", pattern=r"\n", followed_by=rf"<parameter={_WORD}\n"),
-            marker("", pattern=r"\n?", followed_by=f"</function>{_SPACE}</tool_call>"),
-        ),
         spacing="\n",
         separator="\n</tool_call>\n<tool_call>\n",
+        bare_json=True,
+        also=Envelope(call=(marker(_CALL, before="\n\n"), "</tool_call>")),
     ),
 )
 

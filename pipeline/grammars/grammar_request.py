@@ -1,13 +1,15 @@
 """What a request demands of a turn, whatever the format."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
+
+import msgspec
 
 from unspool.events import RequestError
 from unspool.grammars import tags
 from unspool.grammars.arguments import ValueGrammars
-from unspool.requests.chat_request import Json, OutputRules
+from unspool.requests.chat_request import Json, OutputRules, ToolChoice
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,13 @@ class GrammarRequest:
         if function["name"] not in self._made:
             self._made[function["name"]] = make()
         return self._made[function["name"]]
+
+    def for_each_function(self) -> Iterator[tuple[str, "GrammarRequest"]]:
+        """Each name that may be called, with the request for exactly one call of it."""
+        for function in self.request.callable_functions:
+            choice = ToolChoice("named", (function["name"],))
+            rules = msgspec.structs.replace(self.request, tool_choice=choice)
+            yield function["name"], replace(self, request=rules)
 
     def calls(self, call: Callable[[Json], Json], separator: str = "") -> Json | None:
         """The calls that may be made, given the tag for one function; None if there are none."""

@@ -13,15 +13,17 @@ from unspool.requests.chat_request import Json
 from unspool.stages.calls.reader import ReadHeader
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.lexing.modes import RESUME, JsonBody, Mode, Rule, spaced
-from unspool.stages.lexing.terminals import NEVER, NOTHING, Terminal
+from unspool.stages.lexing.terminals import NEVER, NOTHING, SPACE, Terminal
 from unspool.syntax.headers import Label, Pattern
 from unspool.syntax.markers import (
     MarkerLike,
     lacks_text,
     loosely,
+    marker,
     right_spellings,
     terminal_of,
     text_of,
+    with_damage,
 )
 from unspool.syntax.sides import Calls
 
@@ -39,7 +41,7 @@ _CALLBACK_INDEXES: Final = 16
 
 @dataclass(frozen=True, kw_only=True)
 class Delimited(Calls):
-    call: tuple[MarkerLike, MarkerLike | None]
+    call: tuple[MarkerLike | None, MarkerLike | None]
     section: tuple[MarkerLike, MarkerLike] | None = None
     spacing: str = ""
     """The whitespace that the template writes between markers. Any is accepted."""
@@ -57,7 +59,10 @@ class Delimited(Calls):
     @property
     def call_marks(self) -> tuple[Terminal, Terminal]:
         opening, closing = self.call
-        return terminal_of(opening), NEVER if closing is None else terminal_of(closing)
+        return (
+            NEVER if opening is None else terminal_of(opening),
+            NEVER if closing is None else terminal_of(with_damage(closing)),
+        )
 
     @abstractmethod
     def call_modes(self, exits: tuple[Rule, ...], stops: Sequence[Terminal]) -> list[Mode]:
@@ -72,19 +77,23 @@ class Delimited(Calls):
         """The same, for any call of one function."""
 
     def entries(self) -> list[Rule]:
-        opening = terminal_of(self.loose_call or self.call[0])
+        opening = terminal_of(self.loose_call) if self.loose_call else self.call_marks[0]
         call = Rule(opening, Role.CALL_OPEN, CALL, resume=BETWEEN)
         if self.section is None:
             return [call]
-        section = Rule(terminal_of(self.section[0]), Role.SECTION_OPEN, SECTION, resume=SECTION)
+        section = Rule(
+            self._section_opener(self.section[0]), Role.SECTION_OPEN, SECTION, resume=SECTION
+        )
         return [section, replace(call, slip="A call began with no section around it.")]
 
     def modes(self, exit_to: str, stops: Sequence[Terminal]) -> list[Mode]:
         opening, closing = self.call_marks
         exits, modes = [Rule(opening, Role.CALL_OPEN, CALL)], []
         if self.section is not None:
-            exits.append(Rule(terminal_of(self.section[1]), Role.SECTION_CLOSE, exit_to))
-            modes.append(Mode(SECTION, STRAY, tuple(exits), unclosed=UNCLOSED_SECTION))
+            section_close = terminal_of(with_damage(self.section[1]))
+            exits.append(Rule(section_close, Role.SECTION_CLOSE, exit_to))
+            comma = [Rule(terminal_of(marker(",", token=False)))] * ("," in self._between_calls)
+            modes.append(Mode(SECTION, STRAY, (*exits, *comma), unclosed=UNCLOSED_SECTION))
         modes.append(Mode(BETWEEN, CONTENT, spaced(exits), Rule(NOTHING, to=exit_to)))
         close = Rule(closing, Role.CALL_CLOSE, RESUME)
         # A bracket, or a marker that is only a place, means something else inside a call.
@@ -113,6 +122,14 @@ class Delimited(Calls):
         begin, end = map(loosely, self.section)
         return tags.sequence(begin, self.spacing, calls, self.spacing, end)
 
+    def _section_opener(self, spelling: MarkerLike) -> Terminal:
+        """Text may hold a damaged one, so that counts only before a call."""
+        whole, damaged = terminal_of(spelling), terminal_of(with_damage(spelling))
+        if whole.damaged or not damaged.damaged:
+            return whole
+        before_a_call = damaged.followed_by(SPACE + self.call_marks[0].any_spelling)
+        return replace(whole, damaged=before_a_call.damaged)
+
     @property
     def _between_calls(self) -> str:
         return self.spacing if self.separator is None else self.separator
@@ -133,6 +150,11 @@ class Headed(Delimited):
     read_header: ReadHeader | None = None
     write_header: WriteHeader | None = None
     """Functions that take the place of `header`."""
+
+    def _faults(self) -> Iterator[str]:
+        yield from super()._faults()
+        if self.call[0] is None:
+            yield "a call needs an opening marker"
 
     @property
     def _read_header(self) -> ReadHeader:

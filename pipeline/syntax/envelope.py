@@ -84,6 +84,11 @@ class _Object(Calls):
 class Envelope(_Object, Delimited):
     """`call[0]` {"name": NAME, "arguments": JSON} `call[1]`"""
 
+    def _faults(self) -> Iterator[str]:
+        yield from super()._faults()
+        if self.call[0] is None and not self.bare:
+            yield "a call needs an opening marker, or bare=True"
+
     def first_entries(self) -> list[Rule]:
         return [_unannounced(SPACE)] if self.bare else []
 
@@ -98,8 +103,8 @@ class Envelope(_Object, Delimited):
         body = json_body(self.call[1] is None, outline=True)
         return [Mode(CALL, JSON, exits, json=body), Mode(GAP, GAP, exits)]
 
-    def reader(self) -> MakeReader:
-        return partial(EnvelopeReader, members=self._members, bare=self.bare)
+    def reader(self, is_a_slip: bool = False) -> MakeReader:
+        return partial(EnvelopeReader, members=self._members, bare=self.bare, is_a_slip=is_a_slip)
 
     def write_body(self, call: ToolCall, index: int) -> str:
         return self.spacing + self._write_object(call, index) + self.spacing
@@ -162,8 +167,8 @@ class EnvelopeList(_Object):
             Mode(GAP, GAP, tuple(exits)),
         ]
 
-    def reader(self) -> MakeReader:
-        return partial(EnvelopeReader, members=self._members, bare=False)
+    def reader(self, is_a_slip: bool = False) -> MakeReader:
+        return partial(EnvelopeReader, members=self._members, bare=False, is_a_slip=is_a_slip)
 
     def write(self, calls: Sequence[ToolCall]) -> str:
         objects = ", ".join(self._write_object(call, i) for i, call in enumerate(calls))

@@ -19,8 +19,10 @@ from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.lexing.modes import Table
 from unspool.stages.limits import Limits
 from unspool.syntax.dialects import Dialects, in_any_dialect, in_dialect, slotted_markers
+from unspool.syntax.envelope import Envelope, EnvelopeList
 from unspool.syntax.markers import MarkerLike, lacks_text, text_of
 from unspool.syntax.part import Part, from_data, to_data
+from unspool.syntax.second_shape import both_shapes
 from unspool.syntax.sides import Calls, Channels, Opening
 from unspool.syntax.table import modes_of
 from unspool.syntax.think_tags import ThinkTags
@@ -73,6 +75,8 @@ class Format(Part):
             yield "name must not be empty"
         if lacks_text(*self.stop, *self.reserved, *self.unspoken):
             yield "a marker in stop, reserved or unspoken must not be empty"
+        if self.calls and not isinstance(self.calls.also, Envelope | EnvelopeList | None):
+            yield "calls.also must be an Envelope or an EnvelopeList"
         for pattern in self.models:
             try:
                 if re.match(f"(?:{pattern})", ""):
@@ -121,7 +125,8 @@ class Format(Part):
         request = dataclasses.replace(
             request, markers=self._telltales, opens_reasoning=opens_reasoning
         )
-        node = self.grammar(request) if self.grammar else self.channels.grammar(request, self.calls)
+        calls = both_shapes(self.calls)
+        node = self.grammar(request) if self.grammar else self.channels.grammar(request, calls)
         return {"type": "structural_tag", "format": node}
 
     @property
@@ -135,14 +140,14 @@ class Format(Part):
 
     @cached_property
     def reader(self) -> MakeReader:
-        calls = self._readable.calls
+        calls = both_shapes(self._readable.calls)
         return _no_reader if calls is None else calls.reader()
 
     @cached_property
     def table(self) -> Table:
         format = self._readable
         return Table(
-            modes_of(format.channels, format.calls, format.stop, format.reserved),
+            modes_of(format.channels, both_shapes(format.calls), format.stop, format.reserved),
             end_tokens=tuple(map(text_of, format.stop)),
             unspoken=tuple(self.unspoken),
             settle=None if self.dialects is None else self._table_for,

@@ -38,6 +38,8 @@ class Messages(Channels):
     """What ends a message. Reasoning may quote markers, and ends only at the first of these."""
     next: MarkerLike
     """What begins each message but the first, which the prompt begins."""
+    call_heading: str | None = None
+    """Where each call has a message to itself: its heading, with `{name}` for the tool."""
     heading_starts: Sequence[str] = ()
     """How any heading begins. A message with one that is not known is stray text."""
     extra_heading: MarkerLike | None = None
@@ -58,6 +60,16 @@ class Messages(Channels):
         onward = [Rule(terminal_of(spelling), to=_HEADING) for spelling in (*self.end, self.next)]
         answers = [Rule(terminal_of(s), to=CONTENT) for s in (self.content, self.preamble) if s]
         headings = [*entries_of(calls), Rule(terminal_of(self.reasoning), to=REASONING), *answers]
+        # To look for a heading that begins with a space would hold back every word.
+        in_text = [rule for rule in answers if not rule.terminal.text[0].isspace()]
+        if self.call_heading is not None and calls is not None:
+            head, _, tail = map(re.escape, self.call_heading.partition("{name}"))
+            call = "|".join(rule.terminal.pattern for rule in calls.entries())
+            heading = Terminal("", rf"{head}[\w.-]{{1,256}}+{tail}", "").followed_by(call)
+            headings.append(Rule(heading))
+            if last := self.call_heading.partition("{name}")[2]:
+                slip = "The message before a call was never ended."
+                in_text.append(Rule(terminal_of(last).followed_by(call), to=_HEADING, slip=slip))
         if self.extra_heading is not None:
             headings.append(
                 Rule(terminal_of(self.extra_heading), slip="A message had two headers.")
@@ -73,7 +85,7 @@ class Messages(Channels):
             Mode(start_mode("reasoning"), REASONING, otherwise=Rule(NOTHING, to=REASONING)),
             Mode(start_mode("content"), CONTENT, otherwise=Rule(NOTHING, to=CONTENT)),
             Mode(_HEADING, STRAY, (*spaced([*onward, *headings, *ends]), unknown), bare),
-            Mode(REASONING, REASONING, (end_reasoning, next_message, *answers), verbatim=True),
+            Mode(REASONING, REASONING, (end_reasoning, next_message, *in_text), verbatim=True),
             Mode(CONTENT, CONTENT, tuple(onward)),
             Mode(_UNKNOWN, STRAY, tuple(onward)),
         ]
@@ -100,7 +112,16 @@ class Messages(Channels):
         heading = self.preamble if message.tool_calls and self.preamble else self.content
         texts = (self.reasoning, message.reasoning), (heading, message.content)
         parts = [text_of(heading) + text + text_of(self.end[0]) for heading, text in texts if text]
-        return text_of(self.next).join(filter(None, [*parts, calls_in(message, calls)]))
+        if self.call_heading is None or calls is None:
+            parts.append(calls_in(message, calls))
+        else:
+            parts += (
+                self.call_heading.replace("{name}", call.name)
+                + calls.write([call])
+                + text_of(self.end[0])
+                for call in message.tool_calls
+            )
+        return text_of(self.next).join(filter(None, parts))
 
     def grammar(self, request: GrammarRequest, calls: Calls | None) -> Json:
         end, begin = exactly(self.end[0]), exactly(self.next)
@@ -113,7 +134,7 @@ class Messages(Channels):
             heading = exactly(self.preamble or self.content)
             preamble = tags.optional(tags.sequence(heading, request.free_text, end, begin))
             section = tags.sequence(
-                preamble if request.wants_text else None, calls.grammar(request)
+                preamble if request.wants_text else None, self._calls_grammar(request, calls)
             )
             body = section if request.must_call else tags.any_of([body, section])
         if request.after_reasoning:
@@ -123,3 +144,16 @@ class Messages(Channels):
             return tags.sequence(rest_of_message, body)
         reasoning = tags.sequence(exactly(self.reasoning), rest_of_message)
         return tags.sequence(tags.optional(reasoning), body)
+
+    def _calls_grammar(self, request: GrammarRequest, calls: Calls) -> Json:
+        if self.call_heading is None:
+            return calls.grammar(request)
+        call = tags.any_of(
+            tags.sequence(self.call_heading.replace("{name}", name), calls.grammar(only))
+            for name, only in request.for_each_function()
+        )
+        end = exactly(self.end[0])
+        if request.request.at_most_one_call:
+            return tags.sequence(call, tags.optional(end))
+        between = tags.optional(tags.sequence(end, tags.optional(exactly(self.next))))
+        return {"type": "plus", "content": tags.sequence(call, between)}

@@ -56,7 +56,7 @@ class Pattern(Label):
     variants: Sequence[str] = ()
     """Other right patterns. A grammar allows them."""
     tolerated: Sequence[str] = ()
-    """Other patterns that only the parser accepts."""
+    """Other patterns that the parser accepts with a diagnostic."""
 
     def _faults(self) -> Iterator[str]:
         for text in (self.text, *self.variants, *self.tolerated):
@@ -69,9 +69,12 @@ class Pattern(Label):
         header = self._match(self._right, text)
         is_right = header is not None
         header = header or self._match(self._tolerated, text)
+        if header is not None and not is_right:
+            slip = Diagnostic(Code.RECOVERED_NAME, "The call's header lacked a part.", text)
+            header = Header(header.name, header.id, slip=slip)
         if header is not None and header.name in tools.names():
             return header
-        if header is None or not header.name or _odd_character(header.name):
+        if header is None or not header.name or _odd_character(header.name.strip('"')):
             return self._recovered(text, tools)
         # A name that begins as the pattern does is likely the pattern, mangled.
         is_mangled = not is_right and header.name.startswith(self._prefix[:-1])

@@ -1,12 +1,18 @@
 """The rules that shapes with literal arguments share."""
 
 import re
+from collections.abc import Sequence
+from typing import Final
 
-from unspool.events import Role
+from unspool.events import Code, Role
 from unspool.events.lexical import LITERAL, STRING
 from unspool.stages.calls.transcoder import ESCAPE
-from unspool.stages.lexing.modes import Mode, Rule
+from unspool.stages.lexing.modes import Mode, Rule, slipping
 from unspool.stages.lexing.terminals import Terminal
+
+PYTHON_QUOTES: Final = ("'''", '"""', "'", '"')
+CURLY_QUOTE: Final = "\u201c"
+_CLOSERS: Final = {CURLY_QUOTE: "\u201d"}
 
 
 def characters(any_of: str) -> Terminal:
@@ -22,11 +28,17 @@ def punctuation(openers: str, closers: str, others: str, outermost: Rule) -> lis
     ]
 
 
-def python_strings() -> tuple[list[Rule], list[Mode]]:
-    """The rules that open a string in each of Python's quotes, and the modes inside them."""
-    quotes = [Terminal(text, text, text[0]) for text in ("'''", '"""', "'", '"')]
+def strings(quotes: Sequence[str], exits: Sequence[Rule] = ()) -> tuple[list[Rule], list[Mode]]:
+    """The rules that open a string with escapes, and the modes inside. `exits` count there too."""
     escape = Rule(Terminal("\\", ESCAPE, "\\"), Role.ESCAPE)
-    return [Rule(quote, Role.QUOTE, STRING + quote.text) for quote in quotes], [
-        Mode(STRING + quote.text, STRING, (escape, Rule(quote, Role.QUOTE, LITERAL)), verbatim=True)
-        for quote in quotes
-    ]
+    openers, modes = [], []
+    for quote in quotes:
+        closer = _CLOSERS.get(quote, quote)
+        rules = escape, Rule(Terminal(closer, closer, closer[0]), Role.QUOTE, LITERAL), *exits
+        openers.append(Rule(Terminal(quote, quote, quote[0]), Role.QUOTE, STRING + quote))
+        modes.append(Mode(STRING + quote, STRING, rules, verbatim=True))
+    return openers, modes
+
+
+def other_quotes(rules: Sequence[Rule]) -> tuple[Rule, ...]:
+    return slipping(rules, "A string had other quotes than are usual.", Code.IRREGULAR_SYNTAX)

@@ -116,11 +116,12 @@ def terminal_of(spelling: MarkerLike) -> Terminal:
         starts += _starts_of(spelling.damaged, text)
     if not text and spelling.followed_by:
         starts = _starts_of(f"(?:{core})(?:{spelling.followed_by})", "")
+    choices = [(text, core), *((other.text, other.pattern) for other in others)]
     # The last word of a turn can be a word of its text too.
     telltales = () if spelling.counts == "at_the_end" else own or ((text,) if text else ())
     terminal = Terminal(
         text=before + text + after,
-        pattern="|".join([core, *(other.pattern for other in others)]),
+        pattern="|".join(pattern for _, pattern in sorted(choices, key=lambda c: -len(c[0]))),
         starts=before[:1] + starts + "".join(other.starts for other in others),
         tokens=(*own, *(token for other in others for token in other.tokens)),
         damaged=spelling.damaged,
@@ -129,6 +130,16 @@ def terminal_of(spelling: MarkerLike) -> Terminal:
     for ahead in filter(None, (spelling.followed_by, _CONDITIONS[spelling.counts])):
         terminal = terminal.followed_by(ahead)
     return terminal
+
+
+def with_damage(spelling: MarkerLike) -> Spelling:
+    """A marker that is also read, with a diagnostic, where it lacks its last bracket."""
+    spelling = marker(spelling)
+    forms = [spelling, *map(marker, spelling.variants)]
+    patterns = [form.pattern or re.escape(form.text) for form in forms]
+    if spelling.damaged or len(spelling.text) < 4 or not all(p.endswith(">") for p in patterns):
+        return spelling
+    return spelling.replace(damaged=f"(?:{'|'.join(p[:-1] for p in patterns)})(?=[\\s<]|\\Z)")
 
 
 def _framing(text: str) -> str:

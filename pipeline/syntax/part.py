@@ -83,7 +83,7 @@ def from_data(data: Any) -> Any:
     if not isinstance(fields.get(_TAG), str):
         return fields
     name = fields.pop(_TAG)
-    if name not in _KINDS:
+    if name not in _KINDS or name.startswith("_"):
         raise UsageError(f"there is no part {name!r:.80}; it may be from a later unspool")
     try:
         return _KINDS[name](**fields)

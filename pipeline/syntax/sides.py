@@ -5,7 +5,7 @@ Each side is one declaration that gives three things: modes for the lexer, a wri
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final, Literal, TypeAlias
 
 from unspool.events import Message, ToolCall
@@ -32,6 +32,9 @@ def start_mode(opening: Opening) -> str:
 @dataclass(frozen=True)
 class Calls(Part, ABC):
     """How calls are written."""
+
+    also: "Calls | None" = field(default=None, kw_only=True)
+    """An `Envelope` or an `EnvelopeList` that the model writes at times in place of this shape."""
 
     @abstractmethod
     def entries(self) -> list[Rule]:

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, Final
 
-from unspool.events import RequestError, Role, ToolCall
-from unspool.events.lexical import GAP, HEADER, JSON, KEY, VALUE
+import regex
+
+from unspool.events import RequestError, ToolCall
 from unspool.grammars import tags
 from unspool.grammars.arguments import TaggedSpelling
 from unspool.grammars.grammar_request import GrammarRequest, unwritable
@@ -15,15 +16,21 @@ from unspool.requests.chat_request import Json
 from unspool.stages.calls.reader import MakeReader, ReadKey
 from unspool.stages.calls.schema import json_type
 from unspool.stages.calls.tagged_reader import TaggedReader
-from unspool.stages.lexing.modes import JsonBody, Mode, Rule, slipping
-from unspool.stages.lexing.terminals import SPACE, Terminal, next_is
-from unspool.stages.limits import HELD_WHITESPACE
-from unspool.syntax.delimited import CALL, Headed
+from unspool.stages.lexing.modes import Mode, Rule
+from unspool.stages.lexing.terminals import Terminal
+from unspool.syntax.delimited import Headed
 from unspool.syntax.headers import Label, Pattern
-from unspool.syntax.markers import MarkerLike, exactly, lacks_text, marker, terminal_of, text_of
+from unspool.syntax.markers import (
+    MarkerLike,
+    exactly,
+    lacks_text,
+    marker,
+    terminal_of,
+    text_of,
+    with_damage,
+)
+from unspool.syntax.tagged_modes import TaggedModes
 
-_BEFORE_VALUE: Final = "call.before_value"
-_AFTER_JSON: Final = "call.after_json"
 _VALUES: Final[tuple[object, ...]] = "", 0, 0.5, True, None, [], {}
 _SAMPLES: Final = {json_type(value): value for value in _VALUES}
 _HOLE: Final = "\0"
@@ -42,10 +49,12 @@ class Tagged(Headed):
     """With none, the name runs to the first key or the end of the call."""
     json_body: tuple[MarkerLike, MarkerLike] | None = None
     """Markers around all the arguments written as one JSON object, in place of keys and values."""
+    bare_json: bool = False
+    """The model at times writes such an object with no markers, which is read with a diagnostic."""
     empty_call: MarkerLike | None = None
     """Ends both the header and a call with no arguments."""
     implicit_value_ends: Sequence[MarkerLike] = ()
-    """Places at which a value ends although the model left out its closing marker."""
+    """More places at which a value ends although the model left out its closing marker."""
     read_key: ReadKey | None = None
     write_key: Callable[[str, Any], str] | None = None
     """Functions that take the place of `key_header`."""
@@ -57,55 +66,34 @@ class Tagged(Headed):
             yield "a marker must not be empty"
 
     def call_modes(self, exits: tuple[Rule, ...], stops: Sequence[Terminal]) -> list[Mode]:
-        key_open, key_close = map(terminal_of, self.key)
-        body = [Rule(key_open, to=KEY)]
-        modes = []
-        if self.json_body is not None:
-            json_open, json_close = map(terminal_of, self.json_body)
-            body.append(Rule(json_open, to=JSON))
-            rules = (Rule(json_close, to=GAP), *exits)
-            modes += [
-                Mode(JSON, JSON, rules, json=JsonBody(_AFTER_JSON, _AFTER_JSON)),
-                Mode(_AFTER_JSON, GAP, rules),
-            ]
-        body += exits
-
-        header = body
-        if self.name_end is not None:
-            slip = "A call's name lacked its closing marker."
-            early = slipping((rule for rule in body if rule not in exits[1:]), slip)
-            header = [Rule(terminal_of(self.name_end), to=GAP), *early, *exits[1:]]
-        if self.empty_call is not None:
-            header = [replace(exits[0], terminal=terminal_of(self.empty_call)), *header]
-        after_key = VALUE
-        if self.value[0] is not None:
-            after_key = _BEFORE_VALUE
-            modes.append(Mode(after_key, GAP, (Rule(terminal_of(self.value[0]), to=VALUE), *exits)))
-        followers = [*(rule.terminal for rule in body), *stops]
-        return [
-            *modes,
-            Mode(CALL, HEADER, tuple(header)),
-            Mode(GAP, GAP, tuple(body)),
-            Mode(KEY, KEY, (Rule(key_close, to=after_key), *exits)),
-            Mode(VALUE, VALUE, self._value_rules(followers), verbatim=True),
-        ]
-
-    def _value_rules(self, followers: Sequence[Terminal]) -> tuple[Rule, ...]:
-        """Nothing is escaped in a value, so only what follows its closing marker shows it real."""
-        close = terminal_of(self.value[1])
-        # Whitespace past the limit closes the value too, and the drainer then names the limit.
-        ahead = rf"{next_is(*followers)}|\s{{{HELD_WHITESPACE + 1}}}"
-        # The end of one call and the start of another is text too, but likely a lost closer.
-        opening, closing = self.call_marks
-        suspects = close, closing.followed_by(SPACE + opening.any_spelling)
-        quoted = (Rule(replace(suspect, damaged=None), Role.QUOTED) for suspect in suspects)
-        slip = "A value lacked its closing marker."
-        implicit = (Rule(terminal_of(end), to=GAP, slip=slip) for end in self.implicit_value_ends)
-        return Rule(close.followed_by(ahead), to=GAP), *implicit, *quoted
+        return self._modes.modes(exits, stops)
 
     def reader(self) -> MakeReader:
-        read_key = self.read_key or self.key_header.read_key
-        return partial(TaggedReader, read_header=self._read_header, read_key=read_key)
+        return partial(
+            TaggedReader,
+            read_header=self._read_header,
+            read_key=self.read_key or self.key_header.read_key,
+            key_in=partial(_key_in, self._modes.key_head),
+        )
+
+    @cached_property
+    def _modes(self) -> TaggedModes:
+        def terminal(spelling: MarkerLike) -> Terminal:
+            return terminal_of(with_damage(spelling))
+
+        return TaggedModes(
+            call_open=self.call_marks[0],
+            name_end=terminal(self.name_end) if self.name_end else None,
+            empty_call=terminal_of(self.empty_call) if self.empty_call else None,
+            key_open=terminal(self.key[0]),
+            key_close=terminal(self.key[1]),
+            value_open=terminal(self.value[0]) if self.value[0] else None,
+            value_close=terminal(self.value[1]),
+            json_body=self.json_body and (terminal(self.json_body[0]), terminal(self.json_body[1])),
+            bare_json=self.bare_json,
+            implicit_value_ends=list(map(terminal_of, self.implicit_value_ends)),
+            spacing=self.spacing,
+        )
 
     def write_body(self, call: ToolCall, index: int) -> str:
         key_open, key_close = map(text_of, self.key)
@@ -159,6 +147,12 @@ class Tagged(Headed):
             argument=argument,
             escape_key=escape_key,
             not_in_keys="".join(sorted({*initials, *"\"'&<>[]"})),
-            excludes=sorted({telltale for end in ends for telltale in end.telltales}),
+            # Less its last bracket a marker is damaged, and still read.
+            excludes=sorted({t.removesuffix(">") or t for end in ends for t in end.telltales}),
             states_types=around["string"] != around["number"],
         )
+
+
+def _key_in(key_head: str, text: str) -> str:
+    found = regex.search(key_head, text)
+    return "" if found is None else found[1]

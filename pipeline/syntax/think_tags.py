@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Final
 
 from unspool.events import Message, Role
 from unspool.events.lexical import CALL_CHANNELS, CONTENT, REASONING, STRAY
@@ -23,6 +24,8 @@ from unspool.syntax.markers import (
 )
 from unspool.syntax.sides import Calls, Channels, Opening, calls_in, entries_of, start_mode
 
+_ANSWER: Final = "before_answer"
+
 
 @dataclass(frozen=True)
 class ThinkTags(Channels):
@@ -33,11 +36,16 @@ class ThinkTags(Channels):
     may_reopen_at_start: bool = False
     extra: Mapping[str, tuple[MarkerLike, MarkerLike]] = field(default_factory=dict)
     lead: str = ""
+    trail: str = ""
+    answer: tuple[MarkerLike, MarkerLike | None] | None = None
+    may_close_at_start: bool = False
 
     def _faults(self) -> Iterator[str]:
         if taken := self.extra.keys() & {REASONING, CONTENT, STRAY, *CALL_CHANNELS}:
             yield f"an extra channel cannot be named {min(taken)!r}"
-        if any(lacks_text(*pair) for pair in (self.tags or (), *self.extra.values())):
+        if any(
+            lacks_text(*pair) for pair in (self.tags or (), self.answer or (), *self.extra.values())
+        ):
             yield "a tag must not be empty"
 
     @cached_property
@@ -46,21 +54,30 @@ class ThinkTags(Channels):
 
     def modes(self, calls: Calls | None, stops: Sequence[Terminal]) -> list[Mode]:
         content = entries_of(calls)
-        first = calls.first_entries() if calls else []
-        if self.lead:
-            first.append(Rule(terminal_of(marker(self.lead, token=False)), to=CONTENT))
-        modes = [Mode(start_mode("turn"), CONTENT, tuple(first), Rule(NOTHING, to=CONTENT))]
+        content += (Rule(terminal_of(spelling)) for spelling in self.answer or () if spelling)
+        if self.trail:
+            trail = terminal_of(marker(self.trail, token=False))
+            content.append(Rule(trail.followed_by("|".join([*(s.pattern for s in stops), r"\Z"]))))
+        # Some rules count only where the answer begins.
+        unmarked = calls.first_entries() if calls else []
+        first = list(unmarked)
+        modes = [Mode(_ANSWER, CONTENT, tuple(unmarked), Rule(NOTHING, to=CONTENT))]
         if self.tags is not None:
             opening, closing = map(terminal_of, self.tags)
             content.append(Rule(opening, to=REASONING))
             repeated = (Rule(opening, to=REASONING),) if self.may_reopen_at_start else ()
-            exits = [Rule(closing, Role.REASONING_CLOSE, CONTENT)]
+            exits = [Rule(closing, Role.REASONING_CLOSE, _ANSWER if unmarked else CONTENT)]
             if self.calls_end_reasoning:
-                exits += entries_of(calls)
+                exits += [*entries_of(calls), Rule(opening, Role.MISPLACED)]
+            if self.may_close_at_start:
+                first.append(Rule(closing, to=_ANSWER))
             modes += [
                 Mode(start_mode("reasoning"), REASONING, repeated, Rule(NOTHING, to=REASONING)),
                 Mode(REASONING, REASONING, tuple(exits), verbatim=not self.calls_end_reasoning),
             ]
+        if self.lead:
+            first.append(Rule(terminal_of(marker(self.lead, token=False)), to=_ANSWER))
+        modes.append(Mode(start_mode("turn"), CONTENT, tuple(first), Rule(NOTHING, to=CONTENT)))
         for name, pair in self.extra.items():
             opening, closing = map(terminal_of, pair)
             content.append(Rule(opening, to=f"channel.{name}"))
@@ -87,21 +104,27 @@ class ThinkTags(Channels):
             text += begin + message.reasoning + text_of(self.tags[1])
         for name, body in message.channels.items():
             text += text_of(self.extra[name][0]) + body + text_of(self.extra[name][1])
-        return text + message.content + calls_in(message, calls)
+        begin, end = map(text_of, self.answer if self.answer and message.content else ("", ""))
+        return text + begin + message.content + end + calls_in(message, calls) + self.trail
 
     def grammar(self, request: GrammarRequest, calls: Calls | None) -> Json:
         extra = (tags.optional(_channel(request, *pair)) for pair in self.extra.values())
         answer = request.answer
         if calls is not None and request.wants_text:
             answer = text_beginning_safely(request.markers, calls.beginnings())
+        if self.answer is not None:
+            begin, end = (tags.optional(loosely(spelling)) for spelling in self.answer)
+            answer = tags.sequence(begin, answer, end)
         if calls is None or not request.may_call:
             body = answer
         else:
             body = request.bare_turn(calls.grammar(request), answer)
-            if calls.first_entries() and self.tags is None:
+            if any(rule.slip is None for rule in calls.first_entries()) and not self.extra:
                 unmarked = calls.grammar(request, first=True)
                 body = unmarked if request.must_call else tags.any_of([body, unmarked])
-        return tags.sequence(self._reasoning_grammar(request), *extra, body)
+        return tags.sequence(
+            self._reasoning_grammar(request), *extra, body, optional_framing(self.trail)
+        )
 
     def _reasoning_grammar(self, request: GrammarRequest) -> Json | None:
         lead = None if request.in_reasoning else optional_framing(self.lead)
@@ -114,7 +137,9 @@ class ThinkTags(Channels):
             repeated = tags.optional(loosely(opening)) if self.may_reopen_at_start else None
             return tags.sequence(repeated, _channel(request, None, closing))
         if request.opens_reasoning:
-            return tags.sequence(lead, tags.optional(_channel(request, opening, closing)))
+            own = _channel(request, opening, closing)
+            own = tags.any_of([own, loosely(closing)]) if self.may_close_at_start else own
+            return tags.sequence(lead, tags.optional(own))
         return lead
 
 
@@ -132,13 +157,27 @@ def think_tags(
     may_reopen_at_start: bool = False,
     extra: Mapping[str, tuple[MarkerLike, MarkerLike]] | None = None,
     lead: str = "",
+    trail: str = "",
+    answer: tuple[MarkerLike, MarkerLike | None] | None = None,
+    may_close_at_start: bool = False,
 ) -> ThinkTags:
     """Reasoning between two tags; with `opening=None`, a format that has none.
 
     Without `calls_end_reasoning`, every marker but the closing tag is text inside reasoning.
     With `may_reopen_at_start`, repeating the tag that the prompt opened is no slip.
     `extra` names more channels and their tags; their text becomes `ChannelDelta`s.
-    `lead` is framing with which the template begins every turn.
+    `lead` and `trail` are framing with which the template begins and ends a turn.
+    `answer` is a pair of markers around the content.
+    With `may_close_at_start`, a model that skips reasoning begins with just the closing tag.
     """
     pair = None if opening is None else (opening, closing)
-    return ThinkTags(pair, calls_end_reasoning, may_reopen_at_start, extra or {}, lead)
+    return ThinkTags(
+        pair,
+        calls_end_reasoning,
+        may_reopen_at_start,
+        extra or {},
+        lead,
+        trail,
+        answer,
+        may_close_at_start,
+    )

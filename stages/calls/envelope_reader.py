@@ -19,16 +19,25 @@ Members: TypeAlias = Mapping[str, Literal["name", "arguments", "id", "type"]]
 """What each key of the object stands for."""
 
 _INSIDE: Final = frozenset({Role.PUNCTUATION, Role.CONTROL_CHARACTER, Role.JSON_END})
+_OTHER_SHAPE: Final = Diagnostic(Code.IRREGULAR_SYNTAX, "A call was JSON, and not as is usual.")
 
 
 class EnvelopeReader(Reader):
     """With `bare`, an object that no marker announces is a call only once it shows itself one."""
 
     def __init__(
-        self, tools: Toolbox, limits: Limits, opening: Marker, *, members: Members, bare: bool
+        self,
+        tools: Toolbox,
+        limits: Limits,
+        opening: Marker,
+        *,
+        members: Members,
+        bare: bool,
+        is_a_slip: bool,
     ) -> None:
         self._tools, self._limits, self._members = tools, limits, members
         self.unannounced = bare and not opening.text.strip(JSON_SPACE + ",;")
+        self._slip = _OTHER_SHAPE if is_a_slip else None
         self._buffer: list[str] = []
         self._key: str | None = None  # of the member whose value is being read
         self._seen: set[str] = set()
@@ -38,7 +47,7 @@ class EnvelopeReader(Reader):
 
     @property
     def whole(self) -> bool:
-        return self._whole
+        return self._whole and not "".join(self._buffer).strip()
 
     @property
     def _tentative(self) -> bool:
@@ -106,7 +115,12 @@ class EnvelopeReader(Reader):
         member = self._members.get(key)
         value = json.loads(text, strict=False) if text.startswith('"') else None
         if member == "arguments":
-            if self._arguments is None:
+            if self._arguments is None and value is not None:
+                self._arguments = JsonArguments(self._limits.nesting)
+                unwrapped = list(self._arguments.unwrap(value))
+                yield from self._header()
+                yield from unwrapped
+            elif self._arguments is None:
                 raise invalid_json()
         elif member == "name":
             if not value:
@@ -126,4 +140,4 @@ class EnvelopeReader(Reader):
     def _header(self) -> Found:
         if self._name and not self._named and (self._arguments or not self.unannounced):
             self._named = True
-            yield Header(self._name, self._id)
+            yield Header(self._name, self._id, slip=self._slip)

@@ -19,7 +19,7 @@ class HeaderJsonReader(Reader):
 
     @property
     def whole(self) -> bool:
-        return self._arguments.whole
+        return self._arguments.whole and not self._trailing_text
 
     def text(self, text: str, channel: str) -> str:
         if channel == JSON:

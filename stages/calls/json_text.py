@@ -1,6 +1,7 @@
 """JSON as text: values are checked and passed on, never decoded and written again."""
 
 import json
+from collections import Counter
 from json.encoder import encode_basestring
 from typing import NoReturn
 
@@ -16,9 +17,9 @@ def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not JSON")
 
 
-# Numbers stay text, since Python refuses very long integers. Objects become lists of pairs.
+# Numbers keep their digits, since Python refuses very long integers. Objects become their pairs.
 _decode = json.JSONDecoder(
-    parse_int=str, parse_float=str, parse_constant=_refuse, object_pairs_hook=list
+    parse_int=str.encode, parse_float=str.encode, parse_constant=_refuse, object_pairs_hook=tuple
 ).decode
 
 
@@ -43,31 +44,44 @@ def invalid_json() -> BadCall:
     return BadCall(Code.INVALID_JSON, "The call's arguments are not a valid JSON object.")
 
 
-def check_names(arguments: str) -> None:
-    """The one validating pass: clients disagree on what a repeated name means."""
-    names = [name for name, _ in _decode(arguments)]
-    if len(set(names)) < len(names):
-        raise repeated_argument()
+def repeated_alike(name: str) -> Diagnostic:
+    message = "The call gave one argument twice, with the same value."
+    return Diagnostic(Code.REPEATED_ARGUMENT, message, name)
+
+
+def check_names(arguments: str) -> Found:
+    """The one validating pass: clients disagree on which of two values for one name counts."""
+    pairs = _decode(arguments)
+    last = dict(pairs)
+    if len(last) < len(pairs):
+        if any(value != last[name] for name, value in pairs):
+            raise repeated_argument()
+        yield repeated_alike(Counter(name for name, _ in pairs).most_common(1)[0][0])
 
 
 class JsonArguments:
     """Arguments that the model writes as JSON, which the scanner has tracked."""
 
-    __slots__ = ("_escaped", "_nesting", "_parts", "whole")
+    __slots__ = ("_escaped", "_in_a_string", "_nesting", "_parts", "whole")
 
     def __init__(self, nesting: int) -> None:
         self._nesting = nesting
         self._parts: list[str] = []
-        self._escaped = False
+        self._escaped = self._in_a_string = False
         self.whole = False
 
     def text(self, text: str) -> str:
-        if self._parts or (text := text.lstrip(JSON_SPACE)):
+        if not self._parts:
+            text = text.lstrip(JSON_SPACE)
+            self._in_a_string = text.startswith('"')
+        if text:
             self._parts.append(text)
-        return text
+        return "" if self._in_a_string else text
 
     def marker(self, marker: Marker) -> Found:
-        if marker.role == Role.JSON_END:
+        if marker.role == Role.JSON_END and self._in_a_string:
+            yield from self.unwrap(json.loads("".join(self._parts) + '"'))
+        elif marker.role == Role.JSON_END:
             self.whole = True
         elif marker.role == Role.CONTROL_CHARACTER:
             if not self._escaped:
@@ -80,11 +94,21 @@ class JsonArguments:
         elif marker.role == Role.JSON_INVALID or self._parts:
             raise invalid_json()
 
+    def unwrap(self, string: str) -> Found:
+        """Take arguments that came as a string which holds their object."""
+        text = string.strip(JSON_SPACE)
+        if not text.startswith("{") or not is_json(text, self._nesting + 1):
+            raise invalid_json()
+        yield Diagnostic(Code.IRREGULAR_SYNTAX, "The arguments were a string that holds JSON.")
+        self._parts, self.whole = [], True
+        yield self.text(text[:-1])
+
     def close(self) -> Found:
         if not self._parts:
+            yield Diagnostic(Code.IRREGULAR_SYNTAX, "The call had no JSON for its arguments.")
             yield "{}"
         elif self.whole:
-            check_names("".join(self._parts) + "}")
+            yield from check_names("".join(self._parts) + "}")
             yield "}"
         else:
             raise invalid_json()

@@ -11,6 +11,7 @@ class OpenCall:
         "_limits",
         "_nearest_limit",
         "ceiling",
+        "channel",
         "end",
         "fragments",
         "header",
@@ -42,7 +43,7 @@ class OpenCall:
 
     def enter(self, channel: str) -> None:
         """Set `ceiling`, the size that the call may reach while its text is in `channel`."""
-        limits = self._limits
+        self.channel, limits = channel, self._limits
         self._nearest_limit, self.ceiling = ("call_chars", limits.call_chars), limits.call_chars
         if channel == GAP:
             limit = "whitespace", HELD_WHITESPACE

@@ -18,16 +18,16 @@ from typing import Final
 from msgspec.structs import replace
 
 from unspool.events import ArgumentsDelta, Code, Diagnostic, Finish, Frame, Marker, Role, Text
-from unspool.events.lexical import CALL_CHANNELS, HEADER
+from unspool.events.lexical import CALL_CHANNELS, STRAY
 from unspool.stages.calls.open_call import OpenCall
 from unspool.stages.calls.outbox import CallMode, Outbox
 from unspool.stages.calls.reader import BadCall, Header, MakeReader, malformed, over_limit
 from unspool.stages.calls.recovery import Recovery, SectionWatch
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.limits import Limits
+from unspool.stages.router import SLIPS
 
 _CLOSERS: Final = frozenset({Role.CALL_CLOSE, Role.CALL_PAUSE})
-_CUTS: Final = frozenset({Role.CUT, Role.END})
 
 
 class CallPolicy:
@@ -59,6 +59,8 @@ class CallPolicy:
     def marker(self, marker: Marker, out: Frame) -> None:
         opens = marker.role == Role.CALL_OPEN
         leaves = opens or marker.next_channel not in CALL_CHANNELS
+        if opens and self._call is not None and self._is_doubled(self._call):
+            self._drop_opener(self._call, out)
         if (call := self._call) is not None:
             if not opens:
                 call.raw.append(marker.text)
@@ -86,6 +88,13 @@ class CallPolicy:
     def finish(self, finish: Finish, out: Frame) -> None:
         self._section.section_ended(out)
         end = finish.usage.completion_tokens if finish.usage else None
+        if finish.natural:
+            # The model chose to stop, which says as much as its stop token would.
+            channel = STRAY if self._call is None else self._call.channel
+            self.marker(
+                Marker("", Role.END, channel, STRAY, None if end is None else (end, end)), out
+            )
+            self._end_unclosed_list(out)
         self._recovery.end(end, out)
         for call in (*(call for call, _ in self._paused), *filter(None, [self._call])):
             self._abort(call, _cut(), out)
@@ -108,6 +117,15 @@ class CallPolicy:
         except BadCall as fault:
             self._abort(call, fault, out)
 
+    @staticmethod
+    def _is_doubled(call: OpenCall) -> bool:
+        """Whether another opening marker would follow the call's own at once."""
+        return bool(call.raw[0].strip()) and not "".join(call.raw[1:]).strip()
+
+    def _drop_opener(self, call: OpenCall, out: Frame) -> None:
+        out.append(Diagnostic(*SLIPS[Role.MISPLACED], "".join(call.raw)))
+        self._call, self._opened = None, self._opened - 1
+
     def _admit(self) -> None:
         self._opened += 1
         if self._tools.forbidden:
@@ -119,14 +137,15 @@ class CallPolicy:
         role = marker.role
         if role == Role.MISPLACED:
             raise malformed("A marker stood inside the call.")
-        if role in _CUTS:
+        if role == Role.CUT and call.reader.whole:
+            out.append(Diagnostic(*SLIPS[role], marker.text))  # the finish reason will decide
+            return
+        if role == Role.CUT or (role == Role.END and not call.reader.whole):
             raise _cut()
         if call.size > self._limits.call_chars:
             raise over_limit("call_chars", self._limits.call_chars)
         unclosed = leaves and role not in _CLOSERS
-        if unclosed and (
-            marker.channel == HEADER or (role == Role.CALL_OPEN and not call.reader.whole)
-        ):
+        if unclosed and not call.reader.whole:
             raise malformed("The call was never closed.")
 
         for found in call.reader.marker(marker):
@@ -185,6 +204,11 @@ class CallPolicy:
         if self._paused and call.header is None and fault.code is Code.MALFORMED_CALL:
             self._list_holds_other_things = True
         self._recovery.begin(call, fault, out, at)
+
+    def _end_unclosed_list(self, out: Frame) -> None:
+        if self._paused and not self._list_holds_other_things:
+            out.append(Diagnostic(Code.MISSING_MARKER, "The list of calls was never closed."))
+            self._end_paused(out)
 
     def _end_paused(self, out: Frame) -> None:
         for call, last_fragment in self._paused:

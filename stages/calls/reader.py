@@ -89,7 +89,10 @@ def header_from(text: str, read_header: ReadHeader, tools: Toolbox) -> Header:
     header = read_header(text, tools)
     if header is None:
         raise malformed("The call's header names no tool.")
+    name = header.name
+    if len(name) > 2 and name[0] == name[-1] in "\"'" and name not in tools.names():
+        header = Header(name[1:-1], header.id, recovered=True)
     if header.recovered:
-        message = "The call's header was mangled, and matched one offered tool."
+        message = "The call's header was mangled, and had one reading."
         return Header(header.name, header.id, True, Diagnostic(Code.RECOVERED_NAME, message, text))
     return header

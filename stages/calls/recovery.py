@@ -80,6 +80,8 @@ class SectionWatch:
             self._first_oddity = diagnostic.raw
 
     def section_ended(self, out: Frame) -> None:
-        if self._awaits_a_call and self._first_oddity is not None:
+        if self._awaits_a_call and self._first_oddity is None:
+            out.append(Diagnostic(Code.EMPTY_SECTION, "A section of calls held none."))
+        elif self._awaits_a_call and self._first_oddity is not None:
             out.append(CallAborted(None, None, Code.MALFORMED_CALL, self._first_oddity.strip()))
         self._awaits_a_call = False

@@ -1,4 +1,13 @@
-"""Reads calls whose arguments are keys and raw values between markers."""
+"""Reads calls whose arguments are keys and raw values between markers.
+
+The lexer mends the slips that syntax alone can settle. Those that take the tool's declared keys
+are settled here: above all whether the start of an argument, inside a value, is the next argument
+or just text.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Final
 
 from unspool.events import Code, Diagnostic, Marker, Role
 from unspool.events.lexical import GAP, HEADER, JSON, KEY, VALUE
@@ -7,6 +16,7 @@ from unspool.stages.calls.json_text import (
     JsonArguments,
     is_json,
     quote,
+    repeated_alike,
     repeated_argument,
 )
 from unspool.stages.calls.reader import (
@@ -23,6 +33,22 @@ from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.calls.values import type_value
 from unspool.stages.limits import Limits
 
+_BEFORE_A_MENTION: Final = tuple(" `'\"(")
+
+
+@dataclass(slots=True)
+class _Value:
+    """The value that is open."""
+
+    key: str
+    kinds: Kinds | None
+    """None if its tag states its type."""
+    is_text: bool
+    streams: bool
+    is_guessed: bool
+    """A marker was missing where it began, so another slip leaves its extent unknown."""
+    parts: list[str] = field(default_factory=list)
+
 
 class TaggedReader(Reader):
     def __init__(
@@ -33,48 +59,61 @@ class TaggedReader(Reader):
         *,
         read_header: ReadHeader,
         read_key: ReadKey,
+        key_in: Callable[[str], str],
     ) -> None:
+        """`key_in` gives the key's text in a marker with the role `NEXT_KEY`."""
         self._tools, self._nesting = tools, limits.nesting
-        self._read_header, self._read_key = read_header, read_key
-        self._tool = ""
-        self._buffer: list[str] = []
-        self._names: set[str] = set()
-        self._key: Key | None = None  # of the argument that is open
-        self._kinds: Kinds | None = None
-        self._streaming = False
+        self._read_header, self._read_key, self._key_in = read_header, read_key, key_in
+        self._tool: str | None = None
+        self._buffer: list[str] = []  # text outside values
+        self._given: dict[str, list[str]] = {}
+        self._key: Key | None = None  # that awaits its value
+        self._value: _Value | None = None
         self._json: JsonArguments | None = None
 
     @property
     def whole(self) -> bool:
-        return False
+        rest, tool = "".join(self._buffer), self._tool
+        if tool is None:
+            # Only an offered name shows that the header is not cut short.
+            header = self._read_header(rest, self._tools)
+            if header is None or header.name not in self._tools.names():
+                return False
+            tool = header.name
+        elif self._key or self._value or rest.strip():
+            return False
+        if self._json is not None:
+            return self._json.whole
+        return all(key in self._given for key in self._tools.required(tool))
 
     def text(self, text: str, channel: str) -> str:
-        if self._streaming:
-            return quote(text)[1:-1]
+        if (value := self._value) is not None:
+            value.parts.append(text)
+            return quote(text)[1:-1] if value.streams else ""
         if channel == JSON and self._json is not None:
             return self._json.text(text)
         self._buffer.append(text)
         return ""
 
     def marker(self, marker: Marker) -> Found:
-        channel = marker.channel
-        if channel == VALUE == marker.next_channel:
-            if marker.role == Role.QUOTED:
-                message = "A value held a closing marker, which was kept as text."
-                yield Diagnostic(Code.QUOTED_MARKER, message, marker.text)
-            yield self.text(marker.text, channel)
+        channel, next_channel = marker.channel, marker.next_channel
+        if self._value is not None and next_channel == VALUE:
+            yield from self._inside_value(self._value, marker)
+            return
+        if marker.role == Role.DOUBLED:
+            if channel != HEADER and "".join(self._buffer).strip():
+                raise malformed("A marker stood inside the call.")
+            yield _dropped(marker)
             return
         text = "".join(self._buffer)
         self._buffer.clear()
 
-        if channel == VALUE:
-            yield from self._end_value(text)
+        if self._value is not None:
+            yield from self._end_value(self._value)
+        elif marker.role == Role.KEY_END:
+            yield from self._take_key(text if channel == KEY else text.strip())
         elif channel == KEY:
-            self._key = self._read_key(text)
-            if self._key is None:
-                raise malformed("An argument has no key.")
-            if self._key.slip is not None:
-                yield self._key.slip
+            raise malformed("An argument's key was never closed.")
         elif channel == HEADER:
             header = header_from(text, self._read_header, self._tools)
             self._tool = header.name
@@ -84,12 +123,12 @@ class TaggedReader(Reader):
         elif channel == JSON and self._json is not None:
             yield from self._json.marker(marker)
 
-        if marker.next_channel == VALUE:
-            yield self._begin_value()
-        elif marker.next_channel == KEY and (self._key or self._json):
+        if next_channel == VALUE:
+            yield self._begin_value(is_guessed=marker.role == Role.NO_OPENER)
+        elif next_channel == KEY and (self._key or self._json):
             raise malformed("An argument began where none can.")
-        elif marker.next_channel == JSON and channel != JSON:
-            if self._names or self._key or self._json:
+        elif next_channel == JSON and channel != JSON:
+            if self._given or self._key or self._json:
                 raise malformed("The call has both a JSON body and other arguments.")
             self._json = JsonArguments(self._nesting)
 
@@ -99,32 +138,90 @@ class TaggedReader(Reader):
         if self._json is not None:
             yield from self._json.close()
         else:
-            yield "}" if self._names else "{}"
+            yield "}" if self._given else "{}"
 
-    def _begin_value(self) -> str:
-        key = self._key
+    def _key_from(self, text: str) -> Key | None:
+        """Quotes or spaces around a name are no part of it, unless the tool declares it so."""
+        key = self._read_key(text)
+        if key is None or key.name.isidentifier():
+            return key
+        declared, bare = self._tools.keys(self._tool or ""), key.name.strip()
+        is_quoted = len(bare) > 2 and bare[0] == bare[-1] in "\"'"
+        bare = bare[1:-1] if is_quoted else bare
+        if key.name in declared:
+            return key
+        if is_quoted or bare in declared:
+            message = "A key had quotes or spaces around it."
+            return Key(bare, key.typing, Diagnostic(Code.RECOVERED_NAME, message, text))
+        return None if "\n" in bare else key
+
+    def _take_key(self, text: str) -> Found:
+        key = None if self._key or self._json else self._key_from(text)
+        if key is None:
+            raise malformed("An argument has no key.")
+        self._key = key
+        if key.slip is not None:
+            yield key.slip
+
+    def _begin_value(self, is_guessed: bool) -> str:
+        key, self._key = self._key, None
         assert key is not None  # the table leads to a value only through a key
-        if key.name in self._names:
-            raise repeated_argument()
-        opening = ", " if self._names else "{"
-        self._names.add(key.name)
-        self._kinds = self._tools.kinds(self._tool, key.name) if key.typing == "schema" else None
-        self._streaming = (
-            self._kinds.only_text if self._kinds is not None else key.typing == "string"
-        )
-        return opening + quote(key.name) + (': "' if self._streaming else ": ")
+        kinds = self._tools.kinds(self._tool or "", key.name) if key.typing == "schema" else None
+        is_text = key.typing == "string" if kinds is None else kinds.only_text
+        is_new = key.name not in self._given
+        self._value = _Value(key.name, kinds, is_text, is_text and is_new, is_guessed)
+        if not is_new:
+            return ""
+        return (", " if self._given else "{") + quote(key.name) + (': "' if is_text else ": ")
 
-    def _end_value(self, text: str) -> Found:
-        self._key = None
-        if self._streaming:
-            self._streaming = False
+    def _inside_value(self, value: _Value, marker: Marker) -> Found:
+        if marker.role == Role.DOUBLED and not value.parts:
+            yield _dropped(marker)
+            return
+        is_suspect = marker.role == Role.QUOTED
+        if marker.role == Role.NEXT_KEY and (key := self._key_from(self._key_in(marker.text))):
+            declared = self._tools.keys(self._tool or "")
+            is_new = key.name != value.key and key.name not in self._given
+            in_a_sentence = not marker.text[0].isspace() and "".join(value.parts[-1:]).endswith(
+                _BEFORE_A_MENTION
+            )
+            if is_new and not in_a_sentence and (key.name in declared or not declared):
+                yield Diagnostic(Code.MISSING_MARKER, "A value lacked its closing marker.")
+                yield from self._end_value(value)
+                yield from self._take_key(self._key_in(marker.text))
+                yield self._begin_value(is_guessed=True)
+                return
+            is_suspect = not in_a_sentence or (is_new and key.name in declared)
+        if value.is_guessed and (is_suspect or marker.role == Role.DOUBLED):
+            raise malformed("Where a value ends cannot be told.")
+        if is_suspect:
+            message = "A value held a marker, which was kept as text."
+            yield Diagnostic(Code.QUOTED_MARKER, message, marker.text)
+        yield self.text(marker.text, VALUE)
+
+    def _end_value(self, value: _Value) -> Found:
+        self._value = None
+        if (earlier := self._given.get(value.key)) is not None:
+            if "".join(earlier) != "".join(value.parts):
+                raise repeated_argument()
+            yield repeated_alike(value.key)
+            return
+        self._given[value.key] = value.parts
+        if value.is_text:
             yield '"'
             return
-        if self._kinds is not None:
-            value = type_value(text, self._kinds, self._nesting)
+        text = "".join(value.parts)
+        if value.kinds is not None:
+            typed = type_value(text, value.kinds, self._nesting)
         else:
-            value = text.strip(JSON_SPACE) if is_json(text, self._nesting) else None
-        if value is None:
+            typed = text.strip(JSON_SPACE) if is_json(text, self._nesting) else None
+        if typed is None:
             message = "A value is not of its declared type, and was kept as a string."
             yield Diagnostic(Code.MISTYPED_VALUE, message, text)
-        yield quote(text) if value is None else value
+        yield quote(text) if typed is None else typed
+
+
+def _dropped(marker: Marker) -> Diagnostic:
+    return Diagnostic(
+        Code.MISPLACED_MARKER, "A marker was doubled, or closed nothing.", marker.text
+    )

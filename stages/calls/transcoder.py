@@ -49,6 +49,10 @@ class Transcoder:
     def depth(self) -> int:
         return len(self._open)
 
+    @property
+    def in_object(self) -> bool:
+        return len(self._open) == 1 or (bool(self._open) and self._open[-1][0] == "{")
+
     def text(self, text: str) -> str:
         if self.in_string:
             return quote(text)[1:-1]
@@ -122,6 +126,10 @@ class Transcoder:
             raise _bad_literal()
         self.whole = role == Role.JSON_END
         return piece
+
+
+def is_scalar(word: str) -> bool:
+    return word in _WORDS or word in _WORDS.values() or _number(word) is not None
 
 
 def _scalar(word: str) -> str:

@@ -31,7 +31,7 @@ class DeltaReader:
         self, table: Table, start: str, controls: Controls | None, nesting: int, constrained: bool
     ) -> None:
         self._spans = SpanTracker()
-        self._lexer = Lexer(table, start, nesting, self._spans)
+        self._lexer = Lexer(table, start, nesting, self._spans, may_quote=not constrained)
         self._controls, self._constrained = controls, constrained
         self._aligner = None if controls is None else Aligner(controls)
         self._detokenizing = False

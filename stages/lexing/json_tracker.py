@@ -25,7 +25,7 @@ def _transitions() -> dict[str, dict[str, str]]:
     value |= on(digits, "integer") | {"0": "zero"}
     after = on(space, "after") | {",": "COMMA", "}": "CLOSE", "]": "CLOSE"}
     table = {
-        "root": on(space, "root") | {"{": "OPEN"},
+        "root": on(space, "root") | {"{": "OPEN", '"': "ROOT_TEXT"},
         "first_key": on(space, "first_key") | {'"': "KEY", "}": "CLOSE"},
         "key": on(space, "key") | {'"': "KEY"},
         "colon": on(space, "colon") | {":": "value"},
@@ -90,6 +90,9 @@ class JsonTracker:
                     role = Role.CONTROL_CHARACTER
                     break
                 state = self._after_string if char == '"' else "escape"
+                if not closers and char == '"':
+                    role = Role.JSON_END
+                    break
                 pos += 1
                 continue
             char = text[pos]
@@ -100,6 +103,8 @@ class JsonTracker:
                 state = target
             elif target == "KEY" or target == "TEXT":
                 state, self._after_string = "string", "colon" if target == "KEY" else "after"
+            elif target == "ROOT_TEXT" and not self._outline:
+                state = "string"  # arguments that were encoded twice
             elif target == "COMMA":
                 state = "key" if closers[-1] == "}" else "value"
             elif target == "OPEN":

@@ -13,7 +13,7 @@ In a mode for JSON, a `JsonTracker` reads along, and no marker counts inside a s
 
 from typing import Final
 
-from unspool.events import Code, Diagnostic, Frame, Marker, Role, Text
+from unspool.events import Diagnostic, Frame, Marker, Role, Text
 from unspool.events.lexical import CALL_CHANNELS
 from unspool.stages.lexing.json_tracker import STRING_BREAKS, JsonTracker
 from unspool.stages.lexing.modes import RESUME, Mode, Rule, Table
@@ -36,6 +36,7 @@ class Lexer:
 
     __slots__ = (
         "_json",
+        "_may_quote",
         "_resume",
         "_spans",
         "depth",
@@ -46,7 +47,11 @@ class Lexer:
         "table",
     )
 
-    def __init__(self, table: Table, start: str, nesting: int, spans: SpanTracker) -> None:
+    def __init__(
+        self, table: Table, start: str, nesting: int, spans: SpanTracker, may_quote: bool
+    ) -> None:
+        """Without `may_quote`, as under a grammar, a marker counts even between backticks."""
+        self._may_quote = may_quote
         self.table, self.nesting, self._spans = table, nesting, spans
         self._enter(start)
         self._resume, self.depth = start, 0
@@ -87,7 +92,13 @@ class Lexer:
                         break
                     if then == END:
                         rule, width = _at_the_end(mode, text[pos:], rule, width)
-                if rule := rule or mode.otherwise:
+                rule = rule or mode.otherwise
+                if rule is not None and rule.is_text:
+                    if rule.to is not None and self._may_quote:
+                        self._enter(rule.to)
+                    pos += width
+                    continue
+                if rule is not None:
                     if start < pos:
                         out.append(Text(text[start:pos], mode.channel))
                     self._apply(rule, text[pos : pos + width], self.offset + pos, out)
@@ -122,7 +133,7 @@ class Lexer:
             if not self.depth and rule.outermost is not None:
                 rule = rule.outermost
         if rule.slip is not None:
-            out.append(Diagnostic(Code.MISSING_MARKER, rule.slip, text))
+            out.append(Diagnostic(rule.code, rule.slip, text))
         if rule.to is not None:
             self._resume = rule.resume or self._resume
             self._enter(self._resume if rule.to == RESUME else rule.to)

@@ -8,7 +8,7 @@ from typing import Any, Final, TypeAlias
 
 import regex
 
-from unspool.events import Role
+from unspool.events import Code, Role
 from unspool.stages.lexing.terminals import Terminal
 
 RESUME: Final = "resume"
@@ -27,6 +27,10 @@ class Rule:
     to: str | None = None
     slip: str | None = None
     """What the model left out to get here, as a sentence for a diagnostic."""
+    code: Code = Code.MISSING_MARKER
+    """That diagnostic's code."""
+    is_text: bool = False
+    """What it matches is text, and no marker."""
     resume: str | None = None
     """Where `RESUME` leads from now on."""
     nests: int = 0
@@ -42,9 +46,11 @@ def spaced(rules: Iterable[Rule]) -> tuple[Rule, ...]:
     return tuple(replace(rule, terminal=rule.terminal.after_space()) for rule in rules)
 
 
-def slipping(rules: Iterable[Rule], slip: str) -> tuple[Rule, ...]:
+def slipping(
+    rules: Iterable[Rule], slip: str, code: Code = Code.MISSING_MARKER
+) -> tuple[Rule, ...]:
     """The same rules, each leaving a diagnostic."""
-    return tuple(replace(rule, slip=slip) for rule in rules)
+    return tuple(replace(rule, slip=slip, code=code) for rule in rules)
 
 
 @dataclass(frozen=True)

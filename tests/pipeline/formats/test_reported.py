@@ -10,7 +10,11 @@ from support.streams import calls_of, deliveries, groups, message_of, with_text
 from support.vocabularies import encode, stand_in
 from unspool.testing import check_chunkings
 
-CASES = [json.loads(line) for line in (DATA / "reported.jsonl").read_bytes().splitlines()]
+REPORTED, SLIPS = (
+    [json.loads(line) for line in (DATA / name).read_bytes().splitlines()]
+    for name in ("reported.jsonl", "slips.jsonl")
+)
+CASES = [*REPORTED, *SLIPS]
 
 
 def check(message, case):
@@ -22,6 +26,9 @@ def check(message, case):
     for found, call in zip(message.tool_calls, expected["tool_calls"], strict=True):
         assert found.id == call.get("id", found.id)
     assert len({call.id for call in message.tool_calls}) == len(wanted)
+    if case in SLIPS:
+        assert message.diagnostics
+        assert not message.aborted_calls
     natural = case["finish_reason"] == "stop" and wanted
     assert message.finish_reason == ("tool_calls" if natural else case["finish_reason"])
 

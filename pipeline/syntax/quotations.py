@@ -1,0 +1,69 @@
+"""Modes that tell a marker which the model quotes from one that it means.
+
+A marker inside `backticks` is text. In a code fence, so is a marker that has no meaning there, and
+a call that lacks its opening marker. A fence may never be closed, so the markers that end
+reasoning, open a call or end the turn still count in it.
+
+The backticks themselves are text, and are never held back: each one just moves on to another mode.
+
+    text --`--> one --`--> two --`--> three --> fence --```--> text
+                 '----------'--> span --` or line break--> text
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Final
+
+from unspool.events import Role
+from unspool.events.lexical import REASONING
+from unspool.stages.lexing.modes import Mode, Rule
+from unspool.stages.lexing.terminals import NOTHING, Terminal, lookahead
+
+_TICK: Final = Terminal("`", "`", "`")
+# A backtick may be a stray one, so the span must end as markup does, soon after the marker.
+_SPAN_ENDS: Final = r"(?:[^`\n]{0,200}(?:[>\]}…]|\.\.\.))?`(?!\w)"
+
+
+def with_quotations(mode: Mode) -> list[Mode]:
+    """A mode for text, and the modes that backticks lead to from it."""
+    name = mode.name
+
+    def on(terminal: Terminal, suffix: str | None) -> Rule:
+        return Rule(terminal, to=None if suffix is None else name + suffix, is_text=True)
+
+    def variant(suffix: str, rules: Iterable[Rule]) -> Mode:
+        return replace(mode, name=name + suffix, rules=tuple(rules))
+
+    def counting(suffix: str, on_tick: str, otherwise: str) -> Mode:
+        return Mode(name + suffix, mode.channel, (on(_TICK, on_tick),), on(NOTHING, otherwise))
+
+    quoted = on(_any_marker(mode.rules).followed_by(_SPAN_ENDS), None)
+    line_end = on(lookahead(r"\n", starts="\n"), "")
+    return [
+        variant("", [*mode.rules, on(_TICK, ".one")]),
+        counting(".one", ".two", ".span"),
+        counting(".two", ".three", ".span"),
+        counting(".three", ".three", ".fence"),
+        variant(".span", [quoted, line_end, *mode.rules, on(_TICK, ".closing")]),
+        variant(".fence", [*filter(_counts_in_a_fence, mode.rules), on(_TICK, ".fence.one")]),
+        counting(".fence.one", ".fence.two", ".fence"),
+        counting(".fence.two", ".closing", ".fence"),
+        counting(".closing", ".closing", ""),
+    ]
+
+
+def _any_marker(rules: Sequence[Rule]) -> Terminal:
+    texts = {text for rule in rules for text in rule.terminal.telltales if not text[0].isspace()}
+    longest_first = sorted(texts, key=lambda text: (-len(text), text))
+    # Some markers begin with a character or two before their control token.
+    starts = {char for rule in rules for char in rule.terminal.starts if not char.isspace()}
+    lead_ins = {r.terminal.text.strip().partition(t)[0] for r in rules for t in r.terminal.tokens}
+    lead_in = "|".join(re.escape(text) for text in sorted(lead_ins) if len(text) <= 2)
+    pattern = f"(?:{lead_in})?(?:{'|'.join(map(re.escape, longest_first)) or '(?!)'})"
+    return Terminal("", pattern, "".join(sorted(starts)))
+
+
+def _counts_in_a_fence(rule: Rule) -> bool:
+    is_unmarked_call = rule.role == Role.CALL_OPEN and not rule.terminal.tokens and rule.slip
+    return not (is_unmarked_call or rule.role == Role.MISPLACED or rule.to == REASONING)

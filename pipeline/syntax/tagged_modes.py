@@ -1,0 +1,177 @@
+"""The lexer's modes inside a tagged call.
+
+    header --key[0]--> key --key[1]--> before value --value[0]--> value --value[1]--> gap
+                        ^-----------------------------key[0]---------------------------'
+
+Nothing is escaped in a value, so its closing marker counts only if a marker that can follow a
+value comes next. The other rules here mend slips. Each is for one marker that is missing, doubled
+or damaged, and applies only where the markers around it leave one reading.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Final
+
+from unspool.events import Code, Role
+from unspool.events.lexical import GAP, HEADER, JSON, KEY, VALUE
+from unspool.stages.lexing.modes import JsonBody, Mode, Rule, slipping, spaced
+from unspool.stages.lexing.terminals import NOTHING, SPACE, Terminal, lookahead, next_is
+from unspool.stages.limits import HELD_WHITESPACE
+from unspool.syntax.delimited import CALL
+
+_BEFORE_VALUE: Final = "call.before_value"
+_QUOTED_CALL: Final = "call.quoted_call"
+_AFTER_JSON: Final = "call.after_json"
+
+_WORD: Final = r"[\w.$@-]{1,256}+"
+# Whitespace past the limit ends a value too, and the drainer then names the limit.
+_TOO_MUCH_SPACE: Final = rf"\s{{{HELD_WHITESPACE + 1}}}"
+_UNCLOSED_VALUE: Final = "A value lacked its closing marker."
+_UNOPENED_KEY: Final = "A key lacked its opening marker."
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaggedModes:
+    """The terminals of a `Tagged`, which describes them."""
+
+    call_open: Terminal
+    name_end: Terminal | None
+    empty_call: Terminal | None
+    key_open: Terminal
+    key_close: Terminal
+    value_open: Terminal | None
+    value_close: Terminal
+    json_body: tuple[Terminal, Terminal] | None
+    bare_json: bool
+    implicit_value_ends: Sequence[Terminal]
+    spacing: str
+
+    def modes(self, exits: tuple[Rule, ...], stops: Sequence[Terminal]) -> list[Mode]:
+        """`exits` begins with the call's own closer."""
+        arguments = [Rule(self.key_open, to=KEY)]
+        if self.json_body is not None:
+            arguments.append(Rule(self.json_body[0], to=JSON))
+        followers = [*(rule.terminal for rule in (*arguments, *exits)), *stops]
+        stray_closer = _dropped(self.value_close.followed_by(next_is(*followers)))
+        after_key = VALUE if self.value_open is None else _BEFORE_VALUE
+        gap = [*arguments, *self._gap_slips(after_key), stray_closer, *exits]
+        key = [Rule(self.key_close, Role.KEY_END, after_key), _dropped(self.key_open), *exits]
+        modes = self._json_modes(exits)
+        if self.value_open is not None:
+            key.append(Rule(self.value_open, Role.KEY_END, VALUE, "A key was never closed."))
+            modes.append(self._before_value(self.value_open, [*arguments, *exits]))
+        return [
+            Mode(CALL, HEADER, (*self._header_rules(arguments, exits), stray_closer)),
+            Mode(GAP, GAP, tuple(gap)),
+            Mode(KEY, KEY, tuple(key)),
+            Mode(VALUE, VALUE, self._value_rules(followers, exits, stops), verbatim=True),
+            Mode(_QUOTED_CALL, VALUE, (Rule(_whole(exits[0].terminal), to=VALUE),), verbatim=True),
+            *modes,
+        ]
+
+    @property
+    def key_head(self) -> str:
+        """A pattern for all from an argument's opening marker to its value. Group 1 is the key."""
+        return self._key_head("({})")
+
+    def _key_head(self, key: str = "{}") -> str:
+        close = f"(?:{self.key_close.pattern})"
+        value_open = "" if self.value_open is None else f"{SPACE}(?:{self.value_open.pattern})"
+        name = key.format(rf"(?:(?!{close})[^\n]){{1,256}}+")
+        return f"(?:{self.key_open.pattern}){name}{close}{value_open}"
+
+    @property
+    def _unopened_key(self) -> str | None:
+        """A pattern for a key with only its closing marker, if that marker ends nothing else."""
+        distinct = (
+            self.name_end is None or self.name_end.text.strip() != self.key_close.text.strip()
+        )
+        return (
+            f"{_WORD}(?:{self.key_close.pattern})" if distinct and self.key_close.tokens else None
+        )
+
+    def _header_rules(self, arguments: list[Rule], exits: tuple[Rule, ...]) -> list[Rule]:
+        close, *others = exits
+        rules = [*arguments, *self._mistaken_openers(), close]
+        if self.name_end is not None:
+            early = slipping(rules, "A call's name lacked its closing marker.")
+            rules = [Rule(self.name_end, to=GAP), *early]
+        if self.empty_call is not None:
+            rules.insert(0, replace(close, terminal=self.empty_call))
+        return [*rules, *others]
+
+    def _mistaken_openers(self) -> list[Rule]:
+        if self._unopened_key is None:
+            return []
+        return [Rule(self.call_open.followed_by(self._unopened_key), to=KEY, slip=_UNOPENED_KEY)]
+
+    def _gap_slips(self, after_key: str) -> list[Rule]:
+        rules = self._mistaken_openers()
+        if self._unopened_key is not None:
+            rules.append(Rule(self.key_close, Role.KEY_END, after_key, _UNOPENED_KEY))
+        if self.name_end is not None and self.name_end.tokens:
+            rules.append(_dropped(self.name_end))
+        if self.bare_json:
+            slip = "A call had JSON in place of keys and values."
+            brace = lookahead(r"\{", starts="{")
+            rules.append(Rule(brace, to=JSON, slip=slip, code=Code.IRREGULAR_SYNTAX))
+        return rules
+
+    def _before_value(self, value_open: Terminal, onward: list[Rule]) -> Mode:
+        rules = spaced([Rule(value_open, to=VALUE), _dropped(self.key_close), *onward])
+        slip = "A value lacked its opening marker."
+        unopened = Rule(Terminal("", self._spacing, ""), Role.NO_OPENER, VALUE, slip)
+        return Mode(
+            _BEFORE_VALUE,
+            GAP,
+            (*rules, Rule(lookahead(_TOO_MUCH_SPACE), to=GAP), unopened),
+            otherwise=replace(unopened, terminal=NOTHING),
+        )
+
+    def _json_modes(self, exits: tuple[Rule, ...]) -> list[Mode]:
+        if self.json_body is None and not self.bare_json:
+            return []
+        rules = exits if self.json_body is None else (Rule(self.json_body[1], to=GAP), *exits)
+        body = JsonBody(_AFTER_JSON, _AFTER_JSON)
+        return [Mode(JSON, JSON, rules, json=body), Mode(_AFTER_JSON, GAP, rules)]
+
+    @property
+    def _spacing(self) -> str:
+        return f"(?:{self.spacing})?" if self.spacing else ""
+
+    def _value_rules(
+        self, followers: list[Terminal], exits: tuple[Rule, ...], stops: Sequence[Terminal]
+    ) -> tuple[Rule, ...]:
+        close, call_close = self.value_close, _whole(exits[0].terminal)
+        doubled = f"(?:{SPACE}(?:{close.pattern})){{0,2}}"
+        ahead = [doubled + next_is(*followers), _TOO_MUCH_SPACE]
+        if self._unopened_key is not None:
+            ahead.append(SPACE + self._unopened_key)
+
+        def after_spacing(pattern: str, starts: str) -> Terminal:
+            return Terminal("", self._spacing + pattern, self.spacing[:1] + starts)
+
+        after_call = next_is(*(rule.terminal for rule in exits[1:]), *stops)
+        call_ends = after_spacing(f"(?=(?:{call_close.pattern}){after_call})", call_close.starts)
+        name_end = "" if self.name_end is None else f"(?:{self.name_end.pattern})"
+        first_key = rf"[^<\n]{{1,256}}?{name_end}{SPACE}{self._key_head()}"
+        rules = [
+            Rule(close.followed_by("|".join(ahead)), to=GAP),
+            *(Rule(end, to=GAP, slip=_UNCLOSED_VALUE) for end in self.implicit_value_ends),
+            Rule(call_ends, to=GAP, slip=_UNCLOSED_VALUE),
+            Rule(after_spacing(self._key_head(), self.key_open.starts), Role.NEXT_KEY),
+            # If that call is no quotation, this value never ends and the call is aborted.
+            Rule(_whole(self.call_open).followed_by(first_key), Role.QUOTED, _QUOTED_CALL),
+            Rule(_whole(close), Role.QUOTED),
+        ]
+        if self.value_open is not None:
+            rules.append(Rule(_whole(self.value_open), Role.DOUBLED))
+        return tuple(rules)
+
+
+def _dropped(terminal: Terminal) -> Rule:
+    return Rule(_whole(terminal), Role.DOUBLED)
+
+
+def _whole(terminal: Terminal) -> Terminal:
+    return replace(terminal, damaged=None)

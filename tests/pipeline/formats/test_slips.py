@@ -1,0 +1,211 @@
+"""Slips by their kind, in every format: one reading is delivered, and wrong data never is."""
+
+import json
+import re
+
+import pytest
+
+import unspool
+from support import tool
+from support.own_formats import SYNTAXES
+from support.streams import calls_of, codes_of
+from unspool import Message, ToolCall
+from unspool.formats import Tagged, format_for
+from unspool.testing import check_chunkings
+
+every_syntax = pytest.mark.parametrize("format", SYNTAXES, ids=lambda format: format.name)
+TAGGED = [format for format in SYNTAXES if isinstance(format.calls, Tagged)]
+every_tagged = pytest.mark.parametrize("format", TAGGED, ids=lambda format: format.name)
+
+TRAIN = tool("find_train", origin="string", dest="string", seats="integer")
+TRAIN["function"]["parameters"]["required"] = ["origin"]
+TOOLS = [TRAIN, tool("list_jobs")]
+FIRST = ("find_train", {"origin": "Ulm", "dest": "Bad Ems", "seats": 2})
+CALLS = [FIRST, ("list_jobs", {}), ("find_train", {"origin": "Jena"})]
+
+
+def written(format, calls):
+    made = [ToolCall("", name, json.dumps(arguments)) for name, arguments in calls]
+    return format.write(Message(tool_calls=made), thinking=False)
+
+
+def read(format, text, finish_reason="stop", cuts=6, **options):
+    pipeline = unspool.pipeline_for(format, **{"tools": TOOLS, "thinking": False} | options)
+    return check_chunkings(pipeline, text, finish_reason, cuts=cuts)
+
+
+def slips_of(format, text):
+    """The text with one marker missing, doubled, or short of its last character."""
+    markers = {mark.text.strip() for mark in format.table.marks if len(mark.text.strip()) > 2}
+    pattern = "|".join(map(re.escape, sorted(markers, key=len, reverse=True)))
+    for found in re.finditer(pattern, text):
+        for spelling in ("", found[0] * 2, found[0][:-1]):
+            yield text[: found.start()] + spelling + text[found.end() :]
+
+
+@every_syntax
+def test_one_slip_in_any_marker_never_delivers_wrong_data(format):
+    pipeline = unspool.pipeline_for(format, tools=TOOLS, thinking=False)
+    for text in slips_of(format, written(format, CALLS)):
+        message = pipeline.parse(text)
+        known = [call for call in calls_of(message) if call[0] in ("find_train", "list_jobs")]
+        assert all(call in CALLS for call in known), text
+        assert known == CALLS or message.diagnostics or message.content, text
+
+
+@every_tagged
+def test_a_slip_in_a_values_closing_marker_is_mended(format):
+    text = written(format, CALLS)
+    closer = re.search(r"Ulm\s*(.*?>)(?![a-z])", text)[1]
+    for found in re.finditer(re.escape(closer), text):
+        for spelling in ("", closer * 2, f"{closer}\n{closer}"):
+            message = read(format, text[: found.start()] + spelling + text[found.end() :])
+            assert (calls_of(message), message.aborted_calls) == (CALLS, []), spelling
+            assert message.diagnostics
+
+
+@every_tagged
+def test_a_value_may_quote_an_argument_or_a_whole_call(format):
+    other = written(format, [("other", {"x": "y"})])
+    head = re.search(r"other.*?(<[^<]*x.*?)\s*y", other, re.DOTALL)[1]
+    for value in (f"a\n{head}b", f"Use {head} here.", f"Like so:\n{other}\nDone."):
+        calls = [("find_train", {"origin": value, "seats": 1})]
+        assert calls_of(read(format, written(format, calls))) == calls
+
+
+@every_tagged
+def test_an_argument_may_come_twice_only_with_one_value(format):
+    text = written(format, [("find_train", {"origin": "Ulm", "dest": "Ulm"})])
+    message = read(format, text.replace("dest", "origin"))
+    assert calls_of(message) == [("find_train", {"origin": "Ulm"})]
+    assert codes_of(message) == ["repeated_argument"]
+    assert not read(format, text.replace("dest", "origin").replace("Ulm", "Ems", 1)).tool_calls
+
+
+@every_syntax
+def test_a_whole_call_with_no_closer_stands_only_at_a_natural_stop(format):
+    text = written(format, [("find_train", {"origin": "Ulm"})])
+    rest = text.index("Ulm")
+    for end in range(rest, len(text)):
+        cut, stopped = (read(format, text[:end], reason, cuts=0) for reason in ("length", "stop"))
+        assert calls_of(stopped) in ([], [("find_train", {"origin": "Ulm"})])
+        assert len(cut.tool_calls) <= len(stopped.tool_calls)
+        if cut.aborted_calls and stopped.tool_calls:
+            assert "missing_marker" in codes_of(stopped)
+    assert stopped.tool_calls
+
+
+@every_tagged
+def test_an_unclosed_call_needs_its_required_arguments(format):
+    text = written(format, [("find_train", {"dest": "Ems", "origin": "Ulm"})])
+    message = read(format, text[: text.rindex("<", 0, text.index("origin"))])
+    assert (message.tool_calls, codes_of(message)[-1]) == ([], "cut_call")
+
+
+Q = '<|"|>'
+ULM_2 = [("find_train", {"origin": "Ulm", "seats": 2})]
+
+
+@pytest.mark.parametrize(
+    ("format", "body", "calls"),
+    [
+        ("gemma4", '{origin:"Ulm",seats:2}', ULM_2),
+        ("gemma4", '{"origin": "Ulm", "seats": 2}', ULM_2),
+        ("gemma4", "{origin:\u201cUlm\u201d,seats:2}", ULM_2),
+        ("gemma4", "(origin='Ulm', seats=2)", ULM_2),
+        ("gemma4", f"{{origin:{Q}Ulm{Q}; seats:2}}", ULM_2),
+        ("gemma4", f"{{seats:2 origin:{Q}Ulm{Q}}}", ULM_2),
+        ("gemma4", "{origin:Ulm,seats:2}", ULM_2),
+        ("gemma4", "{origin:Bad Ems}", [("find_train", {"origin": "Bad Ems"})]),
+        ("gemma4", "{origin:Ulm, or: Ems}", []),
+        ("gemma4", "{origin:Ulm, Ems}", []),
+        ("gemma4", "{seats:two}", []),
+        ("gemma4", "{origin:'Ulm}", []),
+        ("llama4", "(origin='Ulm' seats=2)", ULM_2),
+        ("llama4", "(origin='Ulm', seats: 2)", ULM_2),
+        ("llama4", "(origin=Ulm, seats=2)", ULM_2),
+        ("llama4", "(origin='U' 'lm')", []),
+        ("llama4", "(origin=['a' 'b'])", []),
+    ],
+)
+def test_literals(format, body, calls):
+    wrapper = "<|tool_call>call:{}<tool_call|>" if format == "gemma4" else "[{}]"
+    message = read(format, wrapper.format("find_train" + body), cuts=40)
+    assert calls_of(message) == calls
+    assert set(codes_of(message)) == {"irregular_syntax"} if calls else message.aborted_calls
+
+
+JSON_CALL = '{"name": "find_train", "arguments": {"origin": "Ulm", "seats": 2}}'
+ENCODED = json.dumps(json.dumps(ULM_2[0][1]))
+K2_CALL = (
+    "<|tool_calls_section_begin|><|tool_call_begin|>functions.find_train:0"
+    "<|tool_call_argument_begin|>{}<|tool_call_end|><|tool_calls_section_end|>"
+)
+
+
+@pytest.mark.parametrize(
+    ("format", "text", "code"),
+    [
+        ("qwen3_xml", f"<tool_call>\n{JSON_CALL}\n</tool_call>", "irregular_syntax"),
+        ("llama4", f"<|python_start|>{JSON_CALL}<|python_end|>", "irregular_syntax"),
+        ("mistral", f"[TOOL_CALLS]{JSON_CALL}</s>", "irregular_syntax"),
+        ("llama3", f'{{"name": "find_train", "parameters": {ENCODED}}}', "irregular_syntax"),
+        ("kimi_k2", K2_CALL.format(ENCODED), "irregular_syntax"),
+        ("kimi_k2", K2_CALL.format('{"origin":"Ulm","seats":2,"seats":2}'), "repeated_argument"),
+        ("hermes", f"<tool_call><tool_call>{JSON_CALL}</tool_call>", "misplaced_marker"),
+        ("gemma4", f"So.\ncall:find_train{{origin:{Q}Ulm{Q},seats:2}}", "missing_marker"),
+        (
+            "qwen3_coder",
+            '<tool_call><function="find_train">{"origin": "Ulm", "seats": 2}</function></tool_call>',
+            "recovered_name",
+        ),
+    ],
+)
+def test_other_bodies(format, text, code):
+    message = read(format, text, cuts=40)
+    assert calls_of(message) == ULM_2
+    assert code in codes_of(message)
+
+
+@pytest.mark.parametrize("stop", ["", "<|im_end|>"])
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        (K2_CALL.format("{}").removesuffix("<|tool_calls_section_end|>"), "missing_marker"),
+        (K2_CALL.format("{}").replace("functions.", ""), "recovered_name"),
+        ("<|tool_calls_section_begin|><|tool_calls_section_end|>", "empty_section"),
+        (K2_CALL.format(""), "irregular_syntax"),
+    ],
+)
+def test_what_only_looks_perfect_leaves_a_diagnostic(text, code, stop):
+    message = read("kimi_k2", text + stop)
+    assert (codes_of(message), message.aborted_calls) == ([code], [])
+
+
+@every_syntax
+def test_a_marker_in_backticks_is_text(format):
+    for mark in sorted({mark.text.strip() for mark in format.table.marks if mark.tokens}):
+        text = f"Write `{mark}` or ``{mark}...``, then stop."
+        said = Message(text if format.reasoning_markers else "", text)
+        found = read(format, format.write(said, thinking=True), thinking=True, cuts=0)
+        assert (found.reasoning, found.content) == (said.reasoning, text)
+        assert not found.diagnostics
+
+
+@pytest.mark.parametrize(
+    ("format", "call"),
+    [("qwen3_xml", "<function=list_jobs>\n</function>"), ("gemma4", "call:list_jobs{}")],
+)
+def test_in_a_fence_only_a_marked_call_counts(format, call):
+    text = f"See:\n```xml\n{call}\n<think>\n```\n"
+    assert read(format, text) == Message(content=text, finish_reason="stop")
+    assert calls_of(read(format, f"{text}\n{call}")) == [("list_jobs", {})]
+    marked = written(format_for(format), [("list_jobs", {})])
+    assert calls_of(read(format, f"```\n{marked}")) == [("list_jobs", {})]
+
+
+@pytest.mark.parametrize("constrained", [False, True])
+def test_a_stray_backtick_hides_no_marker(constrained):
+    rest = "`x`" if constrained else "Use `<b>`."
+    message = read("kimi_k2", f"The ` key.</think>{rest}", thinking=True, constrained=constrained)
+    assert (message.reasoning, message.content) == ("The ` key.", rest)
