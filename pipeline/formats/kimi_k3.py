@@ -28,7 +28,7 @@ _NAMES = "think|response|tools|call|argument|json|message"
 
 def _tag(token: str, name: str, attribute: str = "") -> Any:
     head = re.escape(token) + _PAD + name
-    unended = rf"(?!\w{{0,32}}+{_ATTRIBUTES}{_END})"
+    unended = rf"(?:{_END[:-1]}(?=[\s<])|(?!\w{{0,32}}+{_ATTRIBUTES}{_END}))"
     return marker(
         token + name + attribute + _SEP,
         tokens=_TOKENS,

@@ -139,7 +139,7 @@ def with_damage(spelling: MarkerLike) -> Spelling:
     patterns = [form.pattern or re.escape(form.text) for form in forms]
     if spelling.damaged or len(spelling.text) < 4 or not all(p.endswith(">") for p in patterns):
         return spelling
-    return spelling.replace(damaged=f"(?:{'|'.join(p[:-1] for p in patterns)})(?=[\\s<]|\\Z)")
+    return spelling.replace(damaged=f"(?:{'|'.join(p[:-1] for p in patterns)})(?=[\\s<])")
 
 
 def _framing(text: str) -> str:

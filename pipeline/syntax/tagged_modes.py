@@ -8,6 +8,7 @@ value comes next. The other rules here mend slips. Each is for one marker that i
 or damaged, and applies only where the markers around it leave one reading.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Final
@@ -71,14 +72,31 @@ class TaggedModes:
 
     @property
     def key_head(self) -> str:
-        """A pattern for all from an argument's opening marker to its value. Group 1 is the key."""
-        return self._key_head("({})")
+        """A pattern for what a `NEXT_KEY` marker holds. Group 1 is the key."""
+        return f"(?:{self._after_value}|{self._opened_key}){self._rest_of_head('({})')}"
 
-    def _key_head(self, key: str = "{}") -> str:
+    @property
+    def _opened_key(self) -> str:
+        return f"{self._lost_closer}(?:{self.key_open.pattern})"
+
+    @property
+    def _after_value(self) -> str:
+        """A value's closing marker, and whatever is left of the next key's opening one."""
+        return f"(?:{self.value_close.pattern}){SPACE}(?:{_stem(self.key_open)})?+"
+
+    @property
+    def _lost_closer(self) -> str:
+        """The framing that would have stood around a value's closing marker."""
+        text = self.value_close.text
+        before = text[: len(text) - len(text.lstrip())]
+        return "".join(f"(?:{space})?" for space in (before, self.spacing) if space)
+
+    def _rest_of_head(self, key: str = "{}") -> str:
+        """A key, and the markers from there to its value."""
         close = f"(?:{self.key_close.pattern})"
         value_open = "" if self.value_open is None else f"{SPACE}(?:{self.value_open.pattern})"
-        name = key.format(rf"(?:(?!{close})[^\n]){{1,256}}+")
-        return f"(?:{self.key_open.pattern}){name}{close}{value_open}"
+        ends = f"{close}|{self.value_close.pattern}|{self.key_open.pattern}"
+        return key.format(rf"(?:(?!{ends})[^\n]){{1,256}}+") + close + value_open
 
     @property
     def _unopened_key(self) -> str | None:
@@ -121,6 +139,10 @@ class TaggedModes:
         rules = spaced([Rule(value_open, to=VALUE), _dropped(self.key_close), *onward])
         slip = "A value lacked its opening marker."
         unopened = Rule(Terminal("", self._spacing, ""), Role.NO_OPENER, VALUE, slip)
+        stem = Terminal("", _stem(value_open), "")
+        # With a ">" nearby, it may be a tag with more in it, and where the value begins is unknown.
+        cut_short = stem.followed_by(r"[^>]{0,64}?[<\n]|[^>]{65}")
+        rules += spaced([Rule(cut_short, to=VALUE, slip=slip), Rule(stem, Role.MISPLACED, GAP)])
         return Mode(
             _BEFORE_VALUE,
             GAP,
@@ -148,25 +170,37 @@ class TaggedModes:
         if self._unopened_key is not None:
             ahead.append(SPACE + self._unopened_key)
 
-        def after_spacing(pattern: str, starts: str) -> Terminal:
-            return Terminal("", self._spacing + pattern, self.spacing[:1] + starts)
+        def unclosed(pattern: str, starts: str) -> Terminal:
+            return Terminal("", pattern, close.text[:1] + self.spacing[:1] + starts)
 
         after_call = next_is(*(rule.terminal for rule in exits[1:]), *stops)
-        call_ends = after_spacing(f"(?=(?:{call_close.pattern}){after_call})", call_close.starts)
+        # The end of a call is only quoted if the value's own closing marker follows it soon.
+        soon_closed = rf"(?:(?!{self.key_open.pattern})[\s\S]){{0,256}}?(?:{close.pattern})"
+        call_ends = f"(?=(?:{call_close.pattern}){after_call})(?!{soon_closed})"
         name_end = "" if self.name_end is None else f"(?:{self.name_end.pattern})"
-        first_key = rf"[^<\n]{{1,256}}?{name_end}{SPACE}{self._key_head()}"
+        first_key = rf"[^<\n]{{1,256}}?{name_end}{SPACE}{self._opened_key}{self._rest_of_head()}"
+        next_key = f"(?:{self._after_value}|{self._opened_key}){self._rest_of_head()}"
         rules = [
             Rule(close.followed_by("|".join(ahead)), to=GAP),
             *(Rule(end, to=GAP, slip=_UNCLOSED_VALUE) for end in self.implicit_value_ends),
-            Rule(call_ends, to=GAP, slip=_UNCLOSED_VALUE),
-            Rule(after_spacing(self._key_head(), self.key_open.starts), Role.NEXT_KEY),
+            Rule(
+                unclosed(self._lost_closer + call_ends, call_close.starts),
+                to=GAP,
+                slip=_UNCLOSED_VALUE,
+            ),
+            Rule(unclosed(next_key, self.key_open.starts + close.starts), Role.NEXT_KEY),
             # If that call is no quotation, this value never ends and the call is aborted.
             Rule(_whole(self.call_open).followed_by(first_key), Role.QUOTED, _QUOTED_CALL),
             Rule(_whole(close), Role.QUOTED),
         ]
-        if self.value_open is not None:
-            rules.append(Rule(_whole(self.value_open), Role.DOUBLED))
+        if (opener := self.value_open or self.key_close).tokens or self.value_open:
+            rules.append(Rule(_whole(opener), Role.DOUBLED))
         return tuple(rules)
+
+
+def _stem(terminal: Terminal) -> str:
+    """A pattern for a marker without its last character."""
+    return re.escape(terminal.text.strip()[:-1])
 
 
 def _dropped(terminal: Terminal) -> Rule:

@@ -5,6 +5,7 @@ are settled here: above all whether the start of an argument, inside a value, is
 or just text.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Final
@@ -33,6 +34,7 @@ from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.calls.values import type_value
 from unspool.stages.limits import Limits
 
+_is_word = re.compile(r"[\w.$@-]+").fullmatch
 _BEFORE_A_MENTION: Final = tuple(" `'\"(")
 
 
@@ -111,7 +113,7 @@ class TaggedReader(Reader):
         if self._value is not None:
             yield from self._end_value(self._value)
         elif marker.role == Role.KEY_END:
-            yield from self._take_key(text if channel == KEY else text.strip())
+            yield from self._take_key(text if channel == KEY else self._unopened_key(text))
         elif channel == KEY:
             raise malformed("An argument's key was never closed.")
         elif channel == HEADER:
@@ -155,6 +157,13 @@ class TaggedReader(Reader):
             return Key(bare, key.typing, Diagnostic(Code.RECOVERED_NAME, message, text))
         return None if "\n" in bare else key
 
+    def _unopened_key(self, text: str) -> str:
+        """Text that only a key's closing marker showed to be a key. It must look like one."""
+        text = text.strip()
+        if not _is_word(text) and text not in self._tools.keys(self._tool or ""):
+            raise malformed("Text stood inside the call, outside any value.")
+        return text
+
     def _take_key(self, text: str) -> Found:
         key = None if self._key or self._json else self._key_from(text)
         if key is None:
@@ -185,13 +194,16 @@ class TaggedReader(Reader):
             in_a_sentence = not marker.text[0].isspace() and "".join(value.parts[-1:]).endswith(
                 _BEFORE_A_MENTION
             )
-            if is_new and not in_a_sentence and (key.name in declared or not declared):
-                yield Diagnostic(Code.MISSING_MARKER, "A value lacked its closing marker.")
+            fits = key.name in declared if declared else bool(_is_word(key.name))
+            if is_new and fits and not in_a_sentence:
+                yield Diagnostic(Code.MISSING_MARKER, "A marker between two values was missing.")
                 yield from self._end_value(value)
                 yield from self._take_key(self._key_in(marker.text))
                 yield self._begin_value(is_guessed=True)
                 return
             is_suspect = not in_a_sentence or (is_new and key.name in declared)
+        elif marker.role == Role.NEXT_KEY:
+            is_suspect = True
         if value.is_guessed and (is_suspect or marker.role == Role.DOUBLED):
             raise malformed("Where a value ends cannot be told.")
         if is_suspect:

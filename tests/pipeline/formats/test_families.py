@@ -74,7 +74,7 @@ def read(format, text, **options):
         ),
         ("llama4", "[f(n=x), g()]", "", [G], ["malformed_call"]),
         ("llama4", "[f(n=1, n=2)]", "", [], ["repeated_argument"]),
-        ("llama4", "[f(n=1), g()", "", [], ["cut_call"] * 2),
+        ("llama4", "[f(n=1), g()", "", [F, G], ["missing_marker"]),
         (
             "gemma4",
             f"<|tool_call>call:f{{a:{Q}\\n}}{Q}}}<tool_call|>",
@@ -112,9 +112,9 @@ def read(format, text, **options):
         (
             "hermes",
             "Use `<tool_call>` or <tool_call> here.",
-            "Use `` or  here.",
+            "Use `<tool_call>` or  here.",
             [],
-            ["misplaced_marker"] * 2,
+            ["misplaced_marker"],
         ),
         (
             "hermes",
@@ -123,7 +123,7 @@ def read(format, text, **options):
             [],
             ["stray_text", "malformed_call"],
         ),
-        ("mistral", '[TOOL_CALLS] [{"name": "g"}]', "]", [], ["missing_marker", "malformed_call"]),
+        ("mistral", '[TOOL_CALLS] [{"name": "g"}]', "", [G], ["irregular_syntax"]),
         (
             "mistral_v3",
             '[TOOL_CALLS][{"name": "g", "arguments": {}, "id": "abcdefghi"}]',
@@ -132,7 +132,7 @@ def read(format, text, **options):
             [],
         ),
         ("llama4", "[dict(a=1) for x in y]", "", [], ["unknown_tool", *["malformed_call"] * 2]),
-        ("llama4", "[g()<|eot|>", "", [], ["cut_call"]),
+        ("llama4", "[g()<|eot|>", "", [G], ["missing_marker"]),
         ("gemma4", "<|channel>thought<channel|>Hi", "Hi", [], []),
         (
             "harmony",

@@ -36,7 +36,13 @@ def read(format, text, finish_reason="stop", **options):
     [
         ("kimi_k2", "<think>a</think>b<think>c</think>d", "ac", "bd", []),
         ("kimi_k2", "a", "a", "", ["unclosed_reasoning"]),
-        ("kimi_k2", "aS[]S</think>b", "a", "b", ["unclosed_reasoning", "misplaced_marker"]),
+        (
+            "kimi_k2",
+            "aS[]S</think>b",
+            "a",
+            "b",
+            ["unclosed_reasoning", "empty_section", "misplaced_marker"],
+        ),
         ("kimi_k2", " a\n</think>\n\nb ", " a\n", "\n\nb ", []),
         ("kimi_k2", "</think>a<|im_end|>b", "", "a", ["stray_text"]),
         ("kimi_k2", "</think>a<|tool_ca", "", "a", ["cut_marker"]),
@@ -54,7 +60,13 @@ def read(format, text, finish_reason="stop", **options):
             ["misplaced_marker"] * 3,
         ),
         ("kimi_k3", "[/think][response]a[/response<|se", "", "a", ["cut_marker"]),
-        ("kimi_k3", "[/think][response]a[/response][tools][/tools]b", "", "ab", ["missing_marker"]),
+        (
+            "kimi_k3",
+            "[/think][response]a[/response][tools][/tools]b",
+            "",
+            "ab",
+            ["empty_section", "missing_marker"],
+        ),
         ("hy_v3", "a</think:x1>b </think> <tool_calls>", "a", "b </think> <tool_calls>", []),
         ("hy_v3", "a</think>b</think:x1><｜hy_eos｜>", "a", "b</think:x1>", []),
     ],
@@ -67,25 +79,40 @@ def test_channels(format, text, reasoning, content, codes):
 @pytest.mark.parametrize(
     ("format", "text", "calls", "codes"),
     [
-        ("kimi_k2", "S[C[f:0|A| {} ]C]S", F, []),
-        ("kimi_k2", "<|tool_call_section_begin|>C[f:0|A|]C<|tool_call_section_end|>", F, []),
-        ("kimi_k2", "S[C[f:0|A|{}]S", F, ["missing_marker"]),
-        ("kimi_k2", "S[C[f:0|A|{}C[f:1|A|{}]C]S", F * 2, ["missing_marker"]),
-        ("kimi_k2", "C[f:0|A|{}]C]S", F, ["missing_marker"]),
-        ("kimi_k2", "S[ noise C[f:0|A|{}]C", F, ["stray_text", "missing_marker"]),
-        ("kimi_k2", "S[C[f:0|A|{}", [], ["cut_call"]),
-        ("kimi_k2", "S[C[f:0|A|{}<|im_end|>", [], ["cut_call"]),
+        ("kimi_k2", "S[C[functions.f:0|A| {} ]C]S", F, []),
+        (
+            "kimi_k2",
+            "<|tool_call_section_begin|>C[functions.f:0|A|]C<|tool_call_section_end|>",
+            F,
+            ["irregular_syntax"],
+        ),
+        ("kimi_k2", "S[C[functions.f:0|A|{}]S", F, ["missing_marker"]),
+        ("kimi_k2", "S[C[functions.f:0|A|{}C[functions.f:1|A|{}]C]S", F * 2, ["missing_marker"]),
+        ("kimi_k2", "C[functions.f:0|A|{}]C]S", F, ["missing_marker"]),
+        ("kimi_k2", "S[ noise C[functions.f:0|A|{}]C", F, ["stray_text", "missing_marker"]),
+        ("kimi_k2", "S[C[functions.f:0|A|{}", F, ["missing_marker"] * 2),
+        ("kimi_k2", "S[C[functions.f:0|A|{}<|im_end|>", F, ["missing_marker"]),
         ("kimi_k2", "S[C[functions.new:0|A|{}]C]S", [("new", {})], ["unknown_tool"]),
         ("kimi_k2", "S[C[functions_read_file_3|A|{}]C]S", [("read_file", {})], ["recovered_name"]),
         ("kimi_k2", "S[C[functions_a_b_3|A|{}]C]S", [], ["malformed_call"]),
         ("kimi_k2", "S[C[3|A|{}]C]S", [], ["malformed_call"]),
-        ("kimi_k2", 'S[C[f:0|A|{"a": "x"y"}]CC[f:1|A|{}]C]S', F, ["invalid_json"]),
-        ("kimi_k2", 'S[C[f:0|A|{"a": 1]CC[f:1|A|{}]C]S', F, ["invalid_json"]),
-        ("kimi_k2", "S[C[f:0|A|{}}]CC[f:1|A|[1]]C]S", [], ["invalid_json"] * 2),
-        ("kimi_k2", 'S[C[f:0|A|{"a": NaN}]C]S', [], ["invalid_json"]),
-        ("kimi_k2", 'S[C[f:0|A|{"a": 1, "\\u0061": 2}]C]S', [], ["repeated_argument"]),
-        ("kimi_k2", 'S[C[f:0|A|{"a": "\n\t"}]C]S', [("f", {"a": "\n\t"})], ["control_character"]),
-        ("kimi_k2", "S[C[f:0|A|{}]CC[f:0|A|{}]C]S", F * 2, ["repeated_id"]),
+        (
+            "kimi_k2",
+            'S[C[functions.f:0|A|{"a": "x"y"}]CC[functions.f:1|A|{}]C]S',
+            F,
+            ["invalid_json"],
+        ),
+        ("kimi_k2", 'S[C[functions.f:0|A|{"a": 1]CC[functions.f:1|A|{}]C]S', F, ["invalid_json"]),
+        ("kimi_k2", "S[C[functions.f:0|A|{}}]CC[functions.f:1|A|[1]]C]S", [], ["invalid_json"] * 2),
+        ("kimi_k2", 'S[C[functions.f:0|A|{"a": NaN}]C]S', [], ["invalid_json"]),
+        ("kimi_k2", 'S[C[functions.f:0|A|{"a": 1, "\\u0061": 2}]C]S', [], ["repeated_argument"]),
+        (
+            "kimi_k2",
+            'S[C[functions.f:0|A|{"a": "\n\t"}]C]S',
+            [("f", {"a": "\n\t"})],
+            ["control_character"],
+        ),
+        ("kimi_k2", "S[C[functions.f:0|A|{}]CC[functions.f:0|A|{}]C]S", F * 2, ["repeated_id"]),
         ("kimi_k3", K3_CALL.format('[json type="object"]{"a":1}[/json]'), [("f", {"a": 1})], []),
         ("kimi_k3", K3_CALL.format('[json type="object"]oops[/json]'), [], ["invalid_json"]),
         (
@@ -100,11 +127,21 @@ def test_channels(format, text, reasoning, content, codes):
             [("f", {"a": "NaN"})],
             ["mistyped_value"],
         ),
-        ("kimi_k3", K3_CALL.format('[argument key="a"][/argument]' * 2), [], ["repeated_argument"]),
+        (
+            "kimi_k3",
+            K3_CALL.format('[argument key="a"][/argument]' * 2),
+            [("f", {"a": ""})],
+            ["repeated_argument"],
+        ),
         ("kimi_k3", K3_CALL.format("[argument ]a[/argument]"), [], ["malformed_call"]),
         ("kimi_k3", K3_CALL.format("").replace('"f"', '""'), [], ["malformed_call"]),
         ("kimi_k3", K3_CALL.format("").replace("[/call]", "[/call"), F, ["missing_marker"]),
-        ("kimi_k3", K3_CALL.format("").partition("][/tools")[0], [], ["cut_call"]),
+        (
+            "kimi_k3",
+            K3_CALL.format("").partition("][/tools")[0],
+            F,
+            ["cut_marker", "missing_marker"],
+        ),
         (
             "hy_v3",
             HY_CALL.format("").replace("<tool_sep>", ""),
@@ -129,39 +166,43 @@ def test_calls(format, text, calls, codes):
 
 def test_json_arguments_pass_as_written():
     arguments = '{ "n":1.10,\n"s" : "\\u00e9" }'
-    assert read("kimi_k2", f"S[C[f:0|A|{arguments}]C]S").tool_calls[0].arguments == arguments
+    assert (
+        read("kimi_k2", f"S[C[functions.f:0|A|{arguments}]C]S").tool_calls[0].arguments == arguments
+    )
 
 
 def test_a_broken_call_is_reported_whole():
-    message = read("kimi_k2", "S[C[f:0|A|{oops}]C]S")
+    message = read("kimi_k2", "S[C[functions.f:0|A|{oops}]C]S")
     assert message.aborted_calls[0].raw.endswith("{")
     assert message.diagnostics[0].raw.endswith("{oops}<|tool_call_end|>")
 
 
 def test_under_tool_choice_none_a_call_is_a_diagnostic():
-    message = read("kimi_k2", "aS[C[f:0|A|{}]C]Sb", tool_choice="none")
+    message = read("kimi_k2", "aS[C[functions.f:0|A|{}]C]Sb", tool_choice="none")
     assert (message.content, codes_of(message)) == ("ab", ["forbidden_call"])
     assert (message.tool_calls, message.aborted_calls, message.finish_reason) == ([], [], "stop")
 
 
 @pytest.mark.parametrize("reason", ["length", "abort"])
 def test_only_a_natural_stop_becomes_tool_calls(reason):
-    message = read("kimi_k2", "S[C[f:0|A|{}]C]S", reason)
+    message = read("kimi_k2", "S[C[functions.f:0|A|{}]C]S", reason)
     assert (calls_of(message), message.finish_reason) == (F, reason)
 
 
 def test_a_call_with_no_section_does_not_take_the_answer_with_it():
-    message = read("kimi_k2", "a C[f:0|A|{}]C C[f:1|A|{}]C b")
+    message = read("kimi_k2", "a C[functions.f:0|A|{}]C C[functions.f:1|A|{}]C b")
     assert (message.content, calls_of(message)) == ("a  b", F * 2)
 
 
 def test_a_well_formed_header_is_never_taken_for_another_tool():
-    assert calls_of(read("kimi_k2", "S[C[f2:0|A|{}]C]S")) == [("f2", {})]
+    assert calls_of(read("kimi_k2", "S[C[functions.f2:0|A|{}]C]S")) == [("f2", {})]
 
 
-def test_a_value_that_swallows_the_next_call_is_reported():
+def test_a_value_with_no_closer_does_not_swallow_the_next_call():
     body = '[argument key="a"]x[/call][call tool="f"][argument key="b"]y[/argument]'
-    assert codes_of(read("kimi_k3", K3_CALL.format(body))) == ["quoted_marker"]
+    message = read("kimi_k3", K3_CALL.format(body))
+    assert calls_of(message) == [("f", {"a": "x"}), ("f", {"b": "y"})]
+    assert set(codes_of(message)) == {"missing_marker"}
 
 
 @pytest.mark.parametrize(("text", "failed"), [("S[f:0|A|{}]C]S", 1), ("S[", 1), ("S[ ]S", 0)])

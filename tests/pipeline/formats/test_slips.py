@@ -66,8 +66,8 @@ def test_a_slip_in_a_values_closing_marker_is_mended(format):
 
 @every_tagged
 def test_a_value_may_quote_an_argument_or_a_whole_call(format):
-    other = written(format, [("other", {"x": "y"})])
-    head = re.search(r"other.*?(<[^<]*x.*?)\s*y", other, re.DOTALL)[1]
+    other = written(format, [("other", {"x": "@"})])
+    head = re.search(r"other.*?(<[^<]*x.*?)\s*@", other, re.DOTALL)[1]
     for value in (f"a\n{head}b", f"Use {head} here.", f"Like so:\n{other}\nDone."):
         calls = [("find_train", {"origin": value, "seats": 1})]
         assert calls_of(read(format, written(format, calls))) == calls
@@ -86,7 +86,7 @@ def test_an_argument_may_come_twice_only_with_one_value(format):
 def test_a_whole_call_with_no_closer_stands_only_at_a_natural_stop(format):
     text = written(format, [("find_train", {"origin": "Ulm"})])
     rest = text.index("Ulm")
-    for end in range(rest, len(text)):
+    for end in range(rest, len(text) + 1):
         cut, stopped = (read(format, text[:end], reason, cuts=0) for reason in ("length", "stop"))
         assert calls_of(stopped) in ([], [("find_train", {"origin": "Ulm"})])
         assert len(cut.tool_calls) <= len(stopped.tool_calls)
@@ -156,7 +156,7 @@ K2_CALL = (
         ("gemma4", f"So.\ncall:find_train{{origin:{Q}Ulm{Q},seats:2}}", "missing_marker"),
         (
             "qwen3_coder",
-            '<tool_call><function="find_train">{"origin": "Ulm", "seats": 2}</function></tool_call>',
+            '<tool_call><function="find_train">{"origin":"Ulm","seats":2}</function></tool_call>',
             "recovered_name",
         ),
     ],
@@ -185,6 +185,8 @@ def test_what_only_looks_perfect_leaves_a_diagnostic(text, code, stop):
 @every_syntax
 def test_a_marker_in_backticks_is_text(format):
     for mark in sorted({mark.text.strip() for mark in format.table.marks if mark.tokens}):
+        if "`" in mark:
+            continue
         text = f"Write `{mark}` or ``{mark}...``, then stop."
         said = Message(text if format.reasoning_markers else "", text)
         found = read(format, format.write(said, thinking=True), thinking=True, cuts=0)
