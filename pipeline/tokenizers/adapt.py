@@ -1,11 +1,14 @@
 """Takes whatever tokenizer the caller has, and does the work for each only once."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Final, TypeVar
 
 from unspool.events import UsageError
 from unspool.stages.lexing.vocabulary import Vocabulary
 from unspool.tokenizers.huggingface import FastTokenizer, SlowTokenizer
+from unspool.tokenizers.load import files_at_hand
+from unspool.tokenizers.model_config import end_ids
 from unspool.tokenizers.tiktoken_model import TiktokenTokenizer
 from unspool.tokenizers.tokenizer import Tokenizer
 
@@ -39,6 +42,15 @@ def vocabulary_of(tokenizer: Any) -> Vocabulary:
 def tokenizer_of(tokenizer: Any) -> Tokenizer:
     if isinstance(tokenizer, Tokenizer):
         return tokenizer
+    adapted = _adapt(tokenizer)
+    if origin := getattr(tokenizer, "name_or_path", None):
+        # `transformers` keeps the end tokens with the model, not with its tokenizer.
+        with suppress(OSError, ValueError):
+            adapted.name_end_tokens(end_ids(files_at_hand(str(origin))))
+    return adapted
+
+
+def _adapt(tokenizer: Any) -> Tokenizer:
     if hasattr(tokenizer, "id_to_token"):
         return FastTokenizer(tokenizer, {})
     names = ("chat_template", "bos_token", "eos_token", "pad_token", "unk_token")

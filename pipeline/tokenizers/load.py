@@ -1,9 +1,7 @@
 """Loads a tokenizer from a model's files. It reads data only, and runs none of the model's code."""
 
-import json
 import os
 import re
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,10 +9,9 @@ from typing import Any
 from unspool.events import SourceError, UnspoolError, UsageError
 from unspool.runtime.extras import needs_extra
 from unspool.tokenizers.huggingface import FastTokenizer
+from unspool.tokenizers.model_config import ReadFile, end_ids, listed_spellings, read_settings
 from unspool.tokenizers.tiktoken_model import read_tiktoken
 from unspool.tokenizers.tokenizer import Tokenizer
-
-ReadFile = Callable[[str], bytes | None]
 
 _hub_id = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?").fullmatch
 
@@ -45,10 +42,11 @@ def load_tokenizer(source: str | os.PathLike[str], *, revision: str | None = Non
 
 
 def read_config(read: ReadFile) -> dict[str, Any]:
-    """`tokenizer_config.json`, with the chat template if that is in a file of its own."""
-    config: dict[str, Any] = json.loads(read("tokenizer_config.json") or "{}")
-    if (template := read("chat_template.jinja")) is not None:
-        config["chat_template"] = template.decode("utf-8-sig")
+    """`tokenizer_config.json`, with `chat_template` and `end_tokens` from the files beside it."""
+    config = read_settings(read)
+    if ids := end_ids(read):
+        spellings = listed_spellings(read, config, ids)
+        config["end_tokens"] = [spellings[i] for i in ids if i in spellings]
     return config
 
 
@@ -78,3 +76,20 @@ def _read_from_hub(repository: str, revision: str | None, name: str) -> bytes | 
     except Exception as error:
         cause = str(error).strip().splitlines()[0]
         raise SourceError(f"{repository} is no folder, and the hub refused it: {cause}") from error
+
+
+def files_at_hand(name_or_path: str) -> ReadFile:
+    """As `model_files`, but of a hub repository only what has been downloaded already."""
+    if Path(name_or_path).expanduser().exists():
+        return model_files(name_or_path)
+
+    def read(name: str) -> bytes | None:
+        if not _hub_id(name_or_path):
+            return None
+        with needs_extra("tokenizers"):
+            from huggingface_hub import try_to_load_from_cache
+
+        path = try_to_load_from_cache(name_or_path, name)
+        return Path(path).read_bytes() if isinstance(path, str) else None
+
+    return read

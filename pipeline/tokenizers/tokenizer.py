@@ -13,7 +13,14 @@ class Tokenizer(ABC):
         self.controls = controls
         """The id of every control token, special or merely added, by its spelling."""
         self.config = config
-        """The contents of `tokenizer_config.json`."""
+        """The contents of `tokenizer_config.json`, and the `end_tokens` that the model names."""
+
+    def name_end_tokens(self, ids: Iterable[int]) -> None:
+        """Put the text of the tokens that end a turn into `config`."""
+        pieces = [piece for piece in map(self.piece, ids) if piece != UNKNOWN]
+        if pieces:
+            texts = [piece.decode(errors="replace") for piece in pieces]
+            self.config = {**self.config, "end_tokens": texts}
 
     @abstractmethod
     def piece(self, token_id: int) -> bytes:
