@@ -1,12 +1,6 @@
 """The built-in formats, and the parts to declare others with."""
 
 from unspool.formats.registry import all_formats, format_for, register
-from unspool.prompts.family_templates import (
-    DeepSeekTemplate,
-    HarmonyTemplate,
-    Llama3Template,
-    MistralTemplate,
-)
 from unspool.prompts.hunyuan_template import HyTemplate
 from unspool.prompts.kimi.k2_template import KimiTemplate
 from unspool.prompts.kimi.k3_encoder import KimiEncoder
@@ -29,22 +23,18 @@ __all__ = [
     "Attributes",
     "Braced",
     "ChatTemplate",
-    "DeepSeekTemplate",
     "Dialects",
     "Elements",
     "Envelope",
     "EnvelopeList",
     "Format",
-    "HarmonyTemplate",
     "Header",
     "HeaderJson",
     "HyTemplate",
     "Key",
     "KimiEncoder",
     "KimiTemplate",
-    "Llama3Template",
     "Messages",
-    "MistralTemplate",
     "Pattern",
     "Pythonic",
     "Recipient",

@@ -20,7 +20,7 @@ from typing import Any
 
 from unspool.formats import (
     Attributes,
-    DeepSeekTemplate,
+    ChatTemplate,
     Format,
     HeaderJson,
     Pattern,
@@ -70,6 +70,7 @@ _DEEPSEEK = Format(
         marker(f"<{_DSML}", tokens=_DSML, pattern=rf"</?{_DSML}(?:[^<>\n]{{0,256}}+>)?"),
         *_RESERVED,
     ),
+    prompt=ChatTemplate("<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"),
 )
 
 _V3_1 = _DEEPSEEK.replace(
@@ -78,7 +79,6 @@ _V3_1 = _DEEPSEEK.replace(
     title="DeepSeek V3.1, V3.2-Exp",
     calls=HeaderJson(section=_SECTION, call=(_BEGIN, _END), arguments=_SEPARATOR),
     reserved=_RESERVED,
-    prompt=DeepSeekTemplate("<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"),
 )
 
 _V3 = _V3_1.replace(

@@ -11,7 +11,7 @@ A message with a recipient is a call, whatever its channel; the recipient may al
 import re
 from typing import Any
 
-from unspool.formats import Format, HarmonyTemplate, HeaderJson, Messages, Recipient, either, marker
+from unspool.formats import ChatTemplate, Format, HeaderJson, Messages, Recipient, either, marker
 
 _END, _CALL = "<|end|>", "<|call|>"
 _TOKENS = _CHANNEL, _CONSTRAIN, _MESSAGE = "<|channel|>", "<|constrain|>", "<|message|>"
@@ -66,6 +66,6 @@ FORMATS = (
             separator="<|start|>assistant",
         ),
         stop=("<|return|>", _CALL, "<|endoftext|>"),
-        prompt=HarmonyTemplate(),
+        prompt=ChatTemplate(),
     ),
 )

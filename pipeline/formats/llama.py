@@ -6,7 +6,7 @@
 After other text, a call counts only behind `<|python_tag|>` or `<|python_start|>`.
 """
 
-from unspool.formats import ChatTemplate, Envelope, Format, Llama3Template, Pythonic
+from unspool.formats import ChatTemplate, Envelope, Format, Pythonic
 
 FORMATS = (
     Format(
@@ -16,7 +16,7 @@ FORMATS = (
         calls=Envelope(call=("<|python_tag|>", None), arguments_key="parameters", bare=True),
         stop=("<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"),
         reserved=("<|start_header_id|>", "<|end_header_id|>", "<|begin_of_text|>"),
-        prompt=Llama3Template("<|begin_of_text|>", "<|eot_id|>"),
+        prompt=ChatTemplate("<|begin_of_text|>", "<|eot_id|>"),
     ),
     Format(
         "llama4",

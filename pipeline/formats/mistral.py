@@ -7,10 +7,10 @@ v11 may put `[CALL_ID]` and an id after the name. A call inside reasoning is onl
 """
 
 from unspool.formats import (
+    ChatTemplate,
     EnvelopeList,
     Format,
     HeaderJson,
-    MistralTemplate,
     Pattern,
     marker,
     think_tags,
@@ -32,7 +32,7 @@ _MISTRAL = Format(
     ),
     stop=[marker("</s>", token=False, counts="at_the_end")],
     reserved=("[INST]", "[/INST]", "[TOOL_RESULTS]", "[/TOOL_RESULTS]", "[AVAILABLE_TOOLS]"),
-    prompt=MistralTemplate("<s>", "</s>"),
+    prompt=ChatTemplate("<s>", "</s>"),
 )
 
 FORMATS = (

@@ -5,7 +5,6 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from unspool.events import RequestError
 from unspool.requests.chat_request import Json
 from unspool.requests.conversation import answered_id
 
@@ -68,27 +67,59 @@ def one_call_a_message(messages: Sequence[Json]) -> list[Json]:
     return shown + waiting
 
 
+def joined(first: Any, second: Any, gap: str = "\n\n") -> Any:
+    """Two contents as one. Each is text or a list of parts."""
+    if not first or not second:
+        return first or second
+    if isinstance(first, str) and isinstance(second, str):
+        return first + gap + second
+    parts = (c if isinstance(c, list) else [{"type": "text", "text": c}] for c in (first, second))
+    return list(itertools.chain.from_iterable(parts))
+
+
+class _ParsedArguments(dict[str, Any]):
+    """Remembers how the model spelled them, so that a template can repeat that."""
+
+    _text: str
+
+
+def _parsed(arguments: str | Json | None) -> Json | None:
+    if isinstance(arguments, dict):
+        return arguments
+    text = arguments if arguments and arguments.strip() else "{}"
+    try:
+        value = json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(value, dict):
+        return None
+    parsed = _ParsedArguments(value)
+    parsed._text = text
+    return parsed
+
+
+def arguments_as_text(arguments: str | Json | None) -> str:
+    if isinstance(arguments, _ParsedArguments) and _parsed(arguments._text) == arguments:
+        return arguments._text
+    if isinstance(arguments, str):
+        return arguments
+    return json.dumps(arguments or {}, ensure_ascii=False)
+
+
+def arguments_as_object(arguments: str | Json | None) -> Json:
+    """Text that is no JSON object, such as that of a cut call, is kept whole as one value."""
+    parsed = _parsed(arguments)
+    return {"unparsed_arguments": arguments} if parsed is None else parsed
+
+
 def write_arguments(messages: Sequence[Json]) -> None:
-    """Turn each call's arguments into text, for templates that join them to the prompt."""
+    """Turn each call's arguments into text."""
     for call in itertools.chain.from_iterable(map(calls_of, messages)):
-        arguments = call["function"].get("arguments")
-        if not isinstance(arguments, str):
-            call["function"]["arguments"] = json.dumps(arguments or {}, ensure_ascii=False)
+        call["function"]["arguments"] = arguments_as_text(call["function"].get("arguments"))
 
 
 def parse_arguments(messages: Sequence[Json]) -> None:
-    """Turn each call's arguments into an object, for templates that cannot show anything else."""
-    for i, message in enumerate(messages):
-        for j, call in enumerate(calls_of(message)):
-            arguments = call["function"].get("arguments")
-            try:
-                if not isinstance(arguments, dict):
-                    arguments = json.loads((arguments or "").strip() or "{}", strict=False)
-            except (ValueError, RecursionError):
-                arguments = None
-            if not isinstance(arguments, dict):
-                field = f"messages[{i}].tool_calls[{j}].function.arguments"
-                raise RequestError(
-                    field, "must be a JSON object: this format can show nothing else"
-                )
-            call["function"]["arguments"] = arguments
+    """Turn each call's arguments into an object. Text that holds none stays text."""
+    for call in itertools.chain.from_iterable(map(calls_of, messages)):
+        if (parsed := _parsed(call["function"].get("arguments"))) is not None:
+            call["function"]["arguments"] = parsed

@@ -10,6 +10,8 @@ from typing import Any
 from unspool.events import UnspoolError, UsageError
 from unspool.prompts.history import calls_of, in_call_order, parse_arguments
 from unspool.prompts.jinja import run_template
+from unspool.prompts.probing.fitting import fit
+from unspool.prompts.probing.habits import Habits, habits_of
 from unspool.prompts.prompt import Prompt, Renderer, Template
 from unspool.requests.chat_request import ChatMessage, ChatRequest, Json, TextPart
 from unspool.requests.conversation import refuse_media
@@ -23,7 +25,10 @@ _TOKEN_NAMES = ("bos_token", "eos_token", "pad_token", "unk_token")
 
 @dataclass(frozen=True)
 class ChatTemplate(Renderer):
-    """Gives a template what most expect: parsed arguments, ordered results, `enable_thinking`."""
+    """Shows a conversation through a template, in the shapes that the template is found to want.
+
+    `history` and `variables` give what most templates expect. Their results are then fitted.
+    """
 
     needs_template = True
     bos_token: str | None = None
@@ -64,8 +69,31 @@ class ChatTemplate(Renderer):
         for name in _TOKEN_NAMES:
             if token := template.config.get(name, getattr(self, name, None)):
                 trusted[name] = token["content"] if isinstance(token, dict) else token
-        untrusted = request.template_options | variables | {"messages": messages}
-        return run_template(template.source, trusted, untrusted)
+        source = _named(template.config, "default") if not request.all_tools else None
+        habits = habits_of(source := source or template.source)
+        fitted = fit(messages, variables.pop("tools", None), habits)
+        untrusted = _with_thinking(request, variables, habits) | fitted
+        return run_template(source, trusted, untrusted)
+
+
+def _with_thinking(request: ChatRequest, variables: Json, habits: Habits) -> Json:
+    """The caller's options and `variables`, with thinking and effort in the template's words."""
+    options, thinking = request.template_options, variables.get("enable_thinking")
+    effort = variables.get("reasoning_effort")
+    if effort is not None and (request.effort is None or effort != request.effort.word):
+        return options | variables  # a subclass has chosen the word
+    translated = habits.thinking.variables(thinking, effort)
+    if "reasoning_effort" in translated:
+        variables = variables | {"reasoning_effort": translated["reasoning_effort"]}
+    return translated | options | variables
+
+
+def _named(config: Json, name: str) -> Any:
+    """One of a model's several templates; None if it has none by that name."""
+    source = config.get("chat_template")
+    if isinstance(source, list):
+        source = {entry["name"]: entry["template"] for entry in source}
+    return source.get(name) if isinstance(source, dict) else None
 
 
 def _tidy(message: ChatMessage) -> Json:
@@ -98,11 +126,7 @@ def find_template(template: TemplateSource | None, tokenizer: Any, model: str | 
             raise UsageError(
                 f"the chat template was not found, so give template=: {error}"
             ) from None
-    source = config.get("chat_template")
-    if isinstance(source, list):
-        source = {entry["name"]: entry["template"] for entry in source}
-    if isinstance(source, dict):
-        source = source.get("tool_use") or source.get("default")
+    source = _named(config, "tool_use") or _named(config, "default") or config.get("chat_template")
     if not isinstance(source, str):
         raise UsageError(
             "this format needs the model's chat template: give template= (--template), "

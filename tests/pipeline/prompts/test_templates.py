@@ -118,7 +118,6 @@ def test_hy_gets_parsed_arguments_ordered_results_and_its_own_words(fields, effo
 @pytest.mark.parametrize(
     ("fields", "field"),
     [
-        ({"messages": [calling(("x", "f", "{oops"))]}, "arguments"),
         (
             {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
             r"content\[0\].type",

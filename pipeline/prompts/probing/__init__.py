@@ -1,0 +1,1 @@
+"""Finds out what a chat template wants by rendering small conversations, and gives it that."""
