@@ -56,11 +56,9 @@ def with_quotations(mode: Mode) -> list[Mode]:
 def _any_marker(rules: Sequence[Rule]) -> Terminal:
     texts = {text for rule in rules for text in rule.terminal.telltales if not text[0].isspace()}
     longest_first = sorted(texts, key=lambda text: (-len(text), text))
-    # Some markers begin with a character or two before their control token.
     starts = {char for rule in rules for char in rule.terminal.starts if not char.isspace()}
-    lead_ins = {r.terminal.text.strip().partition(t)[0] for r in rules for t in r.terminal.tokens}
-    lead_in = "|".join(re.escape(text) for text in sorted(lead_ins) if len(text) <= 2)
-    pattern = f"(?:{lead_in})?(?:{'|'.join(map(re.escape, longest_first)) or '(?!)'})"
+    # Some markers begin with a bracket or two before their control token.
+    pattern = rf"[^\s\w`]{{0,2}}(?:{'|'.join(map(re.escape, longest_first)) or '(?!)'})"
     return Terminal("", pattern, "".join(sorted(starts)))
 
 

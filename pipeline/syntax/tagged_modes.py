@@ -141,7 +141,7 @@ class TaggedModes:
         unopened = Rule(Terminal("", self._spacing, ""), Role.NO_OPENER, VALUE, slip)
         stem = Terminal("", _stem(value_open), "")
         # With a ">" nearby, it may be a tag with more in it, and where the value begins is unknown.
-        cut_short = stem.followed_by(r"[^>]{0,64}?[<\n]|[^>]{65}")
+        cut_short = stem.followed_by(r"[^<>\n]{0,64}+[^>]")
         rules += spaced([Rule(cut_short, to=VALUE, slip=slip), Rule(stem, Role.MISPLACED, GAP)])
         return Mode(
             _BEFORE_VALUE,
@@ -175,10 +175,11 @@ class TaggedModes:
 
         after_call = next_is(*(rule.terminal for rule in exits[1:]), *stops)
         # The end of a call is only quoted if the value's own closing marker follows it soon.
-        soon_closed = rf"(?:(?!{self.key_open.pattern})[\s\S]){{0,256}}?(?:{close.pattern})"
+        soon_closed = _up_to(f"{self.key_open.pattern}|{close.pattern}") + f"(?:{close.pattern})"
         call_ends = f"(?=(?:{call_close.pattern}){after_call})(?!{soon_closed})"
         name_end = "" if self.name_end is None else f"(?:{self.name_end.pattern})"
-        first_key = rf"[^<\n]{{1,256}}?{name_end}{SPACE}{self._opened_key}{self._rest_of_head()}"
+        name = _up_to("|".join(filter(None, [name_end, self.key_open.pattern, r"[<\n]"])))
+        first_key = f"{name}{name_end}{SPACE}(?:{self.key_open.pattern}){self._rest_of_head()}"
         next_key = f"(?:{self._after_value}|{self._opened_key}){self._rest_of_head()}"
         rules = [
             Rule(close.followed_by("|".join(ahead)), to=GAP),
@@ -196,6 +197,11 @@ class TaggedModes:
         if (opener := self.value_open or self.key_close).tokens or self.value_open:
             rules.append(Rule(_whole(opener), Role.DOUBLED))
         return tuple(rules)
+
+
+def _up_to(pattern: str) -> str:
+    """A pattern for the text before `pattern`. A lazy one would upset `regex`'s partial matches."""
+    return rf"(?:(?!{pattern})[\s\S]){{0,256}}+"
 
 
 def _stem(terminal: Terminal) -> str:

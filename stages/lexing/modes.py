@@ -72,6 +72,7 @@ class Patterns:
 
     def __init__(self, rules: Sequence[Rule], starts: frozenset[str]) -> None:
         self._rules, self._starts = rules, starts
+        self._unfinished: dict[int, regex.Pattern[str]] = {}
         self.verdicts: dict[str, Verdict] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -86,9 +87,11 @@ class Patterns:
         groups = (f"(?P<r{i}>{rule.terminal.pattern})" for i, rule in enumerate(self._rules))
         return regex.compile("|".join(groups) or "(?!)")
 
-    @cached_property
-    def unfinished(self) -> "regex.Pattern[str]":
-        return _reaches_the_end(self._rules)
+    def unfinished(self, count: int) -> "regex.Pattern[str]":
+        """For the first `count` rules."""
+        if count not in self._unfinished:
+            self._unfinished[count] = _reaches_the_end(self._rules[:count])
+        return self._unfinished[count]
 
     @cached_property
     def cut(self) -> "regex.Pattern[str]":
@@ -154,10 +157,16 @@ class Mode:
         return verdict
 
     def _match(self, text: str, pos: int) -> Verdict:
-        undecided = self.patterns.unfinished.match(text, pos, partial=True) is not None
-        if found := self.patterns.markers.match(text, pos):
-            return undecided, self.rules[int(str(found.lastgroup)[1:])], found.end() - pos
-        return undecided, None, 0
+        patterns = self.patterns
+        undecided = bool(patterns.unfinished(len(self.rules)).match(text, pos, partial=True))
+        if not (found := patterns.markers.match(text, pos)):
+            return undecided, None, 0
+        index = int(str(found.lastgroup)[1:])
+        # Later rules lose to this one, however the text goes on.
+        undecided = undecided and bool(
+            patterns.unfinished(index + 1).match(text, pos, partial=True)
+        )
+        return undecided, self.rules[index], found.end() - pos
 
 
 @dataclass(frozen=True, eq=False)

@@ -90,7 +90,7 @@ def test_channels(format, text, reasoning, content, codes):
         ("kimi_k2", "S[C[functions.f:0|A|{}C[functions.f:1|A|{}]C]S", F * 2, ["missing_marker"]),
         ("kimi_k2", "C[functions.f:0|A|{}]C]S", F, ["missing_marker"]),
         ("kimi_k2", "S[ noise C[functions.f:0|A|{}]C", F, ["stray_text", "missing_marker"]),
-        ("kimi_k2", "S[C[functions.f:0|A|{}", F, ["missing_marker"] * 2),
+        ("kimi_k2", "S[C[functions.f:0|A|{}", F, ["missing_marker"]),
         ("kimi_k2", "S[C[functions.f:0|A|{}<|im_end|>", F, ["missing_marker"]),
         ("kimi_k2", "S[C[functions.new:0|A|{}]C]S", [("new", {})], ["unknown_tool"]),
         ("kimi_k2", "S[C[functions_read_file_3|A|{}]C]S", [("read_file", {})], ["recovered_name"]),
