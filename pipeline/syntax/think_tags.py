@@ -12,7 +12,7 @@ from unspool.grammars.free_text import text_beginning_safely
 from unspool.grammars.grammar_request import GrammarRequest
 from unspool.requests.chat_request import Json
 from unspool.stages.lexing.modes import Mode, Rule, slipping
-from unspool.stages.lexing.terminals import NOTHING, Terminal
+from unspool.stages.lexing.terminals import NOTHING, Terminal, lookahead
 from unspool.syntax.markers import (
     MarkerLike,
     lacks_text,
@@ -39,6 +39,7 @@ class ThinkTags(Channels):
     trail: str = ""
     answer: tuple[MarkerLike, MarkerLike | None] | None = None
     may_close_at_start: bool = False
+    calls_in_reasoning: bool = False
 
     def _faults(self) -> Iterator[str]:
         if taken := self.extra.keys() & {REASONING, CONTENT, STRAY, *CALL_CHANNELS}:
@@ -67,6 +68,10 @@ class ThinkTags(Channels):
             content.append(Rule(opening, to=REASONING))
             repeated = (Rule(opening, to=REASONING),) if self.may_reopen_at_start else ()
             exits = [Rule(closing, Role.REASONING_CLOSE, _ANSWER if unmarked else CONTENT)]
+            if self.calls_in_reasoning:
+                for entry in (rule.terminal for rule in entries_of(calls) if rule.slip is None):
+                    place = lookahead(entry.pattern, starts=entry.starts)
+                    exits.append(Rule(place, Role.REASONING_CLOSE, CONTENT))
             if self.calls_end_reasoning:
                 exits += [*entries_of(calls), Rule(opening, Role.MISPLACED)]
             if self.may_close_at_start:
@@ -160,6 +165,7 @@ def think_tags(
     trail: str = "",
     answer: tuple[MarkerLike, MarkerLike | None] | None = None,
     may_close_at_start: bool = False,
+    calls_in_reasoning: bool = False,
 ) -> ThinkTags:
     """Reasoning between two tags; with `opening=None`, a format that has none.
 
@@ -169,6 +175,7 @@ def think_tags(
     `lead` and `trail` are framing with which the template begins and ends a turn.
     `answer` is a pair of markers around the content.
     With `may_close_at_start`, a model that skips reasoning begins with just the closing tag.
+    With `calls_in_reasoning`, it is no slip to begin calls without the closing tag.
     """
     pair = None if opening is None else (opening, closing)
     return ThinkTags(
@@ -180,4 +187,5 @@ def think_tags(
         trail,
         answer,
         may_close_at_start,
+        calls_in_reasoning,
     )

@@ -1,0 +1,1 @@
+"""Learns a format from a chat template. docs/learning.md describes the method."""

@@ -1,0 +1,65 @@
+"""Fits calls whose arguments are keys and raw values between markers."""
+
+import re
+
+from unspool.learning.call_frames import frame_around, header_of
+from unspool.learning.pieces import Lexicon, leading_space, trailing_space
+from unspool.learning.probe_turns import KEYS, NUMBER, NUMBER_KEY, VALUES
+from unspool.requests.chat_request import Json
+from unspool.syntax.headers import Attributes
+from unspool.syntax.markers import Spelling, marker
+from unspool.syntax.tagged import Tagged
+
+
+def fit_tagged(text: str, with_number: str, lexicon: Lexicon) -> Tagged | None:
+    """NAME `to_key` KEY `to_value` VALUE `to_next` KEY `to_value` VALUE `rest`"""
+    header = header_of(text, lexicon)
+    gaps = "(.*?)".join(["", KEYS[0], VALUES[0], KEYS[1], VALUES[1]])
+    found = re.compile(gaps, re.DOTALL).match(text, header.spans[0][1])
+    if found is None:
+        return None
+    to_key, to_value, to_next, _ = found.groups()
+    last = text.rfind(VALUES[2]) + len(VALUES[2]) if len(header.spans) > 1 else found.end()
+    value_close = re.sub(r"<[^<>]*\Z", "", lexicon.shared_start(to_next, text[last:])).rstrip()
+    key_open = to_next[len(value_close) :].lstrip()
+    spacing = leading_space(to_next[len(value_close) :])
+    if not (value_close and key_open and to_value.strip() and to_key.endswith(key_open)):
+        return None
+    name_end = to_key.removesuffix(key_open).strip()
+    ends = [end + len(value_close) for end in (found.end(), last)]
+    bodies = [(span[0], end) for span, end in zip(header.spans, ends, strict=False)]
+
+    def inner(text: str) -> Spelling:
+        return lexicon.framed(text, inner=True)
+
+    fields: Json = {}
+    number = re.search(f"{NUMBER_KEY}(.*?){NUMBER}", with_number, re.DOTALL)
+    typed = re.fullmatch(r'" (\w+)="(true|string)(".*)', to_value, re.DOTALL)
+    named = re.fullmatch(r'(.*) (\w+)="', key_open, re.DOTALL)
+    if number and number[1] != to_value and typed and named:  # the tag states the value's type
+        stated: Json = {"is_string" if typed[2] == "true" else "type": typed[1]}
+        fields["key_header"] = Attributes(name=named[2], last_quote=False, **stated)
+        key_open, to_value = named[1], typed[3]
+    markers = lexicon.markers(to_value)
+    key_close, value_open = inner(to_value), None
+    if len(markers) == 2 and "".join(markers) == "".join(to_value.split()):
+        key_close = inner(markers[0])
+        value_open = inner(markers[1] + trailing_space(to_value))
+    return Tagged(
+        **frame_around(text, bodies, lexicon).fields(lexicon, spacing),
+        **fields,
+        header=header.pattern,
+        name_end=inner(name_end) if name_end else None,
+        key=(inner(key_open), key_close),
+        value=(value_open, inner(value_close)),
+    )
+
+
+def with_cdata(calls: Tagged) -> Tagged:
+    """The same calls, where a value may stand in an XML CDATA section."""
+    begin, end = marker(calls.value[0] or calls.key[1]), marker(calls.value[1])
+    begin = begin.replace(tolerated=[marker(f"{begin.text}<![CDATA[", token=False)])
+    end = end.replace(tolerated=[marker(f"]]>{end.text}", token=False)])
+    if calls.value[0] is None:
+        return calls.replace(key=(calls.key[0], begin), value=(None, end))
+    return calls.replace(value=(begin, end))

@@ -1,0 +1,79 @@
+"""Chooses the first candidate format that reads a template's own turns back exactly."""
+
+from functools import lru_cache
+from typing import Final
+
+from unspool.events import UsageError
+from unspool.learning.candidates import Candidates, Learned
+from unspool.learning.fitted_channels import hidden_reasoning
+from unspool.learning.self_check import misreading
+from unspool.learning.transcript import Transcript, token_in
+from unspool.learning.turn_edges import stops_of
+from unspool.prompts.prompt import Template
+from unspool.syntax.format import Format
+
+__all__ = ["Learned", "learn"]
+
+_TOKEN_NAMES: Final = ("bos_token", "eos_token", "pad_token", "unk_token")
+_ADVICE: Final = (
+    "Name a built-in format (`unspool formats` lists them), or declare one as "
+    "docs/custom-formats.md describes and give that as the model."
+)
+
+
+def learn(
+    template: Template, controls: frozenset[str] = frozenset(), expected: Format | None = None
+) -> Learned:
+    """The format in which a template writes the assistant's turns.
+
+    `controls` are the tokenizer's control tokens. `expected` is the format that the model's id
+    suggests, which is kept unless the template contradicts it.
+    """
+    tokens = tuple(token_in(template.config, name) for name in _TOKEN_NAMES)
+    ends = tuple(template.config.get("end_tokens") or ())
+    outcome = _outcome(template.source, tokens, ends, controls, expected)
+    if isinstance(outcome, str):
+        raise UsageError(f"no format can be learned from the chat template: {outcome}. {_ADVICE}")
+    # The cache may hold an equal format from an earlier caller.
+    return outcome._replace(format=expected) if expected and outcome.format == expected else outcome
+
+
+@lru_cache(maxsize=64)
+def _outcome(
+    source: str,
+    tokens: tuple[str | None, ...],
+    end_tokens: tuple[str, ...],
+    controls: frozenset[str],
+    expected: Format | None,
+) -> Learned | str:
+    """What was learned, or why nothing was: a refusal is remembered too."""
+    config = {name: token for name, token in zip(_TOKEN_NAMES, tokens, strict=True) if token}
+    for name in _TOKEN_NAMES:
+        if usual := expected and getattr(expected.prompt, name, None):
+            config.setdefault(name, usual)
+    try:
+        template = Template(source, {**config, "end_tokens": end_tokens})
+        return _choose(Transcript(template, controls), expected)
+    except UsageError as error:
+        return str(error)
+
+
+def _choose(transcript: Transcript, expected: Format | None) -> Learned:
+    stops = stops_of(transcript)
+    samples = transcript.checks | hidden_reasoning(transcript, stops)
+    candidates = Candidates(transcript, stops, expected)
+    if "a call" not in transcript.plain:
+        if expected is not None:
+            for format in candidates.versions_of(expected):
+                if misreading(format, samples, stops, transcript) is None:
+                    why = f"The model's id suggests {expected.name}; its template shows no calls."
+                    return Learned(format, why)
+        if transcript.offers_tools or "tool_call" in transcript.template.source:
+            raise UsageError("it has tools, but does not show how a call is written")
+    problem = None
+    for candidate in candidates:
+        problem = misreading(candidate.format, samples, stops, transcript)
+        if problem is None:
+            return candidate
+    shown = transcript.plain.get("a call", transcript.plain["an answer"]).text
+    raise UsageError(problem or f"its calls have no shape that unspool knows: {shown!r:.300}")

@@ -1,0 +1,109 @@
+"""Whether a format reads back exactly what a template writes."""
+
+import ast
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from unspool.build import pipeline_for
+from unspool.events import Diagnostic, Message, MessageBuilder, ToolCall
+from unspool.learning.probe_turns import KEYS, NAMES, VALUES, tools_named
+from unspool.learning.transcript import Sample, Transcript
+from unspool.learning.turn_edges import split_stop
+from unspool.runtime.logs import StreamLog
+from unspool.runtime.push import Parser
+from unspool.syntax.format import Format
+from unspool.syntax.pythonic import Pythonic
+
+
+class _Unlogged(StreamLog):
+    """A candidate's failures are nothing that the host should hear of."""
+
+    def diagnostic(self, event: Diagnostic) -> None:
+        pass
+
+
+def misreading(
+    format: Format, samples: Mapping[str, Sample], stops: Sequence[str], transcript: Transcript
+) -> str | None:
+    """The first sample that `format` gets wrong, in words; None if there is none."""
+    for name, sample in samples.items():
+        text, stop = split_stop(sample.text, stops)
+        for output in dict.fromkeys([text + stop, text]):
+            found = _read(format, sample, output)
+            is_right = _meaning(found) == _meaning(sample.message) and not found.diagnostics
+            if not is_right and not _is_mangled(sample, format, transcript):
+                return f"a turn with {name}, which it writes as {output!r:.300}, is not read back"
+    return None
+
+
+def _read(format: Format, sample: Sample, output: str) -> Message:
+    tools = tools_named([call.name for call in sample.message.tool_calls])
+    pipeline = pipeline_for(format, tools=tools, prompt=sample.prompt)
+    builder = MessageBuilder()
+    with Parser(pipeline.stages, _Unlogged({}, False)) as parser:
+        builder.add(parser.feed(output))
+        builder.add(parser.finish())
+    return builder.message()
+
+
+def _meaning(message: Message) -> object:
+    calls = [
+        (c.name, json.dumps(json.loads(c.arguments), sort_keys=True)) for c in message.tool_calls
+    ]
+    return message.reasoning, message.content, calls
+
+
+def _is_mangled(sample: Sample, format: Format, transcript: Transcript) -> bool:
+    """Whether the template itself loses what the turn says, so that no reader could have it."""
+    calls = sample.message.tool_calls
+    if not calls:
+        return False
+    if sample.message.content and transcript.plain["a call"].text.lstrip().startswith(
+        ("{", "[{", f"[{NAMES[0]}")
+    ):
+        return True  # nothing marks where the answer ends and the calls begin
+    if isinstance(format.calls, Pythonic) and _writes_only_python(transcript):
+        return not all(_python_reads(call, sample.text) for call in calls)
+    trimmed = replace(sample.message, tool_calls=list(map(_trimmed, calls)))
+    other = transcript.sample(trimmed) if trimmed != sample.message else None
+    return other is not None and other.text == sample.text
+
+
+def _trimmed(call: ToolCall) -> ToolCall:
+    members = json.loads(call.arguments).items()
+    arguments = {key: value.strip() if isinstance(value, str) else value for key, value in members}
+    return replace(call, arguments=json.dumps(arguments, ensure_ascii=False))
+
+
+def _writes_only_python(transcript: Transcript) -> bool:
+    """Whether a call holds no punctuation but Python's, however carelessly that is written."""
+    words = r"""["'=, ]*""".join(["", KEYS[0], VALUES[0], KEYS[1], VALUES[1], ""])
+    return bool(re.search(rf"{NAMES[0]}\({words}\)", transcript.plain["a call"].text))
+
+
+def _python_reads(call: ToolCall, text: str) -> bool:
+    """Whether Python finds the call's arguments in `text`."""
+    text = text[text.index(call.name) :]
+    for end in re.finditer(r"\)", text):
+        try:
+            node = ast.parse(text[: end.end()], mode="eval").body
+            keywords = node.keywords if isinstance(node, ast.Call) else []
+            found = {keyword.arg: _literal(keyword.value) for keyword in keywords}
+        except (SyntaxError, ValueError):
+            continue
+        return bool(found == json.loads(call.arguments))
+    return False
+
+
+def _literal(node: ast.expr) -> Any:
+    if isinstance(node, ast.Name):
+        return json.loads(node.id)  # true, false and null
+    if isinstance(node, ast.List):
+        return list(map(_literal, node.elts))
+    if isinstance(node, ast.Dict):
+        return {k and _literal(k): _literal(v) for k, v in zip(node.keys, node.values, strict=True)}
+    return ast.literal_eval(node)
