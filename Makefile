@@ -67,7 +67,7 @@ $(ENGINES)/ready: tests/benchmarks/setup.sh
 	@touch $@
 
 $(ENGINES)/unspool-$(SOURCES): pyproject.toml $(ENGINES)/ready
-	$(ENGINES)/bin/python $(INSTALL) '.[serve]' anthropic gguf hypothesis pytest pytest-asyncio 'ray[data]==2.61.0'
+	$(ENGINES)/bin/python $(INSTALL) '.[serve]' anthropic gguf hypothesis pytest pytest-asyncio 'ray[data]==2.61.0' sentencepiece
 	@rm -f $(ENGINES)/unspool-* && touch $@
 
 # Without micromamba, name a build of your own: make test-engines LLAMA_SERVER=/path/to/llama-server

@@ -7,7 +7,6 @@ import logging
 import os
 import sys
 import tempfile
-from pathlib import Path
 from typing import Any
 
 from unspool.engines import Engine, LlamaServer, Sglang, Vllm
@@ -16,6 +15,7 @@ from unspool.recordings import Recording, open_recording
 from unspool.runtime.extras import needs_extra
 from unspool.runtime.stream_setup import CALL_MODES
 from unspool.tokenizers import load_tokenizer
+from unspool.tokenizers.load import has_tokenizer
 
 _ENGINES = {engine.name: engine for engine in (Vllm, Sglang, LlamaServer)}
 _OPTIONS_VARIABLE = "UNSPOOL_SERVE_OPTIONS"
@@ -114,8 +114,7 @@ def _create(options: argparse.Namespace) -> Any:
     model = options.model or (source.model if isinstance(source, Recording) else None)
     if model is None:
         raise UsageError("give --model")
-    has_own = any(Path(model, name).is_file() for name in ("tokenizer.json", "tiktoken.model"))
-    folder = options.tokenizer or (model if has_own else None)
+    folder = options.tokenizer or (model if has_tokenizer(model) else None)
     passed = (
         "template",
         "after_reasoning",
@@ -128,7 +127,15 @@ def _create(options: argparse.Namespace) -> Any:
     )
     settings = {name: getattr(options, name) for name in passed}
     tokenizer = folder and load_tokenizer(folder)
-    return create_app(options.model or None, source, tokenizer=tokenizer, **settings)
+    app = create_app(options.model or None, source, tokenizer=tokenizer, **settings)
+    if not tokenizer and not isinstance(source, Recording):
+        structlog.get_logger().warning(
+            "no tokenizer",
+            model=model,
+            effect="prompts go as text, and requests that spell a control token are refused",
+            remedy="give --tokenizer a folder or hub id",
+        )
+    return app
 
 
 def _source(options: argparse.Namespace) -> Engine | Recording:

@@ -48,7 +48,14 @@ class Prompt:
         first = pieces[0] if self.by_segment and pieces else None
         if isinstance(first, Segment) and first.text not in tokenizer.controls:
             raise UsageError(f"the tokenizer has no token {first.text}: it is another model's")
-        return [token_id for piece in pieces for token_id in piece.encode(tokenizer)]
+        ids: list[int] = []
+        for is_text, run in groupby(pieces, lambda piece: isinstance(piece, Segment)):
+            if is_text and not self.by_segment:
+                parts = [part for piece in run for part in piece.spelling]
+                ids += tokenizer.encode_parts(parts, is_first=not ids)
+            else:
+                ids += (token_id for piece in run for token_id in piece.encode(tokenizer))
+        return ids
 
     def split(self, tokens: Collection[str]) -> list[Segment]:
         """The text, cut at those of `tokens` that are the prompt's own."""

@@ -40,6 +40,8 @@ class Step(_Line, tag="delta"):
     usage: Usage | None = None
     pieces: dict[int, str | list[Byte]] = {}
     """Each token that is new in this step: its text, or its bytes if they are not text."""
+    added_spaces: int = 0
+    """How many leading spaces the tokenizer drops from the first token of the stream."""
 
 
 class CallId(_Line, tag="call_id"):

@@ -19,8 +19,9 @@ def read_native(lines: Iterator[tuple[int, str]], name: str) -> Recording:
     steps: list[tuple[float, TokenDelta]] = []
     recording = Recording(steps, header.id, header.setup.model, "cut", setup=header.setup)
     pieces: dict[int, bytes] = {}
+    spaces: dict[int, int] = {}
     if header.controls is not None:
-        recording.vocabulary = RecordedVocabulary(header.controls, pieces)
+        recording.vocabulary = RecordedVocabulary(header.controls, pieces, spaces)
     for number, line in parsed:
         if isinstance(line, Header) or recording.ending != "cut":
             cause = "the recording has already ended; keep one recording in a file"
@@ -30,6 +31,8 @@ def read_native(lines: Iterator[tuple[int, str]], name: str) -> Recording:
                 pieces[token_id] = (
                     piece.encode(errors="replace") if isinstance(piece, str) else bytes(piece)
                 )
+            if line.added_spaces and line.token_ids:
+                spaces[line.token_ids[0]] = line.added_spaces
             extras = line.finish_reason, line.stop, line.logprobs, line.usage
             steps.append((line.time, TokenDelta(line.text, tuple(line.token_ids), *extras)))
         elif isinstance(line, CallId):

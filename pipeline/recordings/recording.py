@@ -35,9 +35,14 @@ class RecordedVocabulary:
 
     controls: Mapping[str, int]
     pieces: dict[int, bytes] = field(default_factory=dict)
+    spaces: dict[int, int] = field(default_factory=dict)
+    """Of the stream's first token, how many leading spaces the tokenizer drops."""
 
     def piece(self, token_id: int) -> bytes:
         return self.pieces.get(token_id, UNKNOWN)
+
+    def added_spaces(self, token_id: int) -> int:
+        return self.spaces.get(token_id, 0)
 
 
 @dataclass

@@ -18,7 +18,7 @@ from unspool.runtime.logs import host_logger
 from unspool.runtime.runner import Delta, Source, Stream, close_all, iterator_of
 from unspool.runtime.stock_stages import function_of, snapshot_of
 from unspool.stages import assign_ids
-from unspool.stages.lexing.vocabulary import Vocabulary
+from unspool.stages.lexing.vocabulary import Vocabulary, added_spaces
 
 
 def record(
@@ -131,13 +131,16 @@ class _Tap:
 
     def _write_step(self, delta: TokenDelta) -> None:
         ids, pieces = [int(token_id) for token_id in delta.token_ids], {}
+        spaces = 0
         if self._vocabulary is not None:
+            if ids and not self._seen:
+                spaces = added_spaces(self._vocabulary, ids[0])
             pieces = {i: _readable(self._vocabulary.piece(i)) for i in ids if i not in self._seen}
             self._seen.update(pieces)
         if delta.finish_reason is not None:
             self._outcome = "finished"
         extras = delta.finish_reason, delta.stop, delta.logprobs, delta.usage
-        self.write(Step(self._elapsed(), delta.text, ids, *extras, pieces))
+        self.write(Step(self._elapsed(), delta.text, ids, *extras, pieces, spaces))
 
     def _elapsed(self) -> float:
         return round(self._clock() - self._began, 4)

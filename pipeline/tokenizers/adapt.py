@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Final, TypeVar
 
 from unspool.events import UsageError
 from unspool.stages.lexing.vocabulary import Vocabulary
 from unspool.tokenizers.huggingface import FastTokenizer, SlowTokenizer
-from unspool.tokenizers.load import files_at_hand
-from unspool.tokenizers.model_config import end_ids
+from unspool.tokenizers.load import files_at_hand, model_files
+from unspool.tokenizers.mistral import adapt_mistral, folder_of, mistral_core
+from unspool.tokenizers.model_config import end_ids, read_settings
 from unspool.tokenizers.tiktoken_model import TiktokenTokenizer
 from unspool.tokenizers.tokenizer import Tokenizer
 
@@ -42,12 +44,24 @@ def vocabulary_of(tokenizer: Any) -> Vocabulary:
 def tokenizer_of(tokenizer: Any) -> Tokenizer:
     if isinstance(tokenizer, Tokenizer):
         return tokenizer
-    adapted = _adapt(tokenizer)
-    if origin := getattr(tokenizer, "name_or_path", None):
+    if (core := mistral_core(tokenizer)) is not None:
+        origin = folder_of(core)
+        adapted = adapt_mistral(core, _settings_in(origin))
+    else:
+        origin = getattr(tokenizer, "name_or_path", None)
+        adapted = _adapt(tokenizer)
+    if origin:
         # `transformers` keeps the end tokens with the model, not with its tokenizer.
         with suppress(OSError, ValueError):
             adapted.name_end_tokens(end_ids(files_at_hand(str(origin))))
     return adapted
+
+
+def _settings_in(folder: Path | None) -> dict[str, Any]:
+    """Mistral's objects hold no chat template, though their folder may."""
+    with suppress(OSError, ValueError):
+        return {} if folder is None else read_settings(model_files(folder))
+    return {}
 
 
 def _adapt(tokenizer: Any) -> Tokenizer:
@@ -63,7 +77,7 @@ def _adapt(tokenizer: Any) -> Tokenizer:
     if hasattr(tokenizer, "added_tokens_decoder"):
         return SlowTokenizer(tokenizer, config)
     raise UsageError(
-        "tokenizer must come from transformers, tokenizers, tiktoken or "
+        "tokenizer must come from transformers, tokenizers, tiktoken, mistral-common or "
         f"unspool.load_tokenizer(folder_or_hub_id), not be a {type(tokenizer).__name__}"
     )
 

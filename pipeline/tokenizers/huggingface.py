@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Final
 
-from unspool.tokenizers.tokenizer import UNKNOWN, Tokenizer
+from unspool.tokenizers.aliases import AliasedEncoder, private_copy
+from unspool.tokenizers.tokenizer import UNKNOWN, Part, Tokenizer
 
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _SHIFTED = [byte for byte in range(0x100) if byte not in _PRINTABLE]
@@ -16,7 +17,19 @@ _BYTE_OF: Final = {chr(byte): byte for byte in _PRINTABLE} | {
 """Byte-level vocabularies write each byte as a printable character."""
 
 _byte_token = re.compile(r"<0x([0-9A-F]{2})>").fullmatch
-_like_a_marker = re.compile(r"<.+>|\[.+\]|｜.+｜", re.DOTALL).fullmatch
+_like_a_marker = re.compile(r"[<>\[\]｜◁].+[<>\[\]｜▷]", re.DOTALL).fullmatch
+"""Brackets may face either way, as in MiniMax's `]~b]` and `[e~[`."""
+
+
+def sentencepiece_bytes(token: str) -> bytes:
+    if byte := _byte_token(token):
+        return bytes.fromhex(byte[1])
+    return token.replace("▁", " ").encode()
+
+
+def _whole(text: str) -> str:
+    """Text without lone surrogates, which `tokenizers` refuses."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 class _Pieces(Tokenizer):
@@ -42,9 +55,7 @@ class _Pieces(Tokenizer):
             return UNKNOWN
         if self._byte_level and _BYTE_OF.keys() >= set(token):
             return bytes(map(_BYTE_OF.__getitem__, token))
-        if byte := _byte_token(token):
-            return bytes.fromhex(byte[1])
-        return token.replace("▁", " ").encode()
+        return sentencepiece_bytes(token)
 
 
 class FastTokenizer(_Pieces):
@@ -60,30 +71,29 @@ class FastTokenizer(_Pieces):
         return self._bytes(token_id, self._backend.id_to_token(token_id) if known else None)
 
     def encode(self, text: str, *, controls: bool = True) -> list[int]:
-        whole = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-        backend = self._encoder if controls else self._ordinary_encoder
-        return list(backend.encode(whole, add_special_tokens=False).ids)
+        return self.encode_parts([(text, controls)])
+
+    def encode_parts(self, parts: Sequence[Part], *, is_first: bool = True) -> list[int]:
+        parts = [(_whole(text), controls) for text, controls in parts]
+        if is_first and len(parts) == 1 and parts[0][1]:
+            return list(self._encoder.encode(parts[0][0], add_special_tokens=False).ids)
+        return self._aliased_encoder.encode(parts, is_first)
+
+    def _decode_alone(self, token_id: int) -> str | None:
+        if self._byte_level or self._backend.decoder is None:
+            return None
+        return str(self._backend.decode([token_id], skip_special_tokens=False))
 
     @cached_property
     def _encoder(self) -> Any:
-        return self._copy(split_controls=False)
+        return type(self._backend).from_str(json.dumps(private_copy(self._backend)))
 
     @cached_property
-    def _ordinary_encoder(self) -> Any:
-        return self._copy(split_controls=True)
-
-    def _copy(self, split_controls: bool) -> Any:
-        """A private copy: the caller's object may be set to truncate, and must stay as it is."""
-        data = json.loads(self._backend.to_str()) | {"truncation": None, "padding": None}
-        for token in data["added_tokens"]:
-            # Only special tokens can be switched off, and many markers are merely added.
-            token["special"] = token["content"] in self.controls
-        backend = type(self._backend).from_str(json.dumps(data))
-        backend.encode_special_tokens = split_controls
-        return backend
+    def _aliased_encoder(self) -> AliasedEncoder:
+        return AliasedEncoder(self._backend, self.controls)
 
     def __getstate__(self) -> dict[str, Any]:
-        # Pickling a backend loses `encode_special_tokens`.
+        # The encoders are as large as the backend, and are made again on use.
         return {key: value for key, value in vars(self).items() if not key.endswith("encoder")}
 
 
@@ -103,3 +113,20 @@ class SlowTokenizer(_Pieces):
     def encode(self, text: str, *, controls: bool = True) -> list[int]:
         options = {"add_special_tokens": False, "split_special_tokens": not controls}
         return list(self._tokenizer.encode(text, **options))
+
+    def _encode_later(self, text: str, controls: bool) -> list[int]:
+        if self._spaces_only_the_start:
+            # A line break takes that space, unless the vocabulary merges it with the text.
+            lead, ids = self.encode("\n"), self.encode("\n" + text, controls=controls)
+            if ids[: len(lead)] == lead:
+                return ids[len(lead) :]
+        return self.encode(text, controls=controls)
+
+    @cached_property
+    def _spaces_only_the_start(self) -> bool:
+        """Whether a space is put before a text, but not before what follows a control token."""
+        control = next(iter(self.controls), "")
+        return self.encode(control + "a") != self.encode(control) + self.encode("a")
+
+    def _decode_alone(self, token_id: int) -> str | None:
+        return None if self._byte_level else str(self._tokenizer.decode([token_id]))

@@ -2,13 +2,15 @@
 
 import os
 import re
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from unspool.events import SourceError, UnspoolError, UsageError
 from unspool.runtime.extras import needs_extra
 from unspool.tokenizers.huggingface import FastTokenizer
+from unspool.tokenizers.mistral import read_tekken
 from unspool.tokenizers.model_config import ReadFile, end_ids, listed_spellings, read_settings
 from unspool.tokenizers.tiktoken_model import read_tiktoken
 from unspool.tokenizers.tokenizer import Tokenizer
@@ -16,29 +18,49 @@ from unspool.tokenizers.tokenizer import Tokenizer
 _hub_id = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?").fullmatch
 
 
+def _read_tokenizer_json(data: bytes, config: Mapping[str, Any]) -> Tokenizer:
+    import tokenizers
+
+    return FastTokenizer(tokenizers.Tokenizer.from_str(data.decode("utf-8-sig")), config)
+
+
+_READERS: Final[dict[str, Callable[[bytes, Mapping[str, Any]], Tokenizer]]] = {
+    "tokenizer.json": _read_tokenizer_json,
+    "tiktoken.model": read_tiktoken,
+    "tekken.json": read_tekken,
+}
+"""By the name of the file that each reads, in order of preference."""
+
+
 def load_tokenizer(source: str | os.PathLike[str], *, revision: str | None = None) -> Tokenizer:
-    """Read `tokenizer.json` or `tiktoken.model` from a folder, or from a model on the hub."""
-    read = model_files(source, revision)
+    """Read `tokenizer.json`, `tiktoken.model` or `tekken.json`: a file, or a folder or hub id's."""
+    read, path = model_files(source, revision), Path(source).expanduser()
+    readers = _READERS
+    if path.is_file() and "tekken" in path.name:
+        readers = {path.name: read_tekken}
     try:
         with needs_extra("tokenizers"):
-            config = read_config(read)
-            if (data := read("tokenizer.json")) is not None:
-                import tokenizers
-
-                backend = tokenizers.Tokenizer.from_str(data.decode("utf-8-sig"))
-                return FastTokenizer(backend, config)
-            if (data := read("tiktoken.model")) is not None:
-                return read_tiktoken(data, config)
+            config = read_settings(read)
+            for name, reader in readers.items():
+                if (data := read(name)) is not None:
+                    tokenizer = reader(data, config)
+                    tokenizer.name_end_tokens(end_ids(read))
+                    return tokenizer
     except UnspoolError:
         raise
     except Exception as error:  # `tokenizers` raises the bare class
         raise UsageError(f"the tokenizer in {source} cannot be read: {error}") from error
-    if Path(source).expanduser().exists():
-        raise UsageError(f"{source} has neither tokenizer.json nor tiktoken.model")
+    files = "neither " + " nor ".join(_READERS)
+    if path.exists():
+        raise UsageError(f"{source} has {files}")
     raise SourceError(
-        f"{source} is no folder, and the hub gave neither its tokenizer.json nor its "
-        "tiktoken.model: check the id, your access to the model, and the connection"
+        f"{source} is no folder, and the hub gave {files}: "
+        "check the id, your access to the model, and the connection"
     )
+
+
+def has_tokenizer(folder: str) -> bool:
+    return any(Path(folder, name).expanduser().is_file() for name in _READERS)
 
 
 def read_config(read: ReadFile) -> dict[str, Any]:

@@ -43,7 +43,7 @@ class TiktokenTokenizer(Tokenizer):
 
     def encode(self, text: str, *, controls: bool = True) -> list[int]:
         ids: list[int] = []
-        for part in _parts(text):
+        for part in in_blocks(text):
             if controls:
                 ids += self._encoding.encode(part, allowed_special="all")
             else:
@@ -51,7 +51,7 @@ class TiktokenTokenizer(Tokenizer):
         return ids
 
 
-def _parts(text: str) -> Iterator[str]:
+def in_blocks(text: str) -> Iterator[str]:
     """Cut long text where Moonshot's tokenizer does, since the cuts change the ids."""
     for offset in range(0, len(text), _BLOCK):
         block, start = text[offset : offset + _BLOCK], 0

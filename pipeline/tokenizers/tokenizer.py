@@ -1,11 +1,21 @@
 """What unspool asks of a tokenizer."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Final
 
 UNKNOWN: Final = "\ufffd".encode()
 """The piece of an id that the vocabulary lacks: models can sample padding rows."""
+
+Part = tuple[str, bool]
+"""Text, and whether a control token's spelling in it is that token."""
+
+
+def any_control(controls: Iterable[str]) -> re.Pattern[str]:
+    """A pattern whose `split` gives text and spellings by turns."""
+    longest_first = sorted(controls, key=len, reverse=True)
+    return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
 
 
 class Tokenizer(ABC):
@@ -30,5 +40,36 @@ class Tokenizer(ABC):
     def encode(self, text: str, *, controls: bool = True) -> list[int]:
         """Tokenize, adding nothing. With `controls=False`, their spellings are ordinary text."""
 
+    def encode_parts(self, parts: Sequence[Part], *, is_first: bool = True) -> list[int]:
+        """Tokenize one text that is cut at control tokens. `is_first`: no ids come before it."""
+        ids: list[int] = []
+        for text, controls in parts:
+            if is_first and not ids:
+                ids += self.encode(text, controls=controls)
+            else:
+                ids += self._encode_later(text, controls)
+        return ids
+
     def decode(self, ids: Iterable[int]) -> str:
-        return b"".join(map(self.piece, ids)).decode(errors="replace")
+        ids = list(ids)
+        text = b"".join(map(self.piece, ids)).decode(errors="replace")
+        return text[self.added_spaces(ids[0]) :] if ids else ""
+
+    def added_spaces(self, token_id: int) -> int:
+        """How many of a token's leading spaces are dropped where it begins a text.
+
+        SentencePiece puts a space before a text when it encodes, and drops it when it decodes.
+        """
+        piece = self.piece(token_id)
+        if not piece.startswith(b" ") or (alone := self._decode_alone(token_id)) is None:
+            return 0
+        spaces = len(piece) - len(piece.lstrip(b" "))
+        return max(spaces - (len(alone) - len(alone.lstrip(" "))), 0)
+
+    def _encode_later(self, text: str, controls: bool) -> list[int]:
+        """Tokenize text that follows a control token."""
+        return self.encode(text, controls=controls)
+
+    def _decode_alone(self, token_id: int) -> str | None:
+        """The text that the tokenizer's own library gives for one token, if that may differ."""
+        return None

@@ -21,7 +21,7 @@ from unspool.stages.lexing.aligner import Aligner
 from unspool.stages.lexing.lexer import BARRIER, END, Lexer
 from unspool.stages.lexing.modes import Table
 from unspool.stages.lexing.span_tracker import SpanTracker
-from unspool.stages.lexing.vocabulary import Controls
+from unspool.stages.lexing.vocabulary import Controls, added_spaces
 
 
 class DeltaReader:
@@ -35,13 +35,15 @@ class DeltaReader:
         self._controls, self._constrained = controls, constrained
         self._aligner = None if controls is None else Aligner(controls)
         self._detokenizing = False
+        self._awaits_first_token = controls is not None
         self._unspoken_at: int | None = None
         self._usage: Usage | None = None
         self._finish: Finish | None = None
 
     def plain_text(self) -> tuple[str, frozenset[str] | None]:
         """The channel, and the characters without which text need not be read. None: read all."""
-        busy = self._finish is not None or (self._aligner is not None and not self._aligner.idle)
+        aligning = self._aligner is not None and not self._aligner.idle
+        busy = self._finish is not None or self._awaits_first_token or aligning
         return self._lexer.mode.channel, None if busy else self._lexer.breaks
 
     def read(self, frame: Frame, skipped: int) -> Frame:
@@ -78,6 +80,8 @@ class DeltaReader:
             spans.count += len(ids)
             spans.starts += [offset if text else offset - 1] * len(ids)
             lexer.feed(text or "", out)
+        elif self._awaits_first_token and (spaces := self._first_spaces(text, ids, controls)):
+            self._align(text, ids, offset, controls, aligner, out, spaces)
         elif aligner.idle and (pieces := controls.spelling(ids, text)):
             spans.count += len(ids)
             for piece in pieces:
@@ -92,6 +96,13 @@ class DeltaReader:
         elif len(spans.starts) > 64 or spans.pins:
             spans.forget(lexer.offset)
 
+    def _first_spaces(self, text: str | None, ids: Sequence[int], controls: Controls) -> int:
+        """How many spaces the stream's first token loses. Text that came with it is left alone."""
+        self._awaits_first_token = not (text or len(ids))
+        if not len(ids) or (text or "").startswith(" "):
+            return 0
+        return added_spaces(controls.vocabulary, ids[0])
+
     def _align(
         self,
         text: str | None,
@@ -100,10 +111,12 @@ class DeltaReader:
         controls: Controls,
         aligner: Aligner,
         out: Frame,
+        dropped_spaces: int = 0,
     ) -> None:
         lexer, spans = self._lexer, self._spans
         pieces = aligner.read_ids(ids, spans.count)
         if ids:
+            pieces[0] = pieces[0][dropped_spaces:]
             self._detokenizing = text is None
         if not controls.unspoken.keys().isdisjoint(ids):
             text = self._drop_unspoken(text, ids, pieces, controls)

@@ -17,6 +17,15 @@ class Vocabulary(Protocol):
         """A token's bytes, which need not be whole characters."""
 
 
+def added_spaces(vocabulary: Vocabulary, token_id: int) -> int:
+    """How many leading spaces a token loses as the first of a text, as SentencePiece's do.
+
+    A vocabulary says so with a method of this name, which it need not have.
+    """
+    count = getattr(vocabulary, "added_spaces", None)
+    return 0 if count is None else int(count(token_id))
+
+
 class Controls:
     """The control tokens that one format has in one vocabulary. Shared by all their streams.
 

@@ -48,6 +48,7 @@ def test_templates_in_files_of_their_own(tmp_path):
 
 
 def test_a_broken_file_is_named(tmp_path):
+    byte_level(()).save(str(tmp_path / "tokenizer.json"))
     (tmp_path / "generation_config.json").write_text("[]")
     with pytest.raises(unspool.UsageError, match=r"generation_config\.json must hold"):
         unspool.load_tokenizer(tmp_path)
