@@ -10,6 +10,7 @@ from typing import Any
 from unspool.events import UnspoolError, UsageError
 from unspool.prompts.history import calls_of, in_call_order, parse_arguments
 from unspool.prompts.jinja import run_template
+from unspool.prompts.probing.call_fitting import CallWriter
 from unspool.prompts.probing.fitting import fit
 from unspool.prompts.probing.habits import Habits, habits_of
 from unspool.prompts.prompt import Prompt, Renderer, Template
@@ -21,6 +22,7 @@ from unspool.tokenizers.load import model_files, read_config
 TemplateSource = str | os.PathLike[str]
 
 _TOKEN_NAMES = ("bos_token", "eos_token", "pad_token", "unk_token")
+_WRITER = "unspool.write_calls"
 
 
 @dataclass(frozen=True)
@@ -71,9 +73,14 @@ class ChatTemplate(Renderer):
                 trusted[name] = token["content"] if isinstance(token, dict) else token
         source = _named(template.config, "default") if not request.all_tools else None
         habits = habits_of(source := source or template.source)
-        fitted = fit(messages, variables.pop("tools", None), habits)
+        fitted = fit(messages, variables.pop("tools", None), habits, template.config.get(_WRITER))
         untrusted = _with_thinking(request, variables, habits) | fitted
         return run_template(source, trusted, untrusted)
+
+
+def with_call_writer(template: Template, write: CallWriter) -> Template:
+    """`template`, and how to spell past calls if it turns out never to show any."""
+    return template._replace(config=template.config | {_WRITER: write})
 
 
 def _with_thinking(request: ChatRequest, variables: Json, habits: Habits) -> Json:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from unspool.events import UsageError
 from unspool.formats import Format, format_for
 from unspool.prompts.prompt import Prompt, Renderer, Template
-from unspool.prompts.templates import TemplateSource, find_template
+from unspool.prompts.templates import TemplateSource, find_template, with_call_writer
 from unspool.requests.chat_request import ChatRequest
 from unspool.stages.lexing.vocabulary import Vocabulary
 from unspool.syntax.sides import Opening
@@ -58,7 +58,10 @@ class ResolvedModel(msgspec.Struct, frozen=True, dict=True):
         add_generation_prompt: bool = True,
         image_prompts: Sequence[str] | None = None,
     ) -> Prompt:
-        return self._renderer.render(request, self.template, add_generation_prompt, image_prompts)
+        template = self.template
+        if template is not None and (calls := self.spoken.calls) is not None:
+            template = with_call_writer(template, calls.write)
+        return self._renderer.render(request, template, add_generation_prompt, image_prompts)
 
     def opening(self, request: ChatRequest) -> Opening:
         """What a request's prompt should leave open, for when the prompt is not at hand."""

@@ -25,10 +25,12 @@ def with_reasoning(message: Json, reasoning: str, place: str | None) -> Json:
     if place == INLINE and isinstance(content, str):
         opener, closer = THINK_TAGS
         return message | {"content": f"{opener}\n{reasoning}\n{closer}\n\n{content}"}
+    if place == INLINE:
+        return message
     return message | {"content": [{"type": "thinking", "thinking": reasoning}, *as_parts(content)]}
 
 
-def as_parts(content: str | list[Json]) -> list[Json]:
+def as_parts(content: str | list[Json] | None) -> list[Json]:
     if isinstance(content, list):
         return content
     return [{"type": "text", "text": content}] if content else []

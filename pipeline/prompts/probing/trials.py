@@ -44,6 +44,11 @@ def said(role: str, content: Any, **fields: Any) -> Json:
     return {"role": role, "content": content, **fields}
 
 
+ASKED: Final = said("user", QUESTION)
+ANSWERED: Final = said("assistant", ANSWER)
+ASKED_AGAIN: Final = said("user", FOLLOW_UP)
+
+
 def trial_call(arguments: str | Json, id: str = CALL_ID) -> Json:
     return {"id": id, "type": "function", "function": {"name": FUNCTION, "arguments": arguments}}
 

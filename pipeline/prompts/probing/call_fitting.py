@@ -1,0 +1,106 @@
+"""Rewrites the calls and results of a conversation as a template wants them."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
+
+from unspool.events import RequestError, ToolCall, UsageError
+from unspool.prompts.history import (
+    arguments_as_object,
+    arguments_as_text,
+    calls_of,
+    joined,
+    one_call_a_message,
+)
+from unspool.prompts.probing.habits import Habits
+from unspool.requests.chat_request import Json
+from unspool.requests.conversation import answered_id
+
+CallWriter = Callable[[Sequence[ToolCall]], str]
+
+
+def fit_calls(messages: list[Json], habits: Habits, write: CallWriter | None) -> list[Json]:
+    if not habits.shows_calls:
+        return [_calls_in_content(m, write) if calls_of(m) else m for m in messages]
+    for message in messages:
+        for call in calls_of(message):
+            _fit_arguments(call["function"], habits)
+    if habits.results_need_names:
+        _name_results(messages)
+    if habits.short_ids:
+        _shorten_ids(messages)
+    if any(calls_of(m) and m["content"] for m in messages) and habits.preamble_place != "beside":
+        messages = list(_move_preambles(messages, habits))
+    return one_call_a_message(messages) if habits.one_call_a_message else messages
+
+
+def _calls_in_content(message: Json, write: CallWriter | None) -> Json:
+    """A template that never shows calls expects them in the text, as the model wrote them."""
+    if write is None:
+        raise RequestError("messages", "has tool_calls, which this chat template never shows")
+    calls = [
+        ToolCall(call.get("id") or "", call["function"]["name"], _as_json(call["function"]))
+        for call in message.pop("tool_calls")
+    ]
+    try:
+        text = write(calls)
+    except UsageError as error:
+        raise RequestError("messages", f"has a call that cannot be shown: {error}") from None
+    return message | {"content": joined(message["content"], text, "")}
+
+
+def _as_json(function: Json) -> str:
+    return arguments_as_text(arguments_as_object(function.get("arguments")))
+
+
+def _fit_arguments(function: Json, habits: Habits) -> None:
+    arguments = function.get("arguments")
+    as_text = habits.takes_text and (isinstance(arguments, str) or not habits.takes_objects)
+    convert: Callable[..., str | Json] = arguments_as_text if as_text else arguments_as_object
+    function["arguments"] = convert(arguments)
+
+
+def _name_results(messages: list[Json]) -> None:
+    """A result is from the call with its id, or else from the first that has no result yet."""
+    waiting: list[Json] = []
+    for message in messages:
+        if message["role"] == "assistant":
+            waiting = list(calls_of(message))
+        elif message["role"] == "tool" and waiting:
+            call = next((c for c in waiting if c.get("id") == answered_id(message)), waiting[0])
+            waiting.remove(call)
+            message.setdefault("name", call["function"]["name"])
+
+
+def _shorten_ids(messages: list[Json]) -> None:
+    for message in messages:
+        for call in calls_of(message):
+            call["id"] = _short_id(call.get("id"))
+        if message["role"] == "tool":
+            message["tool_call_id"] = _short_id(answered_id(message))
+
+
+def _short_id(id: str | None) -> str:
+    if id is not None and re.fullmatch("[A-Za-z0-9]{9}", id):
+        return id
+    return hashlib.sha256(ascii(id).encode()).hexdigest()[:9]
+
+
+def _move_preambles(messages: list[Json], habits: Habits) -> Iterator[Json]:
+    """For templates that show no text beside a call."""
+    place, note = habits.preamble_place, ""
+    outside_calls = (i for i, m in enumerate(messages) if m["role"] != "tool" and not calls_of(m))
+    turn_start = max(outside_calls, default=0)
+    for i, (message, following) in enumerate(zip_longest(messages, messages[1:])):
+        if note:
+            message, note = message | {"content": joined(note, message["content"])}, ""
+        elif calls_of(message) and isinstance(text := message["content"], str) and text:
+            message = message | {"content": ""}
+            if place == "reasoning" and (i > turn_start or habits.keeps_old_reasoning):
+                message["reasoning"] = joined(message.get("reasoning", ""), text, "\n")
+            elif place == "result" and following and following["role"] == "tool":
+                note = f"(With this call, the assistant said: {text})"
+            else:
+                yield {"role": "assistant", "content": text}
+        yield message
