@@ -23,11 +23,14 @@ CallWriter = Callable[[Sequence[ToolCall]], str]
 def fit_calls(messages: list[Json], habits: Habits, write: CallWriter | None) -> list[Json]:
     if not habits.shows_calls:
         return [_calls_in_content(m, write) if calls_of(m) else m for m in messages]
-    for message in messages:
-        for call in calls_of(message):
-            _fit_arguments(call["function"], habits)
+    calls = [call for message in messages for call in calls_of(message)]
+    for call in calls:
+        _fit_arguments(call["function"], habits)
+    if len({call.get("id") for call in calls} - {None}) < len(calls) and habits.unique_ids:
+        _renumber(messages, calls)
     if habits.results_need_names:
-        _name_results(messages)
+        for result, call in _answered_calls(messages):
+            result.setdefault("name", call["function"]["name"])
     if habits.short_ids:
         _shorten_ids(messages)
     if any(calls_of(m) and m["content"] for m in messages) and habits.preamble_place != "beside":
@@ -61,16 +64,24 @@ def _fit_arguments(function: Json, habits: Habits) -> None:
     function["arguments"] = convert(arguments)
 
 
-def _name_results(messages: list[Json]) -> None:
-    """A result is from the call with its id, or else from the first that has no result yet."""
+def _answered_calls(messages: list[Json]) -> Iterator[tuple[Json, Json]]:
+    """Each result with its call: the one with its id, or else the first that has no result yet."""
     waiting: list[Json] = []
     for message in messages:
         if message["role"] == "assistant":
             waiting = list(calls_of(message))
         elif message["role"] == "tool" and waiting:
-            call = next((c for c in waiting if c.get("id") == answered_id(message)), waiting[0])
-            waiting.remove(call)
-            message.setdefault("name", call["function"]["name"])
+            ids = [call.get("id") for call in waiting]
+            id = answered_id(message)
+            yield message, waiting.pop(ids.index(id) if id in ids else 0)
+
+
+def _renumber(messages: list[Json], calls: list[Json]) -> None:
+    pairs = list(_answered_calls(messages))
+    for number, call in enumerate(calls):
+        call["id"] = f"call{number:05}"
+    for result, call in pairs:
+        result["tool_call_id"] = call["id"]
 
 
 def _shorten_ids(messages: list[Json]) -> None:

@@ -9,7 +9,7 @@ from unspool.prompts.history import (
 )
 from unspool.prompts.probing.call_fitting import CallWriter, fit_calls
 from unspool.prompts.probing.habits import Habits
-from unspool.prompts.probing.reasoning_places import INLINE, all_as_parts, with_reasoning
+from unspool.prompts.probing.reasoning_places import INLINE, all_as_parts, as_parts, with_reasoning
 from unspool.prompts.probing.tool_places import completed, with_tools
 from unspool.requests.chat_request import Json
 
@@ -40,6 +40,8 @@ def fit(
     for message in messages:
         if calls_of(message) and not message["content"]:
             message["content"] = habits.no_text
+        elif message["role"] == "tool" and habits.results_as_parts:
+            message["content"] = as_parts(message["content"])
     return variables | {"messages": all_as_parts(messages) if habits.wants_parts else messages}
 
 

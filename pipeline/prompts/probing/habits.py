@@ -12,6 +12,7 @@ from unspool.prompts.probing.trials import (
     ANSWERED,
     ASKED,
     ASKED_AGAIN,
+    CALL_ID,
     FOLLOW_UP,
     QUESTION,
     RESULT,
@@ -67,33 +68,49 @@ class Habits(ChatHabits):
     def shows_calls(self) -> bool:
         return self.takes_objects or self.takes_text
 
+    def _after_a_call(self, *messages: Json) -> str:
+        return self._try([ASKED, self._calling() if self.shows_calls else ANSWERED, *messages])
+
+    def _result(self, id: str = CALL_ID) -> Json:
+        result = trial_result(id)
+        return places.all_as_parts([result])[0] if self.results_as_parts else result
+
+    @cached_property
+    def results_as_parts(self) -> bool:
+        as_text, as_list = [trial_result()], places.all_as_parts([trial_result()])
+        return RESULT not in self._after_a_call(*as_text) and RESULT in self._after_a_call(*as_list)
+
     @cached_property
     def shows_results(self) -> bool:
-        calling = self._calling() if self.shows_calls else ANSWERED
-        return RESULT in self._try([ASKED, calling, trial_result()])
+        return RESULT in self._after_a_call(self._result())
+
+    @cached_property
+    def unique_ids(self) -> bool:
+        """Whether a result is lost if an earlier one had its id."""
+        text = self._after_a_call(self._result(), self._calling(), self._result())
+        return self.shows_results and text.count(RESULT) < 2
 
     @cached_property
     def user_may_follow_result(self) -> bool:
-        calling = self._calling() if self.shows_calls else ANSWERED
-        return FOLLOW_UP in self._try([ASKED, calling, trial_result(), ASKED_AGAIN])
+        return FOLLOW_UP in self._after_a_call(self._result(), ASKED_AGAIN)
 
     @cached_property
     def one_call_a_message(self) -> bool:
         ids = "zqCall001", "zqCall002"
-        text = self._try([ASKED, self._calling(*ids), *map(trial_result, ids)])
+        text = self._try([ASKED, self._calling(*ids), *map(self._result, ids)])
         return self.shows_results and min(text.count(VALUE), text.count(RESULT)) < 2
 
     @cached_property
     def short_ids(self) -> bool:
         id = "call_zq-0123456789"
-        return self.shows_results and not self._try([ASKED, self._calling(id), trial_result(id)])
+        return self.shows_results and not self._try([ASKED, self._calling(id), self._result(id)])
 
     @cached_property
     def results_need_names(self) -> bool:
         """Whether the template fails without the tool's name, or leaves a gap for it."""
-        named = trial_result() | {"name": "zqName"}
+        named = self._result() | {"name": "zqName"}
         unnamed = {key: value for key, value in named.items() if key != "name"}
-        full, bare = (self._try([ASKED, self._calling(), result]) for result in (named, unnamed))
+        full, bare = (self._after_a_call(result) for result in (named, unnamed))
         return full != bare and bare in ("", full.replace("zqName", ""))
 
     @cached_property
@@ -101,18 +118,18 @@ class Habits(ChatHabits):
         """Where the text that came with a call is shown."""
         place = self.reasoning_beside_calls
         speaking = places.with_reasoning(self._calling() | {"content": ANSWER}, THOUGHT, place)
-        if shows(self._try([ASKED, speaking, trial_result()]), ANSWER, VALUE):
+        if shows(self._try([ASKED, speaking, self._result()]), ANSWER, VALUE):
             return "beside"
         if place in places.FIELDS:
             return "reasoning"
-        apart = [ASKED, ANSWERED, self._calling(), trial_result(), said("assistant", "Done.")]
+        apart = [ASKED, ANSWERED, self._calling(), self._result(), said("assistant", "Done.")]
         return "before" if shows(self._try([*apart, ASKED_AGAIN]), ANSWER, VALUE) else "result"
 
     @cached_property
     def keeps_old_reasoning(self) -> bool:
         """Whether the reasoning beside a call is still shown when its turn is over."""
         calling = places.with_reasoning(self._calling(), THOUGHT, self.reasoning_beside_calls)
-        return THOUGHT in self._try([ASKED, calling, trial_result(), ANSWERED, ASKED_AGAIN])
+        return THOUGHT in self._try([ASKED, calling, self._result(), ANSWERED, ASKED_AGAIN])
 
     @cached_property
     def reasoning_beside_calls(self) -> str | None:
