@@ -79,4 +79,4 @@ def test_links(page):
 def test_the_table_of_formats_is_whole():
     page = (ROOT / "docs" / "formats.md").read_text("utf-8")
     for format in unspool.formats.all_formats():
-        assert "| `{}` | {} | {} | {} |".format(*describe(format)) in page
+        assert "| `{}` | {} | {} |".format(*describe(format)) in page

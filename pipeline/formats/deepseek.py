@@ -49,7 +49,7 @@ _TAG_END = marker('">', token=False)
 
 _DEEPSEEK = Format(
     "deepseek",
-    r"deepseek(-chat)?-?v?(3[.p-]?[2-9]|4)(?![0-9b])",
+    r"deepseek(-chat)?[.-]?v?(3[.p-]?[2-9]|41?)(?![0-9b])",
     Start.REASONING_IF_ON,
     title="DeepSeek V3.2, V4, V4.1",
     channels=think_tags(),
@@ -75,7 +75,8 @@ _DEEPSEEK = Format(
 
 _V3_1 = _DEEPSEEK.replace(
     name="deepseek_v3_1",
-    models=r"deepseek(-chat)?-?v?3[.p-]?(1(?![0-9b])|2-exp)",
+    # On Bedrock, V3.1 is "deepseek.v3-v1:0".
+    models=(r"deepseek(-chat)?[.-]?v?3[.p-]?(1(?![0-9b])|2-exp)", r"deepseek\.v3-v1"),
     title="DeepSeek V3.1, V3.2-Exp",
     calls=HeaderJson(section=_SECTION, call=(_BEGIN, _END), arguments=_SEPARATOR),
     reserved=_RESERVED,
@@ -100,7 +101,7 @@ FORMATS = (
     _V3,
     _V3.replace(
         name="deepseek_r1",
-        models=r"deepseek-?r1",
+        models=r"deepseek[.-]?r1",
         start=Start.REASONING,
         title="DeepSeek R1",
         channels=think_tags(

@@ -1,4 +1,4 @@
-"""Z.ai's GLM. From 4.7 on the prompt opens reasoning, and the line breaks are gone.
+"""Z.ai's GLM, and Ling 3. From GLM-4.7 on the prompt opens reasoning, and the line breaks are gone.
 
 <think>Need the weather.</think>
 Checking.
@@ -40,5 +40,12 @@ FORMATS = (
         calls=_CALLS.replace(
             call=(marker(_CALL, before="\n"), "</tool_call>"), spacing="\n", separator=""
         ),
+    ),
+    _GLM.replace(
+        name="ling3",
+        models=r"ling-?3(?![0-9b])",
+        title="Ling 3",
+        stop=("<|role_end|>", "<|endoftext|>"),
+        reserved=("<role>", "</role>", "<tool_response>", "</tool_response>"),
     ),
 )

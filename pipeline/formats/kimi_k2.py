@@ -38,7 +38,8 @@ FORMATS = (
     _OLDER.replace(
         name="kimi_k2_instruct",
         title="Kimi K2 Instruct, 0905",
-        models=(r"kimi-?k2(-[a-z]\w*)*?-?(instruct|base|0711|0905)", "kimi-k2-turbo"),
+        # With no later version after it, "K2" is the first one.
+        models=r"kimi-?k2(?![0-9]|[.p-][5-9](?![0-9bt]))",
     ),
     # This model opens its reasoning itself.
     _OLDER.replace(

@@ -11,7 +11,7 @@ from unspool.formats import ChatTemplate, Envelope, Format, Pythonic
 FORMATS = (
     Format(
         "llama3",
-        r"llama-?3(?![0-9b]|.*nemotron)",
+        r"llama-?v?3(?![0-9b]|.*(nemotron|firefunction))",
         title="Llama 3.1, 3.2, 3.3",
         calls=Envelope(call=("<|python_tag|>", None), arguments_key="parameters", bare=True),
         stop=("<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"),
@@ -20,7 +20,7 @@ FORMATS = (
     ),
     Format(
         "llama4",
-        r"llama-?4(?![0-9b])",
+        r"llama-?v?4(?![0-9b])",
         title="Llama 4",
         calls=Pythonic(
             ("<|python_start|>", "<|python_end|>"),

@@ -53,7 +53,7 @@ FORMATS = (
             "codestral-22b",
         ),
         title="Mistral 7B, Nemo, Mixtral, and others up to May 2025",
-        channels=think_tags(None),
+        channels=think_tags(None, lead=" ", trail=" "),
         calls=_LIST,
     ),
 )

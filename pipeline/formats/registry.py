@@ -1,6 +1,5 @@
 """Finds a format by its name or by a model's id."""
 
-import difflib
 import os
 import re
 import warnings
@@ -9,16 +8,23 @@ from importlib import import_module
 from pathlib import Path
 from typing import Final
 
+import regex
+
 from unspool.events import UsageError
 from unspool.syntax.format import Format
 
 _FAMILIES: Final = (
-    *("deepseek", "gemma", "glm", "harmony", "hunyuan"),
-    *("kimi_k2", "kimi_k3", "llama", "mistral", "qwen"),
+    *("cohere", "deepseek", "gemma", "glm", "granite", "harmony", "hunyuan", "hunyuan_a13b"),
+    *("kimi_k2", "kimi_k3", "laguna", "lfm", "llama", "minimax_m2", "mistral", "muse", "olmo"),
+    *("phi", "qwen", "seed"),
 )
 """The modules beside this one. Each has its declarations in `FORMATS`."""
 
 _MODEL_FILES: Final = ("config.json", "tokenizer.json")
+
+_ADVICE: Final = "Give the model's folder or its chat template, or declare a format."
+_SHORTEST_HINT: Final = 5
+"""A shorter name is one letter away from too many other words."""
 
 _formats: dict[str, Format] = {}
 """Those that were registered, which outrank the built-in ones."""
@@ -99,29 +105,46 @@ _declared = lru_cache(maxsize=32)(Format.from_json)
 @lru_cache(maxsize=256)
 def _find(model: str) -> Format:
     known = _known()
-    if model in known:
-        return known[model]
+    if format := known.get(model) or known.get(model.lower()):
+        return format
     parts = [part for part in re.split(r"[/\\]", re.sub("[_ :]", "-", model.lower())) if part]
-    names = sorted(known)
-    wanted = parts[-1].replace("-", "_") if parts else ""
-    # The last part of a path says most, and a derived model names its base first.
+    meant = next((name for name in known if parts and _is_misspelt(parts[-1], name)), None)
+    # A slip in a variant's name must not quietly choose the rest of its family.
+    is_a_slip = meant is not None and "_" in model and len(parts) == 1
+    if not is_a_slip and (format := _matching(parts, list(known.values()))):
+        return format
+    hint = f"Did you mean {meant!r}?" if meant else _ADVICE
+    raise UsageError(
+        f"no format is known for {model!r}. {hint} Formats: {', '.join(sorted(known))}"
+    )
+
+
+def _matching(parts: list[str], formats: list[Format]) -> Format | None:
+    """The last part of a path says most, and a derived model names its base first."""
     for part in reversed(parts):
         matches = [
             (found.start(), rank, format)
-            for rank, format in enumerate(reversed(known.values()))
+            for rank, format in enumerate(reversed(formats))
             for pattern in (*format.models, *_own_name(format, part is parts[-1]))
             if (found := re.search(rf"(?<![a-z0-9])(?:{pattern})", part))
         ]
         if matches:
-            format = min(matches, key=lambda match: match[:2])[2]
-            # A slip in a variant's name must not quietly choose the rest of its family.
-            meant = difflib.get_close_matches(model, names, n=1, cutoff=0.92)
-            if meant in ([], [format.name]) or len(meant[0]) <= len(format.name):
-                return format
-            break
-    nearest = difflib.get_close_matches(wanted, names, n=1, cutoff=0.4)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    raise UsageError(f"no format is known for {model!r}.{hint} Formats: {', '.join(names)}")
+            return min(matches, key=lambda match: match[:2])[2]
+    return None
+
+
+def _is_misspelt(text: str, name: str) -> bool:
+    """Whether one slip of a finger turns `name` into `text`. Another version is no slip."""
+    typed, right = (re.sub("[^a-z0-9]", "", word.lower()) for word in (text, name))
+    if typed == right or len(right) < _SHORTEST_HINT or _version(text) != _version(name):
+        return False
+    swaps = (right[:i] + right[i + 1] + right[i] + right[i + 2 :] for i in range(len(right) - 1))
+    return typed in swaps or regex.fullmatch(f"(?:{right}){{e<=1}}", typed) is not None
+
+
+def _version(text: str) -> list[str]:
+    """The numbers and sizes in `text`, with a digit that was struck twice taken once."""
+    return re.findall(r"[0-9]+(?:[bkmt]\b)?", re.sub(r"([0-9])\1", r"\1", text))
 
 
 def _own_name(format: Format, is_last_part: bool) -> list[str]:

@@ -63,7 +63,7 @@ class Messages(Channels):
         # To look for a heading that begins with a space would hold back every word.
         in_text = [rule for rule in answers if not rule.terminal.text[0].isspace()]
         if self.call_heading is not None and calls is not None:
-            head, _, tail = map(re.escape, self.call_heading.partition("{name}"))
+            head, _, tail = map(re.escape, self.call_heading.lstrip().partition("{name}"))
             call = "|".join(rule.terminal.pattern for rule in calls.entries())
             heading = Terminal("", rf"{head}[\w.-]{{1,256}}+{tail}", "").followed_by(call)
             headings.append(Rule(heading))

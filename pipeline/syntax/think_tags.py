@@ -12,7 +12,7 @@ from unspool.grammars.free_text import text_beginning_safely
 from unspool.grammars.grammar_request import GrammarRequest
 from unspool.requests.chat_request import Json
 from unspool.stages.lexing.modes import Mode, Rule, slipping
-from unspool.stages.lexing.terminals import NOTHING, Terminal, lookahead
+from unspool.stages.lexing.terminals import NOTHING, SPACE, Terminal, lookahead
 from unspool.syntax.markers import (
     MarkerLike,
     lacks_text,
@@ -55,18 +55,31 @@ class ThinkTags(Channels):
 
     def modes(self, calls: Calls | None, stops: Sequence[Terminal]) -> list[Mode]:
         content = entries_of(calls)
-        content += (Rule(terminal_of(spelling)) for spelling in self.answer or () if spelling)
-        if self.trail:
-            trail = terminal_of(marker(self.trail, token=False))
-            content.append(Rule(trail.followed_by("|".join([*(s.pattern for s in stops), r"\Z"]))))
+        turn_ends = [*(stop.pattern for stop in stops), r"\Z"]
         # Some rules count only where the answer begins.
         unmarked = calls.first_entries() if calls else []
+        if self.answer is not None:
+            # A marker that is plain text could be the answer's own, except at either end.
+            begin = terminal_of(self.answer[0])
+            if begin.tokens:
+                content.append(Rule(begin))
+            else:
+                unmarked.append(Rule(begin, to=CONTENT))
+            if self.answer[1] is not None:
+                end = terminal_of(self.answer[1])
+                ahead = "|".join([*turn_ends, *(r.terminal.pattern for r in entries_of(calls))])
+                content.append(Rule(end if end.tokens else end.followed_by(f"{SPACE}(?:{ahead})")))
+        if self.trail:
+            trail = terminal_of(marker(self.trail, token=False))
+            content.append(Rule(trail.followed_by("|".join(turn_ends))))
         first = list(unmarked)
+        lead = [terminal_of(marker(self.lead, token=False))] if self.lead else []
         modes = [Mode(_ANSWER, CONTENT, tuple(unmarked), Rule(NOTHING, to=CONTENT))]
         if self.tags is not None:
             opening, closing = map(terminal_of, self.tags)
             content.append(Rule(opening, to=REASONING))
-            repeated = (Rule(opening, to=REASONING),) if self.may_reopen_at_start else ()
+            skipped = [opening, *lead] if self.may_reopen_at_start else lead
+            repeated = tuple(Rule(terminal, to=REASONING) for terminal in skipped)
             exits = [Rule(closing, Role.REASONING_CLOSE, _ANSWER if unmarked else CONTENT)]
             if self.calls_in_reasoning:
                 for entry in (rule.terminal for rule in entries_of(calls) if rule.slip is None):
@@ -80,8 +93,7 @@ class ThinkTags(Channels):
                 Mode(start_mode("reasoning"), REASONING, repeated, Rule(NOTHING, to=REASONING)),
                 Mode(REASONING, REASONING, tuple(exits), verbatim=not self.calls_end_reasoning),
             ]
-        if self.lead:
-            first.append(Rule(terminal_of(marker(self.lead, token=False)), to=_ANSWER))
+        first += (Rule(terminal, to=_ANSWER) for terminal in lead)
         modes.append(Mode(start_mode("turn"), CONTENT, tuple(first), Rule(NOTHING, to=CONTENT)))
         for name, pair in self.extra.items():
             opening, closing = map(terminal_of, pair)
@@ -103,7 +115,7 @@ class ThinkTags(Channels):
         return "reasoning" if at >= 0 else None
 
     def write(self, message: Message, calls: Calls | None, opening: Opening) -> str:
-        text = "" if opening == "reasoning" else self.lead
+        text = self.lead
         if self.tags is not None and (message.reasoning or opening == "reasoning"):
             begin = "" if opening == "reasoning" else text_of(self.tags[0])
             text += begin + message.reasoning + text_of(self.tags[1])

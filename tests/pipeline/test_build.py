@@ -54,7 +54,6 @@ def test_model_ids(model, name):
     [
         "kimi_k4",
         "tencent/Hunyuan3D-2",
-        "tencent/Hunyuan-A13B",
         "why3",
         "google/gemma-3-4b-it",
         "Llama-2-7b",
