@@ -48,7 +48,7 @@ class EngineBackend:
         prompt: str | list[int] = turn.prompt.text
         if self.model.vocabulary is not None:
             prompt = turn.prompt.encode(self.model.vocabulary)
-        elif quoted := turn.prompt.quoted(turn.markers):
+        elif quoted := turn.prompt.quoted(turn.markers | turn.prompt.written_tokens):
             # The engine would tokenize the text, and let it forge turns and calls.
             problem = f"spell the control token {quoted[0]}, which is safe only with --tokenizer"
             raise RequestError("messages", problem)

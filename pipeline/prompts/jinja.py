@@ -1,83 +1,71 @@
 """Runs a chat template in a sandbox that behaves as the one in transformers does."""
 
 import json
-import re
 from datetime import datetime
 from functools import cache, lru_cache
-from itertools import islice
-from typing import Any, NoReturn
+from itertools import chain
+from typing import Any, Final, NoReturn
 
 from unspool.events import RequestError, UsageError
-from unspool.prompts.prompt import OPENERS, Prompt
-from unspool.prompts.segments import Segment
+from unspool.prompts.own_text import joined, own, segments_of
+from unspool.prompts.prompt import Prompt
+from unspool.prompts.written_tokens import ROLES, written_tokens
 from unspool.requests.chat_request import Json
 from unspool.runtime.extras import needs_extra
 
+_EFFORTS: Final = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+
 
 def run_template(source: str, trusted: Json, untrusted: Json) -> Prompt:
-    """Render, and remember which characters of the result came from `untrusted`.
+    """Render, and remember which characters of the result the template wrote itself.
 
-    There, each character that can open a marker is swapped for one that nothing else uses, and
-    swapped back afterwards. So text that is split across fields cannot join into a token either.
+    Those, and the strings in `trusted`, are all that can spell a control token.
     """
-    template = compile_template(source)
-    masks = _free_characters(json.dumps([source, trusted, untrusted], default=str))
-    hide = dict(zip(OPENERS, masks, strict=True))
+    template = compile_template(source, traced=True)
+    given = {name: own(value) for name, value in trusted.items() if isinstance(value, str)}
+    context = template.new_context(_with_own_words(untrusted) | trusted | given)
     try:
-        text: str = template.render(_masked(untrusted, hide) | trusted)
+        segments = list(segments_of(joined(template.root_render_func(context))))
     except Exception as error:  # a template can fail in any way that Python can
-        cause = str(error).translate(str.maketrans(masks, OPENERS))
-        raise RequestError("messages", f"cannot be shown by the chat template: {cause}") from error
-    shown = {}
-    for opener, mask in hide.items():
-        # `tojson(ensure_ascii=True)` and `repr` write a mask as an escape.
-        shown[mask] = shown[_escape(mask)] = opener
-    parts = re.split(f"({'|'.join(map(re.escape, shown))})", text)
-    segments = (
-        Segment(shown[p], False) if i % 2 else Segment(p, True) for i, p in enumerate(parts)
-    )
-    return Prompt([segment for segment in segments if segment.text], by_segment=False)
+        raise RequestError("messages", f"cannot be shown by the chat template: {error}") from error
+    # A template may set a variable to a token that this conversation does not use.
+    unused = [segments_of(value) for value in context.vars.values() if isinstance(value, str)]
+    made = {text for text, is_own in chain(segments, *unused) if is_own}
+    named = {trusted[name] for name in given if name.endswith("_token")} - {""}
+    tokens = written_tokens(template.literals, made) | named
+    return Prompt(segments, by_segment=False, written_tokens=tokens)
 
 
-def _escape(character: str) -> str:
-    return json.dumps(character)[1:-1]
+def _with_own_words(variables: Json) -> Json:
+    """A template may build a token from a role or an effort, as in `'<|' + role + '|>'`."""
+    variables = {name: own(v) if v in _EFFORTS else v for name, v in variables.items()}
+    if "messages" in variables:
+        variables["messages"] = [
+            message | {"role": own(message["role"])} if message.get("role") in ROLES else message
+            for message in variables["messages"]
+        ]
+    return variables
 
 
-def _free_characters(escaped_text: str) -> str:
-    used = set(re.findall(r"\\u([ef][0-9a-f]{3})", escaped_text))
-    free = (chr(code) for code in range(0xE000, 0xF900) if f"{code:04x}" not in used)
-    masks = "".join(islice(free, len(OPENERS)))
-    if len(masks) < len(OPENERS):
-        raise RequestError("messages", "must leave a few of the private-use characters unused")
-    return masks
-
-
-def _masked(value: Any, hide: dict[str, str]) -> Any:
-    if isinstance(value, str):
-        for opener, mask in hide.items():
-            value = value.replace(opener, mask)
-        return value
-    if isinstance(value, dict):
-        return {_masked(key, hide): _masked(item, hide) for key, item in value.items()}
-    return [_masked(item, hide) for item in value] if isinstance(value, list) else value
-
-
-@lru_cache(maxsize=32)
-def compile_template(source: str) -> Any:
-    environment = _environment()
+@lru_cache(maxsize=64)
+def compile_template(source: str, traced: bool = False) -> Any:
+    """Untraced, it renders more quickly, and only to text. That is enough for probing it."""
+    environment = _environment(traced)
     import jinja2
 
     try:
-        return environment.from_string(source)
+        return environment.trace(source) if traced else environment.from_string(source)
     except jinja2.TemplateSyntaxError as error:
         message = f"the chat template is not valid Jinja: line {error.lineno}: {error.message}"
         raise UsageError(message) from None
 
 
 @cache
-def _environment() -> Any:
+def _environment(traced: bool) -> Any:
     with needs_extra("templates"):
         from jinja2 import TemplateError, ext, nodes, sandbox
+
+        from unspool.prompts.tracing import TracingEnvironment
 
     class Generation(ext.Extension):
         """`{% generation %}` marks the assistant's text for training, and changes nothing."""
@@ -92,12 +80,15 @@ def _environment() -> Any:
     def raise_exception(message: str) -> NoReturn:
         raise TemplateError(message)
 
-    environment = sandbox.ImmutableSandboxedEnvironment(
+    kind = TracingEnvironment if traced else sandbox.ImmutableSandboxedEnvironment
+    environment = kind(
         trim_blocks=True, lstrip_blocks=True, extensions=[Generation, ext.loopcontrols]
     )
     environment.filters["tojson"] = _tojson
     environment.globals["raise_exception"] = raise_exception
     environment.globals["strftime_now"] = lambda format: datetime.now().strftime(format)
+    if isinstance(environment, TracingEnvironment):
+        environment.follow_filters()
     return environment
 
 

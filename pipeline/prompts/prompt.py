@@ -2,11 +2,13 @@
 
 import re
 from abc import ABC, abstractmethod
-from bisect import bisect_left
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from bisect import bisect_right
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import groupby
+from operator import itemgetter
+from os.path import commonprefix
 from typing import Any, Final, NamedTuple
 
 from unspool.events import UsageError
@@ -15,9 +17,7 @@ from unspool.requests.chat_request import ChatRequest, Json
 from unspool.syntax.part import Part
 from unspool.tokenizers.adapt import tokenizer_of
 
-OPENERS: Final = "<[｜"
-"""Every control token's spelling has one of these."""
-_DEFUSED: Final = str.maketrans(OPENERS, "?" * len(OPENERS))
+_BRACKETS: Final = str.maketrans("<[｜", "???")
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Prompt:
     segments: Sequence[AnySegment]
     by_segment: bool = True
     """The model's encoder tokenizes each segment alone, and not each run of text as a whole."""
+    written_tokens: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+    """What its template writes that may be a control token, for when no tokenizer can say."""
 
     @cached_property
     def text(self) -> str:
@@ -34,7 +36,11 @@ class Prompt:
     @cached_property
     def own_text(self) -> str:
         """The text, with no marker in it but the prompt's own."""
-        return "".join(t if own else t.translate(_DEFUSED) for t, own in self._spelling)
+        # A format's markers need not be among the tokens that are known here.
+        text = "".join(t if own else t.translate(_BRACKETS) for t, own in self._spelling)
+        return _any_of(tuple(self.written_tokens)).sub(
+            lambda found: found[0] if self._is_own(found) else "?" * len(found[0]), text
+        )
 
     @property
     def images(self) -> list[ImageSegment]:
@@ -59,16 +65,17 @@ class Prompt:
 
     def split(self, tokens: Collection[str]) -> list[Segment]:
         """The text, cut at those of `tokens` that are the prompt's own."""
-        pieces, pos = list[Segment](), 0
-        for found, is_own in self._occurrences(tokens):
-            if is_own:
+        pieces, pos, pattern = list[Segment](), 0, _any_of(tuple(tokens))
+        for start, end in self._own_spans:
+            for found in pattern.finditer(self.text, start, end):
                 pieces += Segment(self.text[pos : found.start()], False), Segment(found[0], True)
                 pos = found.end()
         return [piece for piece in (*pieces, Segment(self.text[pos:], False)) if piece.text]
 
     def quoted(self, tokens: Collection[str]) -> list[str]:
-        """Those of `tokens` that the caller's text spells."""
-        return [found[0] for found, is_own in self._occurrences(tokens) if not is_own]
+        """Those of `tokens` that the caller's text spells, in whole or in part."""
+        occurrences = _any_of(tuple(tokens)).finditer(self.text)
+        return [found[0] for found in occurrences if not self._is_own(found)]
 
     @cached_property
     def _spelling(self) -> list[Segment]:
@@ -85,26 +92,34 @@ class Prompt:
             else:
                 yield Segment(run.text, True)
 
-    def _occurrences(self, tokens: Collection[str]) -> list[tuple[re.Match[str], bool]]:
-        starts, ends, pos = [], [], 0
-        for text, is_control in self._spelling:
-            if not is_control:
-                starts.append(pos)
-                ends.append(pos + len(text))
-            pos += len(text)
-        return [
-            (
-                found,
-                not (before := bisect_left(starts, found.end()))
-                or ends[before - 1] <= found.start(),
-            )
-            for found in _any_of(tuple(tokens)).finditer(self.text)
-        ]
+    @cached_property
+    def _own_spans(self) -> list[tuple[int, int]]:
+        spans, end = [], 0
+        for is_own, run in groupby((s for s in self._spelling if s.text), itemgetter(1)):
+            start, end = end, end + sum(len(segment.text) for segment in run)
+            if is_own:
+                spans.append((start, end))
+        return spans
+
+    def _is_own(self, found: re.Match[str]) -> bool:
+        after = bisect_right(self._own_spans, found.start(), key=itemgetter(0))
+        return after > 0 and found.end() <= self._own_spans[after - 1][1]
 
 
 @lru_cache(maxsize=32)
 def _any_of(tokens: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or "(?!)")
+    return re.compile(_longest_of(filter(None, tokens)) or "(?!)")
+
+
+def _longest_of(texts: Iterable[str]) -> str:
+    """A pattern that shares prefixes, so that a `<` is not tried against each of 1,000 tokens."""
+    branches = []
+    for _, group in groupby(sorted(set(texts), reverse=True), lambda text: text[:1]):
+        alike = list(group)
+        prefix = commonprefix(alike)  # noqa: RUF071
+        rest = f"(?:{_longest_of(text[len(prefix) :] for text in alike)})" if alike[1:] else ""
+        branches.append(re.escape(prefix) + rest)
+    return "|".join(branches)
 
 
 class Template(NamedTuple):
