@@ -8,9 +8,13 @@ import pytest
 from mistral_common.protocol.instruct.messages import UserMessage
 from mistral_common.protocol.instruct.request import ChatCompletionRequest
 from transformers import MistralCommonBackend
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest as VllmRequest
+from vllm.parser.parser_manager import ParserManager
+from vllm.plugins import load_general_plugins
 from vllm.tokenizers.mistral import MistralTokenizer
 
 import unspool
+from support import tool
 from unspool.tokenizers.adapt import tokenizer_of
 
 DATA = Path(mistral_common.__file__).parent / "data"
@@ -58,3 +62,25 @@ def test_ids_parse_to_mistrals_text(shipped):
         assert message.content == core.decode(ids) == text
         assert [(c.name, c.arguments) for c in message.tool_calls] == [("f", '{"a": 1}')]
         assert set(tokenizer_of(tokenizer).controls.values()) == core.special_ids
+
+
+def test_the_plugin_reads_the_text_of_vllms_tokenizer(shipped):
+    common, objects = shipped
+    core = common.instruct_tokenizer.tokenizer
+    tokenizer = next(each for each in objects if isinstance(each, MistralTokenizer))
+    call = core.encode('[{"name": "f", "arguments": {"a": 1}}]', bos=False, eos=True)
+    ids = [
+        *core.encode("Sure.", bos=False, eos=False),
+        core.get_special_token("[TOOL_CALLS]"),
+        *call,
+    ]
+    text = tokenizer.convert_tokens_to_string(tokenizer.convert_ids_to_tokens(ids[:-1]))
+
+    load_general_plugins()
+    parser_class = ParserManager.get_parser("unspool_mistral", None, True, tokenizer=tokenizer)
+    request = VllmRequest(
+        messages=[{"role": "user", "content": "?"}], tools=[tool("f", a="integer")]
+    )
+    parser = parser_class(tokenizer, request.tools)
+    _, content, calls = parser.parse(text, parser.adjust_request(request), True, ids)
+    assert (content, [(c.name, c.arguments) for c in calls]) == ("Sure.", [("f", '{"a": 1}')])
