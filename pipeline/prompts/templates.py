@@ -10,9 +10,9 @@ from typing import Any
 from unspool.events import UnspoolError, UsageError
 from unspool.prompts.history import calls_of, in_call_order, parse_arguments
 from unspool.prompts.jinja import run_template
-from unspool.prompts.probing.call_fitting import CallWriter
 from unspool.prompts.probing.fitting import fit
 from unspool.prompts.probing.habits import Habits, habits_of
+from unspool.prompts.probing.written_calls import CallWriter
 from unspool.prompts.prompt import Prompt, Renderer, Template
 from unspool.requests.chat_request import ChatMessage, ChatRequest, Json, TextPart
 from unspool.requests.conversation import refuse_media

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import zip_longest
 
 from unspool.events import RequestError, ToolCall, UsageError
@@ -14,10 +14,9 @@ from unspool.prompts.history import (
     one_call_a_message,
 )
 from unspool.prompts.probing.habits import Habits
+from unspool.prompts.probing.written_calls import CallWriter, written_calls
 from unspool.requests.chat_request import Json
 from unspool.requests.conversation import answered_id
-
-CallWriter = Callable[[Sequence[ToolCall]], str]
 
 
 def fit_calls(messages: list[Json], habits: Habits, write: CallWriter | None) -> list[Json]:
@@ -47,7 +46,7 @@ def _calls_in_content(message: Json, write: CallWriter | None) -> Json:
         for call in message.pop("tool_calls")
     ]
     try:
-        text = write(calls)
+        text = written_calls(calls, write)
     except UsageError as error:
         raise RequestError("messages", f"has a call that cannot be shown: {error}") from None
     return message | {"content": joined(message["content"], text, "")}

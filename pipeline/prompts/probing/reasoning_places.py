@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from unspool.prompts.own_text import joined, own
 from unspool.requests.chat_request import Json
 
 FIELDS: Final = ("reasoning_content", "reasoning", "thinking", "tool_plan", "thought")
@@ -23,8 +24,8 @@ def with_reasoning(message: Json, reasoning: str, place: str | None) -> Json:
     if place in FIELDS:
         return message | {place: reasoning}
     if place == INLINE and isinstance(content, str):
-        opener, closer = THINK_TAGS
-        return message | {"content": f"{opener}\n{reasoning}\n{closer}\n\n{content}"}
+        opener, closer = map(own, THINK_TAGS)
+        return message | {"content": joined((opener, f"\n{reasoning}\n", closer, "\n\n", content))}
     if place == INLINE:
         return message
     return message | {"content": [{"type": "thinking", "thinking": reasoning}, *as_parts(content)]}

@@ -61,7 +61,7 @@ def test_nothing_is_lost_or_encoded_twice(path):
 
 @cache
 def reasoning_beside_calls():
-    """The templates with a sample that has both. Apriel shows only the last message's."""
+    """The templates with a sample that has both. Apriel and QwQ show only the last message's."""
     samples = map(json.loads, (CORPUS / "samples.jsonl").read_bytes().splitlines())
     both = (s for s in samples if s["expected"]["reasoning"] and s["expected"]["tool_calls"])
-    return {sample["file"] for sample in both if "Apriel" not in sample["file"]}
+    return {sample["file"] for sample in both if not re.search("Apriel|QwQ", sample["file"])}
