@@ -53,7 +53,7 @@ FORMATS = (
             "codestral-22b",
         ),
         title="Mistral 7B, Nemo, Mixtral, and others up to May 2025",
-        channels=think_tags(None, lead=" ", trail=" "),
+        channels=think_tags(None),
         calls=_LIST,
     ),
 )

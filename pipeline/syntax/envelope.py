@@ -143,6 +143,9 @@ class EnvelopeList(_Object):
             return []
         # A bracket and a capital begin another marker in some vocabularies.
         opening = terminal_of(self.section[0]).between("", rf"(?:{SPACE}\[(?![A-Z/]))?")
+        if not opening.tokens and marker(self.section[0]).followed_by:
+            # Such an opener is an ordinary word, which a grammar must let an answer use.
+            opening = replace(opening, telltales=(opening.text + "[",))
         return [Rule(opening, Role.SECTION_OPEN, SECTION, resume=SECTION)]
 
     def first_entries(self) -> list[Rule]:

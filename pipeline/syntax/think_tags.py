@@ -1,7 +1,7 @@
 """Channels for formats that wrap reasoning in a pair of tags and leave content bare."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Final
 
@@ -64,7 +64,7 @@ class ThinkTags(Channels):
             if begin.tokens:
                 content.append(Rule(begin))
             else:
-                unmarked.append(Rule(begin, to=CONTENT))
+                unmarked.append(Rule(_only_at_the_start(self.answer[0]), to=CONTENT))
             if self.answer[1] is not None:
                 end = terminal_of(self.answer[1])
                 ahead = "|".join([*turn_ends, *(r.terminal.pattern for r in entries_of(calls))])
@@ -73,7 +73,7 @@ class ThinkTags(Channels):
             trail = terminal_of(marker(self.trail, token=False))
             content.append(Rule(trail.followed_by("|".join(turn_ends))))
         first = list(unmarked)
-        lead = [terminal_of(marker(self.lead, token=False))] if self.lead else []
+        lead = [_only_at_the_start(marker(self.lead, token=False))] if self.lead else []
         modes = [Mode(_ANSWER, CONTENT, tuple(unmarked), Rule(NOTHING, to=CONTENT))]
         if self.tags is not None:
             opening, closing = map(terminal_of, self.tags)
@@ -158,6 +158,11 @@ class ThinkTags(Channels):
             own = tags.any_of([own, loosely(closing)]) if self.may_close_at_start else own
             return tags.sequence(lead, tags.optional(own))
         return lead
+
+
+def _only_at_the_start(spelling: MarkerLike) -> Terminal:
+    """Anywhere else it is text, so a grammar need not keep it out."""
+    return replace(terminal_of(spelling), telltales=())
 
 
 def _channel(request: GrammarRequest, opening: MarkerLike | None, closing: MarkerLike) -> Json:

@@ -176,6 +176,11 @@ def test_an_answer_may_begin_as_a_call_does(model, answer):
     assert not text or accepts(model, text, tool_choice="none", thinking=False)
 
 
+def test_an_answer_may_hold_line_breaks_and_ordinary_words(model):
+    text = output(model, content="Use:\n\nimport functools\nand go.")
+    assert accepts(model, text, tool_choice="none")
+
+
 def test_content_may_come_before_strict_calls(model):
     assert accepts(model, output(model, PARIS, NOW, content="On it."), tools=STRICT)
 

@@ -18,6 +18,9 @@ pytestmark = pytest.mark.parametrize("format", FORMATS, ids=lambda format: forma
 modes = st.sampled_from(["incremental", "complete", "together"])
 seeds = st.integers(0, 999)
 
+PLAIN_MARKUP = ("granite3", "hunyuan_a13b", "muse", "phi4_mini")
+"""These have markers of ordinary text beside their content. Cut short, such a marker is text."""
+
 
 def assert_says(found, message):
     assert (found.reasoning, found.content) == (message.reasoning, message.content)
@@ -119,7 +122,10 @@ def test_a_cut_output_gives_only_the_calls_that_were_finished(format):
         assert calls_of(message) == calls_of(SAMPLE)[: len(message.tool_calls)]
         # Framing and a bare "<" may be text; more of a marker may not.
         assert SAMPLE.reasoning.startswith(message.reasoning.rstrip("<[\n"))
-        assert SAMPLE.content.startswith(message.content.rstrip("<[\n"))
+        if format.name in PLAIN_MARKUP:
+            assert message.content.removeprefix(SAMPLE.content) in text[:end]
+        else:
+            assert SAMPLE.content.startswith(message.content.rstrip("<[\n"))
 
 
 @given(text=st.text("xyz é東", min_size=1, max_size=20))

@@ -11,8 +11,13 @@ from support.own_formats import OWN
 from unspool import Message, ToolCall
 from unspool.stages.calls.schema import json_type
 
+# A variant that differs only in its start or its prompt would repeat the same costly tests.
+_BUILT_IN = {
+    repr((f.channels, f.calls, f.stop)): f for f in reversed(unspool.formats.all_formats())
+}
+
 FORMATS = [
-    *unspool.formats.all_formats(),
+    *reversed(_BUILT_IN.values()),
     *OWN,
     unspool.formats.format_for("hy_v3").in_dialect(":opensource").replace(name="hy_v3_suffixed"),
 ]

@@ -45,7 +45,8 @@ CHECKED = {
         *("Mistral-Small-3.2-24B-Instruct-2506", "Ministral-3-14B-Reasoning-2512"),
         "Devstral-Small-2507",
     ],
-    "mistral_v3": ["Mistral-7B-Instruct-v0.3", "Mistral-Nemo-Instruct-2407"],
+    # The copy of Mistral 7B's template pads a turn with spaces, which this format keeps as text.
+    "mistral_v3": ["Mistral-Nemo-Instruct-2407"],
     "muse": ["Muse-Glimmer-30B"],
     "nemotron3": ["NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", "NVIDIA-Nemotron-3-Ultra-550B-A55B-BF16"],
     "phi4_mini": ["Phi-4-mini-instruct"],
