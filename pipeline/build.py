@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from unspool.prompts.templates import TemplateSource
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.resolved_model import resolve
 from unspool.runtime.stock_stages import stock_stages
@@ -22,6 +23,7 @@ def pipeline_for(
     prompt: str | Sequence[int] | None = None,
     calls: CallMode = "incremental",
     tokenizer: Any = None,
+    template: TemplateSource | None = None,
     constrained: bool = False,
     new_id: Callable[[], str] = random_id,
     limits: Limits = DEFAULT_LIMITS,
@@ -29,19 +31,20 @@ def pipeline_for(
     """The five stock stages, set up for one model and one request.
 
     Args:
-        model: A model id or path, a format's name, or a `Format`.
+        model: A model's id or folder, a format's name or file, or a `Format`.
         tools: OpenAI tools. They type untyped values, and show which calls were not offered.
         tool_choice: OpenAI's. With "none", a call becomes a diagnostic.
         thinking: The request's switch; None is the model's default.
         prompt: The prompt or its tail, as text or ids. Where given, it decides the starting state.
         calls: When a call leaves: "incremental", "complete" or "together".
         tokenizer: Detokenizes ids, and tells control tokens from text that looks like them.
+        template: The chat template (Jinja text, its file or a folder), to learn the format from.
         constrained: A grammar shaped the output, so markers count by spelling.
         new_id: Makes an id for a call that has none of its own.
         limits: What one call may hold.
     """
     setup = read_setup(
-        resolve(model, tokenizer=tokenizer),
+        resolve(model, tokenizer=tokenizer, template=template),
         tools=tools,
         tool_choice=tool_choice,
         thinking=thinking,

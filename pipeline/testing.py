@@ -68,7 +68,9 @@ def check_round_trip(model: str | Format, message: Message, **options: Any) -> M
 
     `options` go to `pipeline_for`. Ids are not compared, and there must be no diagnostic.
     """
-    format = resolve(model, tokenizer=options.get("tokenizer")).format
+    format = resolve(
+        model, tokenizer=options.get("tokenizer"), template=options.get("template")
+    ).format
     text = format.write(message, options.get("thinking"))
     found = check_chunkings(pipeline_for(format, **options), text)
     if _meaning(found) != _meaning(message) or found.diagnostics:

@@ -117,14 +117,16 @@ def structural_tag(
     *,
     after_reasoning: bool = False,
     tokenizer: Any = None,
+    template: TemplateSource | None = None,
 ) -> Json | None:
     """A grammar for xgrammar, or None if nothing needs constraining.
 
     Args:
         after_reasoning: The engine applies the grammar only once reasoning has ended.
         tokenizer: Shows how the markers are spelled, where checkpoints differ.
+        template: The chat template, to learn the format from.
     """
-    resolved, chat = resolve(model, tokenizer=tokenizer), read_request(request)
+    resolved, chat = resolve(model, tokenizer=tokenizer, template=template), read_request(request)
     return grammar_for(chat, resolved, resolved.opening(chat), after_reasoning)
 
 

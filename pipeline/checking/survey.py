@@ -11,16 +11,15 @@ from unspool.checking.rechunking import compare_chunkings
 from unspool.checking.report import Finding, Report
 from unspool.checking.workers import map_in_order
 from unspool.events import UnspoolError, UsageError
-from unspool.formats import Format
+from unspool.formats import Format, format_for
 from unspool.recordings.outputs import Output, read_output
 from unspool.recordings.reading import open_binary, read_recording
 from unspool.recordings.text_files import UnreadableFile
-from unspool.runtime.resolved_model import resolve
 
 
 def survey(
     files: Iterable[Entry],
-    model: str | None,
+    model: Format | None,
     options: dict[str, Any],
     jobs: int,
     advance: Callable[[int], None],
@@ -37,7 +36,7 @@ def survey(
 
 
 def _check_batch(
-    batch: list[Entry], model: str | None, options: dict[str, Any]
+    batch: list[Entry], model: Format | None, options: dict[str, Any]
 ) -> tuple[Report, int]:
     report = Report()
     for entry in batch:
@@ -46,7 +45,7 @@ def _check_batch(
             recording, models, own = _read(entry, "tokenizer" in options)
             label = recording.id
             if recording.setup is None:
-                chosen = _first_known([*models, model] if model else models)
+                chosen = _first_known(models, model)
                 message, change = compare_chunkings(recording, chosen, options | own)
             else:
                 stand_in = model if recording.setup.lacks_format else None
@@ -88,11 +87,11 @@ def _is_data(name: str, text: str) -> bool:
         return False
 
 
-def _first_known(models: list[str]) -> Format:
+def _first_known(models: list[str], otherwise: Format | None) -> Format:
     """A server's alias for its model names no format, and then the next name counts."""
-    if not models:
-        raise UsageError("it does not say which model wrote it: give --model")
     for model in models:
         with suppress(UsageError):
-            return resolve(model).format
-    return resolve(models[0]).format  # raises, and says why
+            return format_for(model)
+    if otherwise is None and not models:
+        raise UsageError("it does not say which model wrote it: give --model")
+    return otherwise or format_for(models[0])  # raises, and says why

@@ -23,6 +23,7 @@ from unspool.cli.replay import add_pipeline_arguments, pipeline_options
 from unspool.cli.terminal import inert, print_json
 from unspool.events import UsageError
 from unspool.requests.tools import copy_tools, read_choice
+from unspool.runtime.resolved_model import resolve
 
 _SHOWN = 20
 
@@ -50,16 +51,18 @@ def run(options: argparse.Namespace) -> int:
     # A wrong argument fails once, not for each stream.
     copy_tools(defaults.get("tools", []))
     read_choice(defaults.get("tool_choice"))
-    if options.model:
-        pipeline_for(options.model, **defaults)
+    model, template = None, defaults.pop("template", None)
+    if options.model or template:
+        model = resolve(
+            options.model or "", tokenizer=defaults.get("tokenizer"), template=template
+        ).format
+        pipeline_for(model, **defaults)
     bar = Progress(console=Console(stderr=True), transient=True)
     with TemporaryDirectory(prefix="unspool-") as scratch:
         files = _files(options.paths, scratch)
         task = bar.add_task("checking", total=sum(file.size for file in files))
         with bar if sys.stderr.isatty() else nullcontext():
-            report = survey(
-                files, options.model, defaults, options.jobs, lambda n: bar.advance(task, n)
-            )
+            report = survey(files, model, defaults, options.jobs, lambda n: bar.advance(task, n))
     if options.json:
         print_json(msgspec.to_builtins(report), indent=2)
     else:

@@ -1,4 +1,4 @@
-"""List the formats that unspool knows."""
+"""List the formats that unspool knows, or show the one that a model gets."""
 
 import argparse
 
@@ -6,14 +6,54 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from unspool.cli.terminal import inert
+from unspool.events import Message, ToolCall, UsageError
 from unspool.formats import Format, all_formats
+from unspool.formats.choice import Choice, choose_format
+from unspool.tokenizers import load_tokenizer
+
+_SAMPLE_CALL = ToolCall("", "get_weather", '{"city": "Paris", "days": 3}')
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """This command has none."""
+    add = parser.add_argument
+    add("--model", metavar="M", help="show the format of this model id or folder, and why")
+    add("--template", metavar="F", help="the model's Jinja chat template")
+    add("--tokenizer", metavar="DIR", help="a tokenizer's folder or hub id")
+    add("--json", action="store_true", help="print the format's declaration, to pin and edit")
 
 
 def run(options: argparse.Namespace) -> int:
+    if not (options.model or options.template or options.tokenizer):
+        if options.json:
+            raise UsageError("--json prints one model's format: give --model")
+        _list()
+        return 0
+    tokenizer = options.tokenizer and load_tokenizer(options.tokenizer)
+    choice = choose_format(options.model or "", tokenizer or None, options.template)
+    print(choice.format.to_json() if options.json else inert(_explain(choice)))
+    return 0
+
+
+def _explain(choice: Choice) -> str:
+    format = choice.format
+    reasoning = "Need the weather." if format.reasoning_markers else ""
+    sample = Message(reasoning, "Checking.", [_SAMPLE_CALL] if format.calls else [])
+    if format.dialects is not None:
+        format = format.in_dialect(format.dialects.default)
+    lines = [
+        f"format:               {format.name}" + (f" ({format.title})" if format.title else ""),
+        f"why:                  {choice.why}",
+        f"starts in reasoning:  {format.start.value}",
+        f"stops at:             {' '.join(format.table.end_tokens) or 'no marker'}",
+        "a turn, with thinking on:",
+        "",
+        format.write(sample, thinking=True),
+    ]
+    return "\n".join(lines)
+
+
+def _list() -> None:
     table = Table(box=None, pad_edge=False)
     table.add_column("format", no_wrap=True, style="bold")
     table.add_column("models")
@@ -24,7 +64,6 @@ def run(options: argparse.Namespace) -> int:
     console = Console()
     console.width = console.width if console.is_terminal else 200  # a pipe wants whole lines
     console.print(table)
-    return 0
 
 
 def describe(format: Format) -> tuple[str, ...]:

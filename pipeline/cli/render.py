@@ -9,6 +9,7 @@ from rich.console import Console
 from unspool.cli.files import read_json
 from unspool.cli.terminal import inert, print_json
 from unspool.events import UsageError
+from unspool.formats.registry import named_format
 from unspool.prompts.prompt import Prompt
 from unspool.requests.chat_body import read_request
 from unspool.runtime.resolved_model import resolve
@@ -53,7 +54,7 @@ def _tokenizer(options: argparse.Namespace) -> Tokenizer | None:
     """Ids need one, which a model's id or folder can supply, though a format's name cannot."""
     source = options.tokenizer
     if not source and options.to == "ids":
-        source = resolve(options.model).source
+        source = None if named_format(options.model) else options.model
     return load_tokenizer(source) if source else None
 
 

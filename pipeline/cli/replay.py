@@ -33,6 +33,7 @@ def add_pipeline_arguments(parser: argparse.ArgumentParser) -> None:
         "--thinking", action=argparse.BooleanOptionalAction, help="the request's thinking switch"
     )
     parser.add_argument("--tokenizer", metavar="DIR", help="a tokenizer's folder or hub id")
+    parser.add_argument("--template", metavar="F", help="a chat template, to learn the format from")
 
 
 def pipeline_options(options: argparse.Namespace) -> dict[str, Any]:
@@ -40,6 +41,7 @@ def pipeline_options(options: argparse.Namespace) -> dict[str, Any]:
     given = {
         **(read_tools(options.tools) if options.tools else {}),
         "thinking": options.thinking,
+        "template": options.template,
         "tokenizer": options.tokenizer and load_tokenizer(options.tokenizer),
     }
     return {name: value for name, value in given.items() if value is not None}
@@ -51,11 +53,11 @@ def run(options: argparse.Namespace) -> int:
     with file:
         recording = read_recording(file, name)
         model = options.model or recording.model
-        if not model:
+        if not (model or options.template):
             raise UsageError(f"{name} does not say which model wrote it: give --model")
         pipeline = recording.pipeline(options.model, **overrides)
         frames = pipeline(recording.deltas(pace=options.pace))
-        anyio.run(_VIEWS[options.to], frames, recording, model)
+        anyio.run(_VIEWS[options.to], frames, recording, model or "model")
     if options.to != "pretty" and recording.incomplete:
         complain(recording.incomplete)
     return 0

@@ -1,6 +1,7 @@
 """The built-in formats, and the parts to declare others with."""
 
-from unspool.formats.registry import all_formats, format_for, register
+from unspool.formats.choice import format_for, learn_format
+from unspool.formats.registry import all_formats, register
 from unspool.prompts.hunyuan_template import HyTemplate
 from unspool.prompts.kimi.k2_template import KimiTemplate
 from unspool.prompts.kimi.k3_encoder import KimiEncoder
@@ -43,6 +44,7 @@ __all__ = [
     "all_formats",
     "either",
     "format_for",
+    "learn_format",
     "marker",
     "register",
     "think_tags",

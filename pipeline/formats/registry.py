@@ -1,6 +1,5 @@
 """Finds a format by its name or by a model's id."""
 
-import os
 import re
 import warnings
 from functools import cache, lru_cache
@@ -50,7 +49,8 @@ def register(*formats: Format) -> None:
             raise UsageError(f"register takes Format objects, not {type(format).__name__}")
         _formats.pop(format.name, None)
         _formats[format.name] = format
-    _find.cache_clear()
+    _by_name.cache_clear()
+    format_by_id.cache_clear()
 
 
 def _load_plugins() -> None:
@@ -83,30 +83,28 @@ def all_formats() -> list[Format]:
     return sorted(_known().values(), key=lambda format: format.name)
 
 
-def format_for(model: str | os.PathLike[str] | Format) -> Format:
-    """The format that a name, a model's id or path, or a file of `Format.to_json` stands for."""
-    if isinstance(model, Format):
-        return model
-    if not isinstance(model, str | os.PathLike):
-        raise UsageError(f"model must be a name, an id or a Format, not {type(model).__name__}")
-    name = os.fspath(model)
+def named_format(name: str) -> Format | None:
+    """The format that has this name, or that this file of `Format.to_json` declares."""
     if name.lower().endswith(".json") and not name.endswith(_MODEL_FILES):
         try:
             return _declared(Path(name).expanduser().read_bytes())
         except (OSError, UsageError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise UsageError(f"the format in {name} cannot be read: {cause}") from None
-    return _find(name)
+    return _by_name(name)
 
 
 _declared = lru_cache(maxsize=32)(Format.from_json)
 
 
 @lru_cache(maxsize=256)
-def _find(model: str) -> Format:
+def _by_name(name: str) -> Format | None:
+    return _known().get(name) or _known().get(name.lower())
+
+
+@lru_cache(maxsize=256)
+def format_by_id(model: str) -> Format:
     known = _known()
-    if format := known.get(model) or known.get(model.lower()):
-        return format
     parts = [part for part in re.split(r"[/\\]", re.sub("[_ :]", "-", model.lower())) if part]
     meant = next((name for name in known if parts and _is_misspelt(parts[-1], name)), None)
     # A slip in a variant's name must not quietly choose the rest of its family.

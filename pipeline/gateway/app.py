@@ -66,7 +66,7 @@ def create_app(
     backend: Backend
     if isinstance(engine, Recording):
         resolved = replay_model(
-            engine, model, engine.vocabulary if tokenizer is None else tokenizer
+            engine, model, engine.vocabulary if tokenizer is None else tokenizer, template
         )
         setup = replay_setup(engine, resolved, calls=calls, new_id=random_id)
         backend = ReplayBackend(engine, setup)

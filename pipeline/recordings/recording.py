@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from unspool.events import Code, Diagnostic, SourceError, TokenDelta, UsageError
 from unspool.formats import Format
+from unspool.prompts.templates import TemplateSource
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.resolved_model import ResolvedModel, resolve
 from unspool.runtime.runner import Delta
@@ -66,7 +67,8 @@ class Recording:
 
     def pipeline(self, model: str | Format | None = None, **options: Any) -> Pipeline:
         """The pipeline of the live stream, for one replay. Arguments of `pipeline_for` override."""
-        resolved = replay_model(self, model, options.pop("tokenizer", self.vocabulary))
+        tokenizer = options.pop("tokenizer", self.vocabulary)
+        resolved = replay_model(self, model, tokenizer, options.pop("template", None))
         return Pipeline(*stock_stages(replay_setup(self, resolved, **options)))
 
     async def deltas(self, *, pace: bool = False) -> AsyncIterator[Delta]:
@@ -90,11 +92,16 @@ class Recording:
             yield time, [note] if finished else [note, TokenDelta("", finish_reason="abort")]
 
 
-def replay_model(recording: Recording, model: str | Format | None, tokenizer: Any) -> ResolvedModel:
+def replay_model(
+    recording: Recording,
+    model: str | Format | None,
+    tokenizer: Any,
+    template: TemplateSource | None = None,
+) -> ResolvedModel:
     """`model`, or else the one that wrote the recording."""
     saved = recording.setup
-    if model:
-        return resolve(model, tokenizer=tokenizer)
+    if model or template is not None:
+        return resolve(model or recording.model or "", tokenizer=tokenizer, template=template)
     if saved is None:
         return _named_by(recording, tokenizer)
     if saved.lacks_format:
@@ -109,7 +116,7 @@ def _named_by(capture: Recording, tokenizer: Any) -> ResolvedModel:
     # Adapted first, so that a fault in the tokenizer is not blamed on the model's name.
     vocabulary = None if tokenizer is None else vocabulary_of(tokenizer)
     try:
-        return resolve(capture.model, tokenizer=vocabulary)
+        return resolve(capture.model, tokenizer=vocabulary, download=False)
     except UsageError as error:
         raise UsageError(f"name the model (--model): {error}") from None
 

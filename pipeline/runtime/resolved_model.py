@@ -12,7 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from unspool.events import UsageError
-from unspool.formats import Format, format_for
+from unspool.formats import Format
+from unspool.formats.choice import choose_format
 from unspool.prompts.prompt import Prompt, Renderer, Template
 from unspool.prompts.templates import TemplateSource, find_template, with_call_writer
 from unspool.requests.chat_request import ChatRequest
@@ -103,11 +104,15 @@ class ResolvedModel(msgspec.Struct, frozen=True, dict=True):
 
 
 def resolve(
-    model: str | Format, *, tokenizer: Any = None, template: TemplateSource | None = None
+    model: str | Format,
+    *,
+    tokenizer: Any = None,
+    template: TemplateSource | None = None,
+    download: bool = True,
 ) -> ResolvedModel:
-    """It reads no file: the template is found when it is first asked for."""
-    format = format_for(model)
+    """Without `download`, as for a name that a file gave, the hub is never asked."""
     vocabulary = None if tokenizer is None else vocabulary_of(tokenizer)
+    format = choose_format(model, vocabulary, template, download).format
     dialect = None if vocabulary is None else _dialect_of(vocabulary, format)
     name = format.name if isinstance(model, Format) else os.fspath(model)
     return ResolvedModel(name, format, dialect, vocabulary, template)

@@ -416,3 +416,27 @@ def test_time_is_linear():
         return (time.process_time() - start) / len(ids)
 
     assert seconds_a_token(10_000) < 4 * seconds_a_token(500)
+
+
+def test_auto_learns_the_served_template_or_refuses_at_start():
+    backend = byte_level(("<|act|>", "<|/act|>", "<|done|>"))
+    template = (
+        "{{ tools | tojson }}{% for m in messages %}{{ m.role }}: {{ m.content }}"
+        "{% for c in m.tool_calls %}<|act|>{{ c.function | tojson }}<|/act|>{% endfor %}<|done|>"
+        "{% endfor %}{% if add_generation_prompt %}assistant: {% endif %}"
+    )
+
+    def parser_for(template):
+        tokenizer = PreTrainedTokenizerFast(
+            tokenizer_object=copy.deepcopy(backend), eos_token="<|done|>", chat_template=template
+        )
+        made = ParserManager.get_parser("unspool_auto", "unspool_auto", True, tokenizer=tokenizer)
+        return made(tokenizer), tokenizer
+
+    parser, tokenizer = parser_for(template)
+    request = ChatCompletionRequest(messages=QUESTION, tools=TOOLS)
+    text = 'So.<|act|>{"name": "now", "arguments": {}}<|/act|><|done|>'
+    _, content, calls = parser.parse(text, request, True, tokenizer.encode(text))
+    assert (content, [call.name for call in calls]) == ("So.", ["now"])
+    with pytest.raises(unspool.UsageError, match="no format is known"):
+        parser_for(None)

@@ -36,7 +36,7 @@ from unspool.tokenizers.adapt import vocabulary_of
 class PipelineParser(VllmParser):
     """vLLM makes one to adjust a request, and one for each choice of its response."""
 
-    format: ClassVar[Format]
+    format: ClassVar[Format | str]
     always_adjust_request = True  # markers must survive under tool_choice="none" too
 
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:

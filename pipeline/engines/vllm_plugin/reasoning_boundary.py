@@ -1,7 +1,8 @@
 """Tells vLLM's engine where reasoning ends, for its own constraints and its thinking budget."""
 
+import os
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Final
 
 from vllm.reasoning import ReasoningParser
 
@@ -9,11 +10,19 @@ from unspool.formats import Format
 from unspool.runtime.resolved_model import ResolvedModel, resolve
 from unspool.tokenizers.adapt import once_per_object, vocabulary_of
 
+AUTO: Final = "auto"
+"""In place of a format: whichever the served model's id and chat template show."""
+TEMPLATE_VARIABLE: Final = "UNSPOOL_TEMPLATE"
+"""vLLM does not tell a parser of its `--chat-template`, so that is named again here."""
+
 
 @once_per_object
-def served_model(format: Format, tokenizer: Any) -> ResolvedModel:
+def served_model(format: Format | str, tokenizer: Any) -> ResolvedModel:
     """vLLM makes parsers for each request, and gives them all one tokenizer."""
-    return resolve(format, tokenizer=tokenizer)
+    if isinstance(format, Format):
+        return resolve(format, tokenizer=tokenizer)
+    origin = getattr(tokenizer, "name_or_path", None) or ""
+    return resolve(str(origin), tokenizer=tokenizer, template=os.environ.get(TEMPLATE_VARIABLE))
 
 
 def opens_reasoning(prompt: Sequence[int], model: ResolvedModel) -> bool:
@@ -23,7 +32,7 @@ def opens_reasoning(prompt: Sequence[int], model: ResolvedModel) -> bool:
 class ReasoningBoundary(ReasoningParser):
     """It keeps no state, since the engine also asks about draft tokens that it then discards."""
 
-    unspool_format: ClassVar[Format]
+    unspool_format: ClassVar[Format | str]
 
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)

@@ -8,14 +8,15 @@ from vllm.reasoning import ReasoningParserManager
 from vllm.tool_parsers import ToolParser, ToolParserManager
 
 from unspool.engines.vllm_plugin.parser import PipelineParser
-from unspool.engines.vllm_plugin.reasoning_boundary import ReasoningBoundary
+from unspool.engines.vllm_plugin.reasoning_boundary import AUTO, ReasoningBoundary, served_model
 from unspool.events import UsageError
-from unspool.formats import all_formats
+from unspool.formats import Format, all_formats
 
 
 def register_formats() -> None:
-    for format in all_formats():
-        name, members = f"unspool_{format.name}", {"unspool_format": format}
+    formats: dict[str, Format | str] = {format.name: format for format in all_formats()}
+    for suffix, format in (formats | {AUTO: AUTO}).items():
+        name, members = f"unspool_{suffix}", {"unspool_format": format}
         # The tool parser only holds the name: `PipelineParser` does its work.
         ToolParserManager.register_module(name, module=type(name, (ToolParser,), members))
         ReasoningParserManager.register_module(
@@ -34,7 +35,10 @@ def wrap_get_parser() -> None:
     @wraps(compose)
     def get_parser(*args: Any, **kwargs: Any) -> Any:
         composed = compose(*args, **kwargs)
-        return composed and _unified(composed)
+        parser = composed and _unified(composed)
+        if parser is not composed and (tokenizer := kwargs.get("tokenizer")) is not None:
+            served_model(parser.format, tokenizer)  # a refusal should not wait for a client
+        return parser
 
     ParserManager.get_parser = staticmethod(get_parser)
 
