@@ -9,7 +9,7 @@ from unspool.events import UsageError
 from unspool.stages.lexing.vocabulary import Vocabulary
 from unspool.tokenizers.huggingface import FastTokenizer, SlowTokenizer
 from unspool.tokenizers.load import files_at_hand, model_files
-from unspool.tokenizers.mistral import adapt_mistral, folder_of, mistral_core
+from unspool.tokenizers.mistral_common import adapt_mistral, folder_of, mistral_core
 from unspool.tokenizers.model_config import end_ids, read_settings
 from unspool.tokenizers.tiktoken_model import TiktokenTokenizer
 from unspool.tokenizers.tokenizer import Tokenizer
