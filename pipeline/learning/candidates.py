@@ -1,8 +1,7 @@
 """The formats that may fit a template, from the best known to the wholly new."""
 
-import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,16 +10,16 @@ from msgspec.structs import replace
 
 from unspool.events import Message, UsageError
 from unspool.formats import ChatTemplate, Format, all_formats
+from unspool.learning.declared_markers import texts_in, tokens_in
 from unspool.learning.fitted_calls import fit_calls
 from unspool.learning.fitted_channels import Layout, fit_layout
 from unspool.learning.fitted_tags import with_cdata
-from unspool.learning.probe_turns import IDS, NAMES, PLAIN
+from unspool.learning.probe_turns import CONTENT, IDS, NAMES, PLAIN
 from unspool.learning.respelling import new_spellings, respelled
 from unspool.learning.transcript import Transcript, token_in
 from unspool.learning.turn_edges import split_stop, start_of, stop_marker
 from unspool.syntax.delimited import Delimited
 from unspool.syntax.markers import Spelling, marker, text_of
-from unspool.syntax.part import Part
 from unspool.syntax.sides import Calls
 from unspool.syntax.tagged import Tagged
 from unspool.syntax.think_tags import ThinkTags
@@ -41,15 +40,16 @@ class Candidates:
             yield Learned(self._new(None), "The chat template has no tools, so there are no calls.")
             return
         known = self._alike()
-        for format in known:
-            if self._has_right_edges(format):
+        # What the model's id suggests is kept, even in part, before any other format is tried.
+        for group in (known[:1], known[1:]) if self._expected else (known,):
+            for format in filter(self._has_right_edges, group):
                 yield Learned(format, f"The chat template writes turns as {format.name} does.")
-        for format in known:
-            why = f"The chat template writes calls as {format.name} does; the rest was learned."
-            if format is self._expected or not isinstance(format.channels, ThinkTags):
-                yield Learned(self._with_edges(format), why)
-            if format.calls is not None and isinstance(format.channels, ThinkTags):
-                yield Learned(self._new(self._spoken(format).calls, format), why)
+            for format in group:
+                why = f"The chat template writes calls as {format.name} does; the rest was learned."
+                if format is self._expected or not isinstance(format.channels, ThinkTags):
+                    yield Learned(self._with_edges(format), why)
+                if format.calls is not None and isinstance(format.channels, ThinkTags):
+                    yield Learned(self._new(self._spoken(format).calls, format), why)
         yield from self._respelled()
         if calls := fit_calls(self._layout.calls, self._transcript.lexicon):
             if isinstance(calls, Tagged) and "<![CDATA[" in self._transcript.template.source:
@@ -81,75 +81,55 @@ class Candidates:
 
         This looks only at text, since to compile a format takes much longer.
         """
-        plain, lexicon = self._transcript.plain, self._transcript.lexicon
-        shown = plain["a call"].text
-        source = self._transcript.template.source
-        ranked = []
-        for format in dict.fromkeys([*filter(None, [self._expected]), *all_formats()]):
-            if format.calls is None:
-                continue
+        shown, source = self._transcript.plain["a call"].text, self._transcript.template.source
+
+        def is_alike(format: Format) -> bool:
+            calls = self._spoken(format).calls
+            if calls is None or format == self._expected:
+                return False
+            is_bare = shown.lstrip().startswith(("[", "{")) and bool(calls.beginnings())
+            return is_bare or any(len(text) > 3 and text in shown for text in texts_in(calls))
+
+        def unlikeness(format: Format) -> tuple[float, ...]:
             spoken = self._spoken(format)
             assert spoken.calls is not None
-            written = _written(spoken.calls, "a call")
-            is_bare = shown.lstrip()[:1] in "[{" and bool(spoken.calls.beginnings())
-            texts = [text for text in _texts(spoken.calls) if len(text) > 3]
-            if not (is_bare or any(text in shown for text in texts) or format is self._expected):
-                continue
-            strange = sum(found not in shown for found in set(lexicon.markers(written)))
-            foreign = set(lexicon.markers(self._calls_text)) - {
-                m for t in texts for m in lexicon.markers(t)
-            }
-            if (
-                strange
-                and foreign - set(lexicon.markers(written))
-                and isinstance(format.channels, ThinkTags)
-                and not any(t in self._calls_text[:60] for t in texts)
-            ):
-                continue
-            others = [*_texts(spoken.channels), *(marker(m).text for m in spoken.reserved)]
-            known = sum(text in source for text in set(others)) - len(set(others)) / 4
-            rank = format is not self._expected, written.strip() not in shown, strange, -known
-            ranked.append((rank, len(format.name), format))
-        return [format for *_, format in sorted(ranked, key=lambda entry: entry[:2])]
+            written = _written(spoken.calls, "a call").strip()
+            strange = {m for m in self._transcript.lexicon.markers(written) if m not in shown}
+            others = {*texts_in(spoken.channels), *texts_in(spoken.reserved)}
+            familiar = sum(text in source for text in others) - len(others) / 4
+            return written not in shown, len(strange), -familiar, len(format.name)
 
-    @property
-    def _calls_text(self) -> str:
-        return self._layout.calls["a call"]
+        alike = sorted(filter(is_alike, all_formats()), key=unlikeness)
+        return [self._expected, *alike] if self._expected else alike
 
     def _respelled(self) -> Iterator[Learned]:
-        plain, lexicon = self._transcript.plain, self._transcript.lexicon
-        turn = "two calls" if "two calls" in self._layout.calls else "a call"
-        reasoned = plain.get("a reasoned answer", plain["an answer"])
-        for format in {(repr(f.calls), type(f.channels)): f for f in all_formats()[::-1]}.values():
+        by_syntax: dict[object, Format] = {}
+        for format in sorted(all_formats(), key=lambda format: len(format.name)):
+            by_syntax.setdefault((repr(format.calls), type(format.channels)), format)
+        for format in by_syntax.values():
             if format.calls is None or format.dialects is not None:
                 continue
             why = f"The chat template writes calls as {format.name} does, with other markers."
-            tokens = {*_tokens(format.calls), *_tokens(format.channels)}
-            if isinstance(format.channels, ThinkTags):
-                written, shown = _written(format.calls, turn), self._layout.calls[turn]
-                if found := new_spellings(written, shown, tokens, lexicon):
-                    with suppress(UsageError):  # it holds code
-                        yield Learned(
-                            self._new(
-                                respelled(format.calls, found),
-                                format.replace(reserved=(), prompt=None),
-                            ),
-                            why,
-                        )
-                continue
-            written, shown = (
-                format.write(reasoned.message),
-                split_stop(reasoned.text, self._stops)[0],
-            )
-            # The stop token may take the place of the last message's end.
-            shorter = written[: written.rindex(reasoned.message.content)] + reasoned.message.content
-            for text in (written, shorter):
-                if found := new_spellings(text, shown, tokens, lexicon):
-                    found |= zip(map(text_of, format.stop), self._stops, strict=False)
-                    with suppress(UsageError):
-                        yield Learned(
-                            self._with_edges(respelled(format.replace(prompt=None), found)), why
-                        )
+            with suppress(UsageError):  # a format that holds code cannot be respelled
+                if changed := self._in_other_markers(format, format.calls):
+                    yield Learned(changed, why)
+
+    def _in_other_markers(self, format: Format, calls: Calls) -> Format | None:
+        plain, lexicon = self._transcript.plain, self._transcript.lexicon
+        tokens = {*tokens_in(calls), *tokens_in(format.channels)}
+        if isinstance(format.channels, ThinkTags):
+            turn = "two calls" if "two calls" in self._layout.calls else "a call"
+            found = new_spellings(_written(calls, turn), self._layout.calls[turn], tokens, lexicon)
+            return self._new(respelled(calls, found), format) if found else None
+        # Such calls are bound up with the channels, so the format is respelled as a whole.
+        message, _, text = plain.get("a reasoned answer", plain["an answer"])
+        written, shown = format.write(message), split_stop(text, self._stops)[0]
+        # The stop token may take the place of the last message's end.
+        for text in (written, written.rpartition(CONTENT)[0] + CONTENT):
+            if found := new_spellings(text, shown, tokens, lexicon):
+                found |= zip(map(text_of, format.stop), self._stops, strict=False)
+                return self._with_edges(respelled(format.replace(prompt=None), found))
+        return None
 
     def _with_edges(self, format: Format) -> Format:
         """A known format, with the template's start and stops."""
@@ -166,7 +146,7 @@ class Candidates:
             ends = channels.calls_end_reasoning or like.channels.calls_end_reasoning
             channels = channels.replace(calls_end_reasoning=ends)
         calls = calls and _framed(calls, layout.before_calls, layout.after_calls)
-        used = {*_texts(channels), *_texts(calls), *(marker(stop).text for stop in stops)}
+        used = {*texts_in(channels), *texts_in(calls), *(marker(stop).text for stop in stops)}
         # The markers that begin a turn have no place inside one.
         roles = dict.fromkeys(lexicon.markers(self._transcript.prompts[None]))
         reserved = [
@@ -211,29 +191,3 @@ def _framed(calls: Calls, before: str, after: str) -> Calls:
     opening = opening and marker(opening).replace(before=before)
     closing = closing and marker(closing, after=after)
     return calls.replace(**{name: (opening, closing)}, **changes)
-
-
-def _spellings(value: Any) -> Iterator[Spelling]:
-    """Every marker that a part declares, and any other text of its fields as if it were one."""
-    if isinstance(value, Spelling):
-        yield value
-        yield from _spellings(value.variants)
-    elif isinstance(value, str) and value.strip():
-        yield Spelling(value)
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _spellings(item)
-    elif isinstance(value, Part):
-        for field in dataclasses.fields(value):
-            if field.name not in ("also", "separator") and not field.name.endswith(
-                ("_key", "header", "_position")
-            ):
-                yield from _spellings(getattr(value, field.name))
-
-
-def _texts(part: Part | None) -> list[str]:
-    return [spelling.text for spelling in _spellings(part)]
-
-
-def _tokens(part: Part) -> Sequence[str]:
-    return [t for s in _spellings(part) for t in ((s.text,) if s.tokens is None else s.tokens) if t]

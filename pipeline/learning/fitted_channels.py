@@ -44,6 +44,7 @@ def fit_layout(transcript: Transcript, stops: list[str]) -> Layout:
     calls = {name: after_reasoning(text) for name, text in only_calls.items()}
     head, _, tail = texts.get("an answer and a call", "").partition(CONTENT)
     starts = [s.text for s in transcript.checks.values() if _begins_turn(s, tags)]
+    lead = max((leading_space(t) for t in starts if NAMES[0] not in t), key=len, default="")
     reasoned = texts.get("a reasoned call", "")
     calls_inside = bool(tags and REASONING in reasoned and tags[1].text not in reasoned)
     channels = think_tags(
@@ -53,21 +54,23 @@ def fit_layout(transcript: Transcript, stops: list[str]) -> Layout:
         calls_in_reasoning=calls_inside,
         may_reopen_at_start=bool(tags),
         may_close_at_start=bool(tags and any(t.lstrip().startswith(tags[1].text) for t in starts)),
-        lead=max(map(leading_space, starts), key=len, default=""),
+        lead=lead,
         trail=max(map(trailing_space, texts.values()), key=len),
         answer=answer,
     )
-    before = leading_space(tail) if NAMES[0] in tail else leading_space(calls.get("a call", ""))
+    alone = leading_space(calls.get("a call", "")).removeprefix(lead)
+    before = max(leading_space(tail) if NAMES[0] in tail else "", alone, key=len)
     after = trailing_space(head) if NAMES[0] in head else ""
     return Layout(channels, {name: text.strip() for name, text in calls.items()}, before, after)
 
 
-def hidden_reasoning(transcript: Transcript, stops: list[str]) -> dict[str, Sample]:
+def hidden_reasoning(transcript: Transcript, stops: list[str], framed: bool) -> dict[str, Sample]:
     """A reasoned answer to check a format on, where the template has tags but strips reasoning."""
     tags = None if _shows_reasoning(transcript) else _hidden_tags(transcript, stops)
     if tags is None:
         return {}
-    text = tags[0].text + REASONING + tags[1].text + CONTENT
+    opening, closing = (text_of(tag) if framed else tag.text for tag in tags)
+    text = opening + REASONING + closing + CONTENT
     return {"reasoning": Sample(Message(REASONING, CONTENT), "", text)}
 
 

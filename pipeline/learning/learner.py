@@ -60,7 +60,9 @@ def _outcome(
 
 def _choose(transcript: Transcript, expected: Format | None) -> Learned:
     stops = stops_of(transcript)
-    samples = transcript.checks | hidden_reasoning(transcript, stops)
+    samples = transcript.checks | hidden_reasoning(transcript, stops, framed=False)
+    # The framing of hidden reasoning is a guess, which must not count against the expected format.
+    stricter = samples | hidden_reasoning(transcript, stops, framed=True)
     candidates = Candidates(transcript, stops, expected)
     if "a call" not in transcript.plain:
         if expected is not None:
@@ -70,9 +72,13 @@ def _choose(transcript: Transcript, expected: Format | None) -> Learned:
                     return Learned(format, why)
         if transcript.offers_tools or "tool_call" in transcript.template.source:
             raise UsageError("it has tools, but does not show how a call is written")
-    problem = None
+    problem, tried = None, list[Format]()
     for candidate in candidates:
-        problem = misreading(candidate.format, samples, stops, transcript)
+        format = candidate.format
+        if (syntax := format.replace(name="any", models=(), title="", prompt=None)) in tried:
+            continue
+        tried.append(syntax)
+        problem = misreading(format, samples if format is expected else stricter, stops, transcript)
         if problem is None:
             return candidate
     shown = transcript.plain.get("a call", transcript.plain["an answer"]).text

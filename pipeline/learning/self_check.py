@@ -42,7 +42,13 @@ def misreading(
 
 def _read(format: Format, sample: Sample, output: str) -> Message:
     tools = tools_named([call.name for call in sample.message.tool_calls])
-    pipeline = pipeline_for(format, tools=tools, prompt=sample.prompt)
+    prompt, tags = sample.prompt, format.reasoning_markers
+    if tags and not sample.message.reasoning and tags[1] not in output:
+        # The history dropped the reasoning, and with it the tag that closes what the prompt opens.
+        prompt = (
+            prompt.rstrip().removesuffix(tags[0]) if prompt.rstrip().endswith(tags[0]) else prompt
+        )
+    pipeline = pipeline_for(format, tools=tools, prompt=prompt)
     builder = MessageBuilder()
     with Parser(pipeline.stages, _Unlogged({}, False)) as parser:
         builder.add(parser.feed(output))

@@ -25,7 +25,7 @@ from unspool.syntax.markers import (
     text_of,
     with_damage,
 )
-from unspool.syntax.sides import Calls
+from unspool.syntax.sides import ENDED, Calls
 
 CALL: Final = "call"
 """The mode that a call's opening marker leads to."""
@@ -94,7 +94,9 @@ class Delimited(Calls):
             exits.append(Rule(section_close, Role.SECTION_CLOSE, exit_to))
             comma = [Rule(terminal_of(marker(",", token=False)))] * ("," in self._between_calls)
             modes.append(Mode(SECTION, STRAY, (*exits, *comma), unclosed=UNCLOSED_SECTION))
-        modes.append(Mode(BETWEEN, CONTENT, spaced(exits), Rule(NOTHING, to=exit_to)))
+        # Where a call's marker begins with a stop token, that token alone is no cut marker.
+        ends = [Rule(s, Role.END, ENDED) for s in stops if opening.text.lstrip().startswith(s.text)]
+        modes.append(Mode(BETWEEN, CONTENT, spaced([*exits, *ends]), Rule(NOTHING, to=exit_to)))
         close = Rule(closing, Role.CALL_CLOSE, RESUME)
         # A bracket, or a marker that is only a place, means something else inside a call.
         distinct = (rule for rule in exits if len(rule.terminal.text) > 1)
