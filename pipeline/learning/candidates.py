@@ -58,7 +58,7 @@ class Candidates:
             yield Learned(self._new(calls), why)
 
     def versions_of(self, format: Format) -> Iterator[Format]:
-        """A format whose calls the template does not show: as it is, and then ever more changed."""
+        """A format as it is, and then with ever more of it taken from the template."""
         if self._has_right_edges(format):
             yield format
         yield self._with_edges(format)

@@ -43,8 +43,9 @@ def fit_layout(transcript: Transcript, stops: list[str]) -> Layout:
         answer = lexicon.framed(begin), lexicon.framed(end) if end.strip() else None
     calls = {name: after_reasoning(text) for name, text in only_calls.items()}
     head, _, tail = texts.get("an answer and a call", "").partition(CONTENT)
-    starts = [s.text for s in transcript.checks.values() if _begins_turn(s, tags)]
-    lead = max((leading_space(t) for t in starts if NAMES[0] not in t), key=len, default="")
+    answers = (s for s in transcript.checks.values() if not s.message.tool_calls)
+    starts = [sample.text for sample in answers if _begins_turn(sample, tags)]
+    lead = max(map(leading_space, starts), key=len, default="")
     reasoned = texts.get("a reasoned call", "")
     calls_inside = bool(tags and REASONING in reasoned and tags[1].text not in reasoned)
     channels = think_tags(

@@ -81,5 +81,8 @@ def _choose(transcript: Transcript, expected: Format | None) -> Learned:
         problem = misreading(format, samples if format is expected else stricter, stops, transcript)
         if problem is None:
             return candidate
+    for format in candidates.versions_of(expected) if expected else ():
+        if misreading(format, samples, stops, transcript, allow_slips=True) is None:
+            return Learned(format, "The model's id suggests it; the template agrees but for slips.")
     shown = transcript.plain.get("a call", transcript.plain["an answer"]).text
     raise UsageError(problem or f"its calls have no shape that unspool knows: {shown!r:.300}")

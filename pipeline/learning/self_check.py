@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from unspool.build import pipeline_for
 from unspool.events import Diagnostic, Message, MessageBuilder, ToolCall
-from unspool.learning.probe_turns import KEYS, NAMES, VALUES, tools_named
+from unspool.learning.probe_turns import CONTENT, KEYS, NAMES, VALUES, tools_named
 from unspool.learning.transcript import Sample, Transcript
 from unspool.learning.turn_edges import split_stop
 from unspool.runtime.logs import StreamLog
@@ -27,15 +27,23 @@ class _Unlogged(StreamLog):
 
 
 def misreading(
-    format: Format, samples: Mapping[str, Sample], stops: Sequence[str], transcript: Transcript
+    format: Format,
+    samples: Mapping[str, Sample],
+    stops: Sequence[str],
+    transcript: Transcript,
+    allow_slips: bool = False,
 ) -> str | None:
     """The first sample that `format` gets wrong, in words; None if there is none."""
     for name, sample in samples.items():
         text, stop = split_stop(sample.text, stops)
         for output in dict.fromkeys([text + stop, text]):
             found = _read(format, sample, output)
-            is_right = _meaning(found) == _meaning(sample.message) and not found.diagnostics
-            if not is_right and not _is_mangled(sample, format, transcript):
+            is_clean = allow_slips or not found.diagnostics
+            if is_clean and _meaning(found) == _meaning(sample.message):
+                continue
+            if not (
+                _is_no_turn(sample, stops, transcript) or _is_mangled(sample, format, transcript)
+            ):
                 return f"a turn with {name}, which it writes as {output!r:.300}, is not read back"
     return None
 
@@ -63,15 +71,20 @@ def _meaning(message: Message) -> object:
     return message.reasoning, message.content, calls
 
 
+def _is_no_turn(sample: Sample, stops: Sequence[str], transcript: Transcript) -> bool:
+    """Whether it is an answer and calls, where the model can write only one or the other."""
+    if not (sample.message.content and sample.message.tool_calls):
+        return False
+    is_unmarked = transcript.plain["a call"].text.lstrip().startswith(("{", "[{", f"[{NAMES[0]}"))
+    between = sample.text.partition(CONTENT)[2].partition(NAMES[0])[0]
+    return is_unmarked or any(stop in between for stop in stops)
+
+
 def _is_mangled(sample: Sample, format: Format, transcript: Transcript) -> bool:
-    """Whether the template itself loses what the turn says, so that no reader could have it."""
+    """Whether the template itself loses a call's values, so that no reader could have them."""
     calls = sample.message.tool_calls
     if not calls:
         return False
-    if sample.message.content and transcript.plain["a call"].text.lstrip().startswith(
-        ("{", "[{", f"[{NAMES[0]}")
-    ):
-        return True  # nothing marks where the answer ends and the calls begin
     if isinstance(format.calls, Pythonic) and _writes_only_python(transcript):
         return not all(_python_reads(call, sample.text) for call in calls)
     trimmed = replace(sample.message, tool_calls=list(map(_trimmed, calls)))

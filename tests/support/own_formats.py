@@ -1,5 +1,6 @@
 """Formats as users would declare them, with public names alone."""
 
+from support.own_templates import TEMPLATES
 from unspool.formats import (
     Attributes,
     Braced,
@@ -15,6 +16,7 @@ from unspool.formats import (
     marker,
     think_tags,
 )
+from unspool.learning.learner import learn
 
 _CALLS = {
     "header": HeaderJson(
@@ -46,7 +48,14 @@ OWN = [
     for shape, calls in _CALLS.items()
 ]
 
+LEARNED = [
+    learn(TEMPLATES[shape]).format.replace(name=f"learned_{shape}")
+    for shape in ("envelope", "tags", "header", "name_as_key", "messages")
+]
+
 SYNTAXES = list(
-    {repr((f.start, f.channels, f.calls)): f for f in reversed([*all_formats(), *OWN])}.values()
+    {
+        repr((f.start, f.channels, f.calls)): f for f in reversed([*all_formats(), *OWN, *LEARNED])
+    }.values()
 )
 """One format for each way of writing a turn."""
