@@ -15,7 +15,7 @@ _SHAPES: Final = (
     r"\[\[[^][\s]{1,60}\]\]",
     r"""\[[^][\s{}()"'<>,]{2,60}\]""",
     *(f"{a}[^{a}{b}\\s]{{1,60}}{b}" for a, b in ("⟦⟧", "⟨⟩", "〈〉", "«»", "‹›", "【】", "◁▷")),  # noqa: RUF001
-    *(f"{sign}{{1,3}}/?[\\w:.-]{{2,60}}{sign}{{1,3}}" for sign in "@%§"),
+    *(f"{sign}/?[\\w:.-]{{2,60}}{sign}" for sign in ("@@", "%%", "§§", "§")),
 )
 """What a control token looks like, for when no tokenizer says which there are."""
 _is_plain_tag = re.compile(r"</?[\w:-]+>").fullmatch

@@ -33,13 +33,16 @@ def misreading(
     transcript: Transcript,
     allow_slips: bool = False,
 ) -> str | None:
-    """The first sample that `format` gets wrong, in words; None if there is none."""
+    """The first sample that `format` gets wrong, in words; None if there is none.
+
+    `allow_slips` overlooks diagnostics, and whitespace around the answer.
+    """
     for name, sample in samples.items():
         text, stop = split_stop(sample.text, stops)
         for output in dict.fromkeys([text + stop, text]):
             found = _read(format, sample, output)
             is_clean = allow_slips or not found.diagnostics
-            if is_clean and _meaning(found) == _meaning(sample.message):
+            if is_clean and _meaning(found, allow_slips) == _meaning(sample.message, allow_slips):
                 continue
             if not (
                 _is_no_turn(sample, stops, transcript) or _is_mangled(sample, format, transcript)
@@ -64,11 +67,11 @@ def _read(format: Format, sample: Sample, output: str) -> Message:
     return builder.message()
 
 
-def _meaning(message: Message) -> object:
+def _meaning(message: Message, trimmed: bool) -> object:
     calls = [
         (c.name, json.dumps(json.loads(c.arguments), sort_keys=True)) for c in message.tool_calls
     ]
-    return message.reasoning, message.content, calls
+    return message.reasoning, message.content.strip() if trimmed else message.content, calls
 
 
 def _is_no_turn(sample: Sample, stops: Sequence[str], transcript: Transcript) -> bool:

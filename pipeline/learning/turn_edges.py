@@ -31,7 +31,8 @@ def stops_of(transcript: Transcript) -> list[str]:
     closers = lexicon.markers(ending) or ending.split()[:1]
     stops = closers[-1:]
     # The end of the text may be written after the end of the turn, which ends a user's turn too.
-    if closers[-2:-1] == lexicon.markers(transcript.prompts[None])[:1]:
+    after_user = lexicon.markers(transcript.prompts[None])
+    if closers[-2:-1] == after_user[:1] and closers[-2:] != after_user[:2]:
         stops = closers[-2:]
     if not closers:  # the next message's first marker ends the turn
         stops = lexicon.markers(transcript.sequel("an answer"))[:1]

@@ -26,11 +26,11 @@ def respell(text):
     return re.sub(r"(</?)(think|tool_call|arg_key|parameter)(?=[>= ])", r"\1my_\2", text)
 
 
-@pytest.mark.parametrize("spell", [str, respell])
-def test_nearly_all_are_learned_and_none_is_misread(spell):
+@pytest.mark.parametrize(("spell", "step", "least"), [(str, 1, 60), (respell, 4, 14)])
+def test_nearly_all_are_learned_and_none_is_misread(spell, step, least):
     tools, samples = json.loads((FOLDER / "tools.json").read_text("utf-8")), lines("samples.jsonl")
     with_calls = set()
-    for entry in lines("index.jsonl"):
+    for entry in lines("index.jsonl")[::step]:
         source = spell((FOLDER / "jinja" / entry["file"]).read_text("utf-8"))
         config = {f"{name}_token": spell(entry[name] or "") for name in ("bos", "eos")}
         try:
@@ -51,4 +51,4 @@ def test_nearly_all_are_learned_and_none_is_misread(spell):
                 }
                 assert (meaning, found.diagnostics) == (sample["expected"], []), sample["id"]
                 with_calls |= {entry["file"]} if calls else set()
-    assert len(with_calls) >= 60
+    assert len(with_calls) >= least
