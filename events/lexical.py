@@ -41,6 +41,8 @@ class Role:
 
     # Inside arguments.
     KEY_END: Final = "key_end"
+    ELEMENT_CLOSE: Final = "element_close"
+    """The end of a closing tag that repeats its element's key."""
     NEXT_KEY: Final = "next_key"
     """Inside a value, all that would begin another argument."""
     NO_OPENER: Final = "no_opener"

@@ -16,6 +16,7 @@ from unspool.syntax.headed_messages import Messages
 from unspool.syntax.header_json import HeaderJson
 from unspool.syntax.headers import Attributes, Pattern, Recipient
 from unspool.syntax.markers import either, marker
+from unspool.syntax.nested import Nested
 from unspool.syntax.pythonic import Pythonic
 from unspool.syntax.tagged import Tagged
 from unspool.syntax.think_tags import think_tags
@@ -36,6 +37,7 @@ __all__ = [
     "KimiEncoder",
     "KimiTemplate",
     "Messages",
+    "Nested",
     "Pattern",
     "Pythonic",
     "Recipient",

@@ -14,8 +14,8 @@ from unspool.syntax.format import Format
 
 _FAMILIES: Final = (
     *("cohere", "deepseek", "gemma", "glm", "granite", "harmony", "hunyuan", "hunyuan_a13b"),
-    *("kimi_k2", "kimi_k3", "laguna", "lfm", "llama", "minimax_m2", "mistral", "muse", "olmo"),
-    *("phi", "qwen", "seed"),
+    *("kimi_k2", "kimi_k3", "laguna", "lfm", "llama", "minimax_m2", "minimax_m3", "mistral"),
+    *("muse", "olmo", "phi", "qwen", "seed"),
 )
 """The modules beside this one. Each has its declarations in `FORMATS`."""
 

@@ -10,6 +10,7 @@ from typing import Any, Final
 
 from unspool.grammars import tags
 from unspool.grammars.ebnf import Budget, Rules
+from unspool.grammars.element_values import ElementSpelling, ElementValues
 from unspool.grammars.literal_values import (
     MAX_WHITESPACE,
     ORDERS,
@@ -74,6 +75,14 @@ class ValueGrammars:
         values = RawValues(root, spelling, json)
         node = values.arguments() if strict else values.any_arguments()
         return json.rules.grammar(node) if json.rules else self._counted(node)
+
+    def nested_arguments(
+        self, parameters: Any, spelling: ElementSpelling, strict: bool = True
+    ) -> Json:
+        """Elements whose tag is the key. Unless `strict`, any whose values the parser can type."""
+        root, rules = self._read(parameters), Rules(self._budget)
+        values = ElementValues(rules, Strings(rules, self._budget), spelling)
+        return rules.grammar(values.arguments(root) if strict else values.any_arguments(root))
 
     def braced_arguments(self, parameters: Any, quote: str, excludes: Sequence[str]) -> Json:
         """{key:`quote`text`quote`,n:[1,2]}, in which nothing is escaped."""

@@ -26,7 +26,7 @@ from unspool.requests.chat_request import Json
 from unspool.stages.calls.schema import Kinds, Schema, read_schema
 from unspool.stages.calls.shapes import Shape
 
-_LOOKS: Final = {
+LOOKS: Final = {
     "null": "null",
     "boolean": "[Tt][Rr][Uu][Ee]|[Ff][Aa][Ll][Ss][Ee]",
     "integer": "-?(0|[1-9][0-9]*)",
@@ -141,10 +141,10 @@ class RawValues:
         elif kinds is not None:
             if kinds.types.isdisjoint({"string", "any"}):
                 choices = [form for form in choices if form[1] != "string"] or choices
-            looked_for = _LOOKS.keys() if "any" in kinds.types else kinds.types
+            looked_for = LOOKS.keys() if "any" in kinds.types else kinds.types
             harmless = {kind for shape, kind in choices if shape.plain}
             harmless |= {"integer"} if "number" in harmless else set()
-            unlike = "|".join(_LOOKS[k] for k in _LOOKS if k in looked_for and k not in harmless)
+            unlike = "|".join(LOOKS[k] for k in LOOKS if k in looked_for and k not in harmless)
         for shape, kind in choices:
             yield (
                 kind,

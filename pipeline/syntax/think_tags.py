@@ -153,7 +153,7 @@ class ThinkTags(Channels):
         if request.in_reasoning:
             repeated = tags.optional(loosely(opening)) if self.may_reopen_at_start else None
             return tags.sequence(repeated, _channel(request, None, closing))
-        if request.opens_reasoning:
+        if request.opens_reasoning or self.may_close_at_start:
             own = _channel(request, opening, closing)
             own = tags.any_of([own, loosely(closing)]) if self.may_close_at_start else own
             return tags.sequence(lead, tags.optional(own))

@@ -9,13 +9,14 @@ import pytest
 import xgrammar
 
 import unspool
+from support.elements import is_nested, with_paired_tags
 from support.schemas import CASES, LOOSE
 from unspool import Message, ToolCall
 from unspool.formats import format_for
 
 ANSWER = "answer"
 UNTYPED = ["hy_v3", "qwen3_coder"]
-SYNTAXES = ["kimi_k2", "kimi_k3", *UNTYPED, "gemma4", "llama4", ANSWER]
+SYNTAXES = ["kimi_k2", "kimi_k3", *UNTYPED, "gemma4", "llama4", "minimax_m3", ANSWER]
 every_syntax = pytest.mark.parametrize("syntax", SYNTAXES)
 
 
@@ -106,7 +107,7 @@ class Turn:
                 [token] = rng.choices(allowed, weights)
                 assert matcher.accept_token(token), text
                 if matcher.is_terminated():
-                    yield text
+                    yield with_paired_tags(self.format, text)
                     break
                 text += self.pieces[token]
 
@@ -117,7 +118,8 @@ class Turn:
         values = [
             (text, value) for text in self.samples(count) if (value := self.read(text)) is not None
         ]
-        assert len(values) >= count / 5
+        # A piece such as a think tag also spells an element, whose key the sampler then repeats.
+        assert len(values) >= count / (10 if is_nested(self.format) else 5)
         for text, value in values:
             assert validator.is_valid(value), text
 
@@ -126,9 +128,14 @@ class Turn:
             for options in ({}, {"ensure_ascii": False}, {"indent": 4}, {"separators": ",:"}):
                 text = self.write(arguments, **options)
                 assert self.accepts(text), text
+            if is_nested(self.format) and arguments == {"x": {"a": {}}}:
+                arguments = {"x": {"a": ""}}  # with no schema, an empty element is a string
             assert self.read(text) == arguments
         for arguments in wrong:
-            assert not self.accepts(self.write(arguments)), arguments
+            if self.accepts(text := self.write(arguments)):
+                # Elements spell 1 as they do "1", so this may be the spelling of a right value.
+                assert is_nested(self.format), arguments
+                assert self.read(text) != arguments, arguments
 
 
 def as_arguments(values):

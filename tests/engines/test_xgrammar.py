@@ -10,6 +10,7 @@ import xgrammar
 
 import unspool
 from support import tool
+from support.elements import is_nested, with_paired_tags
 from support.own_formats import SYNTAXES
 from unspool import Message, ToolCall
 from unspool.formats import Start, format_for
@@ -213,7 +214,7 @@ def test_what_the_grammar_accepts_parses_without_a_diagnostic(model, fields):
             text += "".join(pieces[token : token + 1])
         if state.is_terminated():
             finished += 1
-            check_sample(pipeline.parse(text), body, text)
+            check_sample(pipeline.parse(with_paired_tags(model, text)), body, text)
     assert finished >= 10
 
 
@@ -293,4 +294,10 @@ def test_schemas_as_people_write_them(model, schema, right, wrong):
         .parse(text)
         .diagnostics
     )
-    assert wrong is None or not accepts(model, output(model, ("f", {"x": wrong})), **fields)
+    text = output(model, ("f", {"x": wrong}))
+    if wrong is not None and accepts(model, text, **fields):
+        # Elements spell "1" as they do 1, so a wrong value may be the spelling of a right one.
+        message = unspool.pipeline_for(model, tools=fields["tools"], thinking=True).parse(text)
+        assert is_nested(model)
+        assert not message.diagnostics
+        assert json.loads(message.tool_calls[0].arguments) != {"x": wrong}

@@ -33,6 +33,7 @@ from unspool.formats import format_for
         ("zai-org/GLM-5", "glm"),
         ("Qwen/Qwen3.5-0.8B", "qwen3_xml_small"),
         ("deepseek/deepseek-chat-v3.1", "deepseek_v3_1"),
+        ("MiniMaxAI/MiniMax-M3", "minimax_m3"),
         ("mistral:7b", "mistral_v3"),
         ("deepseek-ai/DeepSeek-V3", "deepseek_v3"),
         ("deepseek-ai/DeepSeek-V3.1-Terminus", "deepseek_v3_1"),

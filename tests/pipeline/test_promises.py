@@ -121,11 +121,11 @@ def test_a_cut_output_gives_only_the_calls_that_were_finished(format):
         assert message.finish_reason == "length"
         assert calls_of(message) == calls_of(SAMPLE)[: len(message.tool_calls)]
         # Framing and a bare "<" may be text; more of a marker may not.
-        assert SAMPLE.reasoning.startswith(message.reasoning.rstrip("<[\n"))
+        assert SAMPLE.reasoning.startswith(message.reasoning.rstrip("<[]\n"))
         if format.name in PLAIN_MARKUP:
             assert message.content.removeprefix(SAMPLE.content) in text[:end]
         else:
-            assert SAMPLE.content.startswith(message.content.rstrip("<[\n"))
+            assert SAMPLE.content.startswith(message.content.rstrip("<[]\n"))
 
 
 @given(text=st.text("xyz é東", min_size=1, max_size=20))

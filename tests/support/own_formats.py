@@ -8,6 +8,7 @@ from unspool.formats import (
     EnvelopeList,
     Format,
     HeaderJson,
+    Nested,
     Pattern,
     Pythonic,
     Start,
@@ -33,6 +34,7 @@ _CALLS = {
     ),
     "envelope": Envelope(call=("<(", ")>"), name_key="tool", arguments_key="with"),
     "list": EnvelopeList(section=("<all>", "</all>"), bare=True, id_position="first"),
+    "nested": Nested(call=("<fn>", "</fn>"), element=("<|in|>", "<|out|>"), item="li"),
     "braced": Braced(call=("<f>", "</f>"), quote="<q>"),
     "python": Pythonic(("<py>", "</py>"), bare=False),
 }

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import unspool
 from support import tool
+from support.elements import is_nested, schema_of
 from support.own_formats import OWN
 from unspool import Message, ToolCall
 from unspool.stages.calls.schema import json_type
@@ -34,15 +35,23 @@ _PIECES = [
     "\x01",
 ]
 texts = st.lists(st.sampled_from(_PIECES), max_size=12).map("".join)
-values = st.recursive(
-    st.none()
-    | st.booleans()
-    | st.integers()
-    | st.floats(allow_nan=False, allow_infinity=False)
-    | texts,
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner, max_size=3),
-    max_leaves=5,
-)
+
+
+def _values(keys):
+    return st.recursive(
+        st.none()
+        | st.booleans()
+        | st.integers()
+        | st.floats(allow_nan=False, allow_infinity=False)
+        | texts,
+        lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3),
+        max_leaves=5,
+    )
+
+
+values = _values(texts)
+_tag_names = st.just("item") | texts.filter(lambda t: t[:1] != "/" and {*t}.isdisjoint(">\n"))
+_element_values = _values(_tag_names)
 _keys = st.sampled_from(["city", "name", "arguments", "_id", "x1", "größe"])
 _names = st.sampled_from(["get_weather", "fs.read", "list-files", "f"])
 
@@ -55,11 +64,12 @@ def turns(draw, format, text=texts):
     # Text that ends in the start of a marker cannot be told from a marker that was cut off.
     closed = clean.map(lambda t: t and f"a{t}.")
     calls, tools = [], []
+    value, typed = (_element_values, schema_of) if is_nested(format) else (values, json_type)
     for i, name in enumerate(draw(st.lists(_names, max_size=3, unique=True))):
-        arguments = draw(st.dictionaries(_keys, values, max_size=3))
+        arguments = draw(st.dictionaries(_keys, value, max_size=3))
         written = json.dumps(arguments, ensure_ascii=draw(st.booleans()))
         calls.append(ToolCall(f"functions.{name}:{i}", name, written))
-        tools.append(tool(name, **{key: json_type(value) for key, value in arguments.items()}))
+        tools.append(tool(name, **{key: typed(given) for key, given in arguments.items()}))
     message = Message(draw(closed) if thinks else "", draw(closed), calls)
     return message, {"tools": tools, "thinking": draw(st.booleans())}
 
