@@ -42,7 +42,7 @@ _NOT_IN_NAMES: Final = "".join(
     c for c in map(chr, range(128)) if not c.isalnum() and c not in "_-.$"
 )
 _PYTHON_KEYWORDS: Final = replace(
-    _PYTHON, bare_keys=(Quoting("", "", _NOT_IN_NAMES), r"^[^\s\d.-]"), colon="="
+    _PYTHON, bare_keys=(Quoting("", "", _NOT_IN_NAMES + "\u201c"), r"^[^\s\d.-]"), colon="="
 )
 _SCALARS: Final = ("string", "integer", "number", "boolean", "null")
 

@@ -57,7 +57,8 @@ class _Both(Calls):
         return self.usual.write(calls)
 
     def grammar(self, request: GrammarRequest, first: bool = False) -> Json:
-        return self.usual.grammar(request, first)
+        # That the second shape needs no marker does not let the usual one go without.
+        return self.usual.grammar(request, first and bool(self.usual.first_entries()))
 
     def beginnings(self) -> list[Beginning]:
         return [*self.usual.beginnings(), *self.second.beginnings()]

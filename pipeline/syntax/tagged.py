@@ -141,7 +141,7 @@ class Tagged(Headed):
                 raise unwritable(key)
             return written.removeprefix(head).removesuffix(tail)
 
-        ends = map(terminal_of, filter(None, (self.key[0], self.value[1], *self.call)))
+        ends = map(terminal_of, filter(None, (self.key[0], *self.value, *self.call)))
         initials = {marker(self.key[1]).text[0], *(t[0] for t in markers if not t[0].isalnum())}
         return TaggedSpelling(
             argument=argument,

@@ -203,7 +203,9 @@ def test_what_the_grammar_accepts_parses_without_a_diagnostic(model, fields):
     pipeline = unspool.pipeline_for(dialect(model), constrained=True, **options)
     weights = [40 if len(piece) > 1 or piece in '"}]<' else 1 for piece in pieces] + [60]
     mask, finished = xgrammar.allocate_token_bitmask(1, info.vocab_size), 0
-    for seed in range(40):
+    for seed in range(120):
+        if seed >= 40 and finished >= 10:
+            break
         rng, state, text = random.Random(seed), matcher(model, body), ""
         while len(text) < 1500 and not state.is_terminated():
             state.fill_next_token_bitmask(mask)
