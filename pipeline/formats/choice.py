@@ -110,7 +110,19 @@ def _learned_once(
         if expected is not None and isinstance(source, _OwnFolder):
             return Choice(expected, "The model's id is known, and its folder has no template.")
         raise _NoTemplate(str(error)) if hub_id else error from None
-    return _learned(template, tokenizer, expected)
+    try:
+        return _learned(template, tokenizer, expected)
+    except UsageError:
+        if expected is None or not _agrees(template.source, expected):
+            raise
+        return Choice(expected, "The model's id is known. Its template shows no sound call.")
+
+
+def _agrees(source: str, format: Format) -> bool:
+    """Whether a template that cannot be learned from has the format's own calls, or none."""
+    entries = format.calls.entries() if format.calls else []
+    markers = (text for rule in entries for text in rule.terminal.telltales)
+    return "tool_call" not in source or any(text in source for text in markers)
 
 
 def _learned(template: Template, tokenizer: Tokenizer | None, expected: Format | None) -> Choice:
