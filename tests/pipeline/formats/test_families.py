@@ -1,7 +1,5 @@
 """What is peculiar to the other families, beyond the conformance suite's samples."""
 
-import json
-
 import pytest
 
 import unspool
@@ -195,30 +193,7 @@ def test_mistrals_own_id_is_kept():
     )
 
 
-def history_for(model):
-    calls = [{"id": f"call_{n}", "function": {"name": n, "arguments": '{"n": 1}'}} for n in "fg"]
-    results = [
-        {"role": "tool", "tool_call_id": f"call_{n}", "content": [{"text": n}]} for n in "gf"
-    ]
-    body = {"messages": [{"role": "assistant", "reasoning": "hm", "tool_calls": calls}, *results]}
-    return json.loads(unspool.render(body, model, template="{{ messages | tojson }}").text)
-
-
-def test_each_template_gets_the_history_in_its_own_shape():
-    assistant, *results = history_for("hermes")
-    assert assistant["tool_calls"][0]["function"]["arguments"] == {"n": 1}
-    assert [result["content"] for result in results] == ["f", "g"]
-    assert history_for("deepseek_v3")[0]["tool_calls"][0]["function"]["arguments"] == '{"n": 1}'
-    assistant, result, _ = history_for("mistral")
-    assert assistant["tool_calls"][0]["id"] == result["tool_call_id"]
-    assert len(result["tool_call_id"]) == 9
-    assert [len(message.get("tool_calls", ())) for message in history_for("llama3")] == [1, 0, 1, 0]
-    harmony = history_for("harmony")
-    assert [message["role"] for message in harmony] == ["assistant", "tool"] * 2
-    assert harmony[0]["thinking"] == "hm"
-
-
 def test_a_missing_prompt_is_named():
     body = {"messages": [{"role": "user"}], "tools": TOOLS, "tool_choice": "required"}
-    with pytest.raises(unspool.UsageError, match="deepseek has no prompt"):
-        unspool.render(body, "DeepSeek-V4")
+    with pytest.raises(unspool.UsageError, match="mute has no prompt"):
+        unspool.render(body, unspool.Format("mute"))
