@@ -41,6 +41,7 @@ CHECKED = {
     "llama3": ["Llama-3.1-8B-Instruct", "Llama-3.2-3B-Instruct"],
     "llama4": ["Llama-4-Scout-17B-16E-Instruct"],
     "minimax_m2": ["MiniMax-M2"],
+    "minimax_m3": ["MiniMax-M3"],
     "mistral": [
         *("Mistral-Small-3.2-24B-Instruct-2506", "Ministral-3-14B-Reasoning-2512"),
         "Devstral-Small-2507",
