@@ -65,6 +65,9 @@ def frame_around(text: str, bodies: Sequence[Span], lexicon: Lexicon) -> CallFra
         return CallFrame(head, tail)
     between = text[bodies[0][1] : bodies[1][0]]
     closing = _whole_tags(lexicon.shared_start(between, tail)).rstrip()
+    *earlier, last = closing.split() or [""]
+    if earlier and head.startswith(last):  # a token that begins every marker, and so the next one
+        closing = closing.removesuffix(last).rstrip()
     opening = lexicon.shared_end(head, between[len(closing) :])
     if re.match(r"[>|\]]+\s*[<\[]", opening):  # the end of two different tags
         opening = opening.lstrip(">|]")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from unspool.learning.call_frames import Span, frame_around, header_of
-from unspool.learning.fitted_tags import fit_tagged
+from unspool.learning.fitted_tags import fit_nested, fit_tagged
 from unspool.learning.pieces import Lexicon, leading_space, trailing_space
 from unspool.learning.probe_turns import IDS, KEYS, NAMES, VALUES
 from unspool.requests.chat_request import Json
@@ -22,7 +22,7 @@ from unspool.syntax.sides import Calls
 def fit_calls(texts: dict[str, str], lexicon: Lexicon) -> Calls | None:
     """The first shape that the text has. It may raise UsageError for markers that make no sense."""
     text = texts.get("two calls", texts["a call"])
-    for fit in (_envelope, _name_as_key, _header_json, _pythonic, _braced):
+    for fit in (_envelope, _name_as_key, _header_json, _pythonic, _braced, fit_nested):
         if calls := fit(text, lexicon):
             return calls
     return fit_tagged(text, texts.get("a number", ""), lexicon)
@@ -76,13 +76,13 @@ def _name_as_key(text: str, lexicon: Lexicon) -> Calls | None:
     head, tail = (text[: spans[0][0]], text[spans[-1][1] :]) if spans else ("", "")
     if not (head.strip("[ \n") and tail.strip()):
         return None
-    following = marker("}, {", token=False, pattern=r"\}\s{0,16}+,?\s{0,16}+\{")
+    place = marker("", pattern=r"(?:\}\s{0,16}+,?\s{0,16}+)?", followed_by=r"\{")
     opening = lexicon.spelling(head)
     return HeaderJson(
         section=(opening, lexicon.spelling("}" + tail)),
-        call=(marker("{", token=False, tolerated=following), None),
+        call=(place, None),
         loose_call=opening,  # a brace opens no call outside the section
-        header=Pattern('"{name}"'),
+        header=Pattern('{"{name}"'),
         arguments=marker(":", after=" ", token=False),
         separator="}" + (text[spans[0][1] : spans[-1][0]] or ", "),
     )
@@ -96,8 +96,15 @@ def _header_json(text: str, lexicon: Lexicon) -> Calls | None:
     spans = [(head[0], body[1]) for head, body in zip(header.spans, bodies, strict=True)]
     gap = text[header.spans[0][1] : bodies[0][0]]
     brace = marker("", followed_by=r"\{", before=gap)
+    fields = frame_around(text, spans, lexicon).fields(lexicon, framed=True)
+    opening, closing = fields["call"]
+    if not lexicon.markers(opening.text) and header.pattern == Pattern():
+        # Words that prose may have too open a call only where the rest of its head follows.
+        rest = rf"[\w.-]{{1,256}}+\s{{0,16}}+{re.escape(gap.strip())}\s{{0,16}}+\{{"
+        is_in_section = "section" in fields
+        fields["call"] = opening if is_in_section else opening.replace(followed_by=rest), closing
     return HeaderJson(
-        **frame_around(text, spans, lexicon).fields(lexicon, framed=True),
+        **fields,
         header=header.pattern,
         in_header=lexicon.markers(header.pattern.text),
         arguments=lexicon.framed(gap, inner=True) if gap.strip() else brace,

@@ -8,6 +8,7 @@ from unspool.learning.probe_turns import KEYS, NUMBER, NUMBER_KEY, VALUES
 from unspool.requests.chat_request import Json
 from unspool.syntax.headers import Attributes
 from unspool.syntax.markers import Spelling, marker
+from unspool.syntax.nested import Nested
 from unspool.syntax.tagged import Tagged
 
 
@@ -52,6 +53,27 @@ def fit_tagged(text: str, with_number: str, lexicon: Lexicon) -> Tagged | None:
         name_end=inner(name_end) if name_end else None,
         key=(inner(key_open), key_close),
         value=(value_open, inner(value_close)),
+    )
+
+
+def fit_nested(text: str, lexicon: Lexicon) -> Nested | None:
+    """NAME `to_key` KEY `tag_end` VALUE `closing` KEY `tag_end` `to_next` KEY ..."""
+    header = header_of(text, lexicon)
+    gaps = rf"(.*?){KEYS[0]}(.+?){VALUES[0]}(.+?){KEYS[0]}\2(.+?){KEYS[1]}"
+    found = re.compile(gaps, re.DOTALL).match(text, header.spans[0][1])
+    if found is None:
+        return None
+    to_key, tag_end, closing, to_next = found.groups()
+    name_end = to_key.removesuffix(to_next.lstrip()).strip()
+    ends = [text.rfind(key) + len(key + tag_end) for key in KEYS[1:]]
+    bodies = [(span[0], end) for span, end in zip(header.spans, ends, strict=False)]
+    frame = frame_around(text, bodies, lexicon)
+    return Nested(
+        **frame.fields(lexicon, leading_space(to_next)),
+        header=header.pattern,
+        name_end=lexicon.spelling(name_end, inner=True) if name_end else None,
+        element=(lexicon.spelling(to_next), lexicon.spelling(closing)),
+        tag_end=lexicon.spelling(tag_end, inner=True),
     )
 
 

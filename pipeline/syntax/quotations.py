@@ -22,7 +22,7 @@ from unspool.stages.lexing.terminals import NOTHING, Terminal, lookahead
 
 _TICK: Final = Terminal("`", "`", "`")
 # A backtick may be a stray one, so the span must end as markup does, soon after the marker.
-_SPAN_ENDS: Final = r"(?:(?:</?)?\w{0,32}|[^`\n]{0,200}(?:[>\]}…]|\.\.\.))?`(?!\w)"
+_SPAN_ENDS: Final = r"(?:(?:</?)?\w{0,32}|[^`\n]{0,200}(?:[>\[\]}…]|\.\.\.))?`(?!\w)"
 
 
 def with_quotations(mode: Mode) -> list[Mode]:

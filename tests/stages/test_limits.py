@@ -38,7 +38,8 @@ def test_a_call_past_a_limit_is_aborted_and_the_next_stands(format, limit, name,
     message = check_any_output(format, list(text), limits=Limits(**limit), **options)
     [(field, value)] = limit.items()
     # Once tracking stops, nothing in a bare JSON list shows where the next call begins.
-    unmarked = isinstance(format.calls, unspool.formats.EnvelopeList) and field == "nesting"
+    is_list = isinstance(format.calls, unspool.formats.EnvelopeList) or "name_as_key" in format.name
+    unmarked = is_list and field == "nesting"
     assert calls_of(message) == ([] if unmarked else [("g", {})])
     assert [call.code for call in message.aborted_calls] == ["limit_exceeded"]
     assert f"{field}={value}" in message.diagnostics[-1].message

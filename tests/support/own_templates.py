@@ -56,6 +56,7 @@ TEMPLATES = {
         f"<|act|>{{{{ c.id }}}}<|is|>{NAME}<|on|>{JSON}<|cut|>", "<|go|>", "<|og|>"
     ),
     "attribute": with_calls(f'<use tool="{NAME}">{JSON}</use>', between=_LINE),
+    "words": with_calls(f"{_LINE}Action: {NAME}{_LINE}Input: {JSON}"),
     "name_as_key": with_calls(
         f'{text("{")}"{NAME}": {JSON}{text("}")}', "<|go|>[", "]<|og|>", ", "
     ),
@@ -72,6 +73,14 @@ TEMPLATES = {
     "cdata": with_calls(f"<run={NAME}>" + arguments(f"<set={{{{ k }}}}>{_CDATA}</set>") + "</run>"),
     "odd_markers": with_calls(
         f"@@CALL@@{NAME}" + arguments(f"@@KEY@@{{{{ k }}}}@@IS@@{RAW}@@END@@") + "@@DONE@@"
+    ),
+    "nested": template(
+        "{% macro show(v) %}{% if v is mapping %}{% for k, x in v.items() %}"
+        "<|el|><{{ k }}>{{ show(x) }}<|el|></{{ k }}>{% endfor %}"
+        "{% elif v is iterable and v is not string %}{% for x in v %}"
+        "<|el|><item>{{ show(x) }}<|el|></item>{% endfor %}"
+        f"{{% else %}}{RAW}{{% endif %}}{{% endmacro %}}{THOUGHT}{{{{ m.content }}}}"
+        + calls(f"<|act|>{NAME}<|on|>{{{{ show(c.function.arguments) }}}}<|cut|>")
     ),
     "python_lines": with_calls(
         f"{NAME}(" + arguments("{{ k }}={{ v | tojson }}", ", ") + ")", "<py>", "</py>", _LINE

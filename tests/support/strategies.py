@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import unspool
 from support import tool
 from support.elements import is_nested, schema_of
-from support.own_formats import OWN
+from support.own_formats import LEARNED, OWN
 from unspool import Message, ToolCall
 from unspool.stages.calls.schema import json_type
 
@@ -20,6 +20,7 @@ _BUILT_IN = {
 FORMATS = [
     *reversed(_BUILT_IN.values()),
     *OWN,
+    *LEARNED,
     unspool.formats.format_for("hy_v3").in_dialect(":opensource").replace(name="hy_v3_suffixed"),
 ]
 

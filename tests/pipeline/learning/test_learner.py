@@ -25,7 +25,7 @@ from unspool.requests.chat_body import read_request
 from unspool.testing import check_chunkings
 
 TOOLS = [tool("save", path="string", size="integer", tags="array"), tool("ping")]
-ARGUMENTS = {"path": 'a <b> & "c"\n  d', "size": 12, "tags": ["x", {"y": False}]}
+ARGUMENTS = {"path": 'a <b> & "c"\n  d', "size": 12, "tags": ["x", "y z"]}
 CALLS = [ToolCall("idididid0", "save", json.dumps(ARGUMENTS)), ToolCall("idididid1", "ping", "{}")]
 HERMES_CALL = (
     text('\n<tool_call>\n{"name": "') + NAME + '", "arguments": ' + JSON + text("}\n</tool_call>")
@@ -63,7 +63,7 @@ def hermes():
 @pytest.mark.parametrize("shape", TEMPLATES)
 def test_a_learned_format_reads_other_turns(shape):
     format = learn(TEMPLATES[shape]).format
-    read_back(TEMPLATES[shape], format, Message("Hm, 1 < 2.", "Done: [a] {b}."))
+    read_back(TEMPLATES[shape], format, Message("Hm, 1 < 2.", "Action: done, [a] {b}."))
     read_back(TEMPLATES[shape], format, Message("Hm.", "" if "bare" in shape else "Wait.", CALLS))
     assert Format.from_json(format.to_json()) == format
 
