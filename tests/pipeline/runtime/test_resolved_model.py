@@ -18,7 +18,7 @@ def spy(name):
 
 @pytest.mark.parametrize("function", [unspool.prepare, unspool.render, unspool.structural_tag])
 def test_a_request_looks_its_model_up_once(function):
-    with spy("format_for") as format_for:
+    with spy("choose_format") as format_for:
         function(BODY, "moonshotai/Kimi-K3")
     format_for.assert_called_once()
 
