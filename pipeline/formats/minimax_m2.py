@@ -36,6 +36,7 @@ FORMATS = (
             key_header=Attributes(last_quote=False),
             value=(None, marker("</parameter>", token=False)),
             spacing="\n",
+            bare_json=True,
         ),
         stop="[e~[",
         reserved=("]~b]", "]~!b["),

@@ -8,11 +8,14 @@ The backticks themselves are text, and are never held back: each one just moves 
 
     text --`--> one --`--> two --`--> three --> fence --```--> text
                  '----------'--> span --` or line break--> text
+
+A fence of four or more backticks may hold fences of three, so it has modes of its own.
 """
 
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Final
 
 from unspool.events import Role
@@ -21,8 +24,8 @@ from unspool.stages.lexing.modes import Mode, Rule
 from unspool.stages.lexing.terminals import NOTHING, Terminal, lookahead
 
 _TICK: Final = Terminal("`", "`", "`")
-# A backtick may be a stray one, so the span must end as markup does, soon after the marker.
-_SPAN_ENDS: Final = r"(?:(?:</?)?\w{0,32}|[^`\n]{0,200}(?:[>\[\]}…]|\.\.\.))?`(?!\w)"
+# A backtick may be a stray one, so the span must end as code does, soon after the marker.
+_SPAN_ENDS: Final = r"(?:(?:</?)?\w{0,32}|[^`\n]{0,200}(?:[>\[\]}…A-Za-z0-9]|\.\.\.))?`(?!\w)"
 
 
 def with_quotations(mode: Mode) -> list[Mode]:
@@ -38,17 +41,22 @@ def with_quotations(mode: Mode) -> list[Mode]:
     def counting(suffix: str, on_tick: str, otherwise: str) -> Mode:
         return Mode(name + suffix, mode.channel, (on(_TICK, on_tick),), on(NOTHING, otherwise))
 
+    def fence(suffix: str, ticks: int) -> list[Mode]:
+        steps = [*(f"{suffix}.{count}" for count in range(1, ticks)), ".closing"]
+        inside = variant(suffix, [*filter(_counts_in_a_fence, mode.rules), on(_TICK, steps[0])])
+        return [inside, *(counting(step, then, suffix) for step, then in pairwise(steps))]
+
     quoted = on(_any_marker(mode.rules).followed_by(_SPAN_ENDS), None)
     line_end = on(lookahead(r"\n", starts="\n"), "")
     return [
         variant("", [*mode.rules, on(_TICK, ".one")]),
         counting(".one", ".two", ".span"),
         counting(".two", ".three", ".span"),
-        counting(".three", ".three", ".fence"),
+        counting(".three", ".four", ".fence"),
+        counting(".four", ".four", ".long"),
         variant(".span", [quoted, line_end, *mode.rules, on(_TICK, ".closing")]),
-        variant(".fence", [*filter(_counts_in_a_fence, mode.rules), on(_TICK, ".fence.one")]),
-        counting(".fence.one", ".fence.two", ".fence"),
-        counting(".fence.two", ".closing", ".fence"),
+        *fence(".fence", 3),
+        *fence(".long", 4),
         counting(".closing", ".closing", ""),
     ]
 

@@ -194,6 +194,8 @@ class TaggedModes:
             Rule(_whole(self.call_open).followed_by(first_key), Role.QUOTED, _QUOTED_CALL),
             Rule(_whole(close), Role.QUOTED),
         ]
+        if self.key_open.tokens:
+            rules.append(Rule(_whole(self.key_open), Role.QUOTED))
         if (opener := self.value_open or self.key_close).tokens or self.value_open:
             rules.append(Rule(_whole(opener), Role.DOUBLED))
         return tuple(rules)

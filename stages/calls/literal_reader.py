@@ -13,6 +13,8 @@ from unspool.stages.limits import Limits
 
 _ENDS_OF_VALUES: Final = frozenset('"}])')
 _value_then_key = re.compile(r"([^\s;]+)[\s;]+([^\s;]+)").fullmatch
+_has_leading_zero = re.compile(r"0[0-9]").match
+_LONGEST_BARE_TEXT: Final = 2048
 
 
 class LiteralReader(Reader):
@@ -58,6 +60,9 @@ class LiteralReader(Reader):
             yield header
         elif marker.channel == GAP and word.strip():
             raise malformed("Text stood after the call's arguments.")
+        if marker.role == Role.PUNCTUATION and self._continues_bare_text(word, marker.text):
+            self._buffer = [word, marker.text]
+            return
         if marker.role == Role.ESCAPE:
             pieces = [self._transcoder.escape(marker.text)]
         elif marker.role in (Role.QUOTE, Role.PUNCTUATION, Role.CALL_PAUSE):
@@ -110,9 +115,19 @@ class LiteralReader(Reader):
         yield _slip("Two arguments had no comma between them.", "")
         yield self._transcoder.punctuation(",")
 
+    def _continues_bare_text(self, word: str, char: str) -> bool:
+        """Whether a sign is part of a string with no quotes, as in a URL or a time of day."""
+        if self._previous not in (":", "=") or not (char == ":" or (char == "=" and ":" in word)):
+            return False
+        if len(word) > _LONGEST_BARE_TEXT or len(word.split()) != 1 or ";" in word:
+            return False
+        may_be_a_key = word.strip().endswith(tuple(self._tools.keys(self._tool)))
+        return not may_be_a_key and self._is_bare_text(word + char)
+
     def _is_bare_text(self, word: str) -> bool:
         """Only the tool can show that a word is a string, and not a variable or a typing error."""
-        if is_scalar(word) or self._key not in self._tools.keys(self._tool):
+        is_value = is_scalar(word) and not _has_leading_zero(word)
+        if is_value or self._key not in self._tools.keys(self._tool):
             return False
         return "string" in self._tools.kinds(self._tool, self._key).types
 

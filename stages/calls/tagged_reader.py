@@ -35,6 +35,7 @@ from unspool.stages.calls.values import type_value
 from unspool.stages.limits import Limits
 
 _is_word = re.compile(r"[\w.$@-]+").fullmatch
+_last_closing_tag = re.compile(r"</([^<>\s]{1,64})>\s*\Z").search
 _BEFORE_A_MENTION: Final = tuple(" `'\"(")
 
 
@@ -69,6 +70,7 @@ class TaggedReader(Reader):
         self._tool: str | None = None
         self._buffer: list[str] = []  # text outside values
         self._given: dict[str, list[str]] = {}
+        self._key_opener = ""  # the latest
         self._key: Key | None = None  # that awaits its value
         self._value: _Value | None = None
         self._json: JsonArguments | None = None
@@ -111,6 +113,8 @@ class TaggedReader(Reader):
         self._buffer.clear()
 
         if self._value is not None:
+            if not marker.text.strip():
+                self._refuse_wrong_closer(self._value)
             yield from self._end_value(self._value)
         elif marker.role == Role.KEY_END:
             yield from self._take_key(text if channel == KEY else self._unopened_key(text))
@@ -125,6 +129,8 @@ class TaggedReader(Reader):
         elif channel == JSON and self._json is not None:
             yield from self._json.marker(marker)
 
+        if next_channel == KEY:
+            self._key_opener = marker.text
         if next_channel == VALUE:
             yield self._begin_value(is_guessed=marker.role == Role.NO_OPENER)
         elif next_channel == KEY and (self._key or self._json):
@@ -196,6 +202,7 @@ class TaggedReader(Reader):
             )
             fits = key.name in declared if declared else bool(_is_word(key.name))
             if is_new and fits and not in_a_sentence:
+                self._refuse_wrong_closer(value)
                 yield Diagnostic(Code.MISSING_MARKER, "A marker between two values was missing.")
                 yield from self._end_value(value)
                 yield from self._take_key(self._key_in(marker.text))
@@ -210,6 +217,14 @@ class TaggedReader(Reader):
             message = "A value held a marker, which was kept as text."
             yield Diagnostic(Code.QUOTED_MARKER, message, marker.text)
         yield self.text(marker.text, VALUE)
+
+    def _refuse_wrong_closer(self, value: _Value) -> None:
+        """A value lacks its closer, so a last tag that is much like one may be meant as one."""
+        text = "".join(value.parts)
+        if (tag := _last_closing_tag(text)) is None or f"<{tag[1]}" in text:
+            return
+        if tag[1] == value.key or (len(tag[1]) > 2 and tag[1] in self._key_opener):
+            raise malformed("Where a value ends cannot be told.")
 
     def _end_value(self, value: _Value) -> Found:
         self._value = None

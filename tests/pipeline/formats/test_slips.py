@@ -117,6 +117,10 @@ ULM_2 = [("find_train", {"origin": "Ulm", "seats": 2})]
         ("gemma4", f"{{seats:2 origin:{Q}Ulm{Q}}}", ULM_2),
         ("gemma4", "{origin:Ulm,seats:2}", ULM_2),
         ("gemma4", "{origin:Bad Ems}", [("find_train", {"origin": "Bad Ems"})]),
+        ("gemma4", "{origin:007}", [("find_train", {"origin": "007"})]),
+        ("gemma4", "{origin:12:30}", [("find_train", {"origin": "12:30"})]),
+        ("gemma4", "{origin:http://a.b/?c=d}", [("find_train", {"origin": "http://a.b/?c=d"})]),
+        ("gemma4", "{origin:Ulmseats:2}", []),
         ("gemma4", "{origin:Ulm, or: Ems}", []),
         ("gemma4", "{origin:Ulm, Ems}", []),
         ("gemma4", "{seats:two}", []),
@@ -152,6 +156,12 @@ K2_CALL = (
         ("llama3", f'{{"name": "find_train", "parameters": {ENCODED}}}', "irregular_syntax"),
         ("kimi_k2", K2_CALL.format(ENCODED), "irregular_syntax"),
         ("kimi_k2", K2_CALL.format('{"origin":"Ulm","seats":2,"seats":2}'), "repeated_argument"),
+        (
+            "minimax_m2",
+            '</think><minimax:tool_call><invoke name="find_train">{"origin":"Ulm","seats":2}'
+            "</invoke></minimax:tool_call>",
+            "irregular_syntax",
+        ),
         ("hermes", f"<tool_call><tool_call>{JSON_CALL}</tool_call>", "misplaced_marker"),
         ("gemma4", f"So.\ncall:find_train{{origin:{Q}Ulm{Q},seats:2}}", "missing_marker"),
         (
@@ -211,3 +221,29 @@ def test_a_stray_backtick_hides_no_marker(constrained):
     rest = "`x`" if constrained else "Use `<b>`."
     message = read("kimi_k2", f"The ` key.</think>{rest}", thinking=True, constrained=constrained)
     assert (message.reasoning, message.content) == ("The ` key.", rest)
+
+
+@pytest.mark.parametrize("rest", ["", "<parameter=dest>\nEms\n</parameter>\n"])
+@pytest.mark.parametrize(
+    ("value", "stands"),
+    [("Ulm\n</param>", False), ("Ulm</origin>", False), ("<b>Ulm</b>", True), ("Ulm</p>", True)],
+)
+def test_a_wrong_closer_is_never_delivered_in_a_value(value, stands, rest):
+    body = f"<function=find_train>\n<parameter=origin>\n{value}\n{rest}</function>"
+    message = read("qwen3_coder", f"<tool_call>\n{body}\n</tool_call>")
+    assert [arguments["origin"] for _, arguments in calls_of(message)] == [value] * stands
+
+
+def test_a_value_that_swallows_a_key_leaves_a_diagnostic():
+    body = "<arg_key>origin</arg_key><arg_value>Ulm<arg_key>dest</arg_key>Ems</arg_value>"
+    assert "quoted_marker" in codes_of(read("glm", f"<tool_call>find_train{body}</tool_call>"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["Use `<tool_call> and more` here.", "````\n```\n<function=list_jobs>\n</function>\n```\n````"],
+)
+def test_longer_quotations_are_text(text):
+    assert read("qwen3_coder", text) == Message(content=text, finish_reason="stop")
+    after = read("qwen3_coder", f"{text}\n<function=list_jobs>\n</function>")
+    assert calls_of(after) == [("list_jobs", {})]
