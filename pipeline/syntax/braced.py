@@ -51,6 +51,14 @@ class Braced(Headed):
         prefix = self._prefix
         return [Beginning(prefix[0], [prefix[1:]], until=" ")] if prefix else []
 
+    def modes(self, exit_to: str, stops: Sequence[Terminal]) -> list[Mode]:
+        return [
+            replace(mode, rules=(*mode.rules, *self._unopened("")))
+            if mode.name == BETWEEN
+            else mode
+            for mode in super().modes(exit_to, stops)
+        ]
+
     def call_modes(self, exits: tuple[Rule, ...], stops: Sequence[Terminal]) -> list[Mode]:
         quote = terminal_of(self.quote)
         quotes, other_strings = strings((*PYTHON_QUOTES, CURLY_QUOTE), exits)
@@ -64,7 +72,7 @@ class Braced(Headed):
             Mode(LITERAL, LITERAL, literal),
             Mode(STRING, STRING, (Rule(quote, Role.QUOTE, LITERAL),), verbatim=True),
             *other_strings,
-            Mode(GAP, GAP, exits),
+            Mode(GAP, GAP, (*exits, *self._unopened(""))),
         ]
 
     def reader(self) -> MakeReader:
@@ -82,7 +90,9 @@ class Braced(Headed):
         if not self._prefix:
             return []
         header = re.escape(self._prefix) + r"[\w.-]{1,256}+\{"
-        place = lookahead(header, skipping=line_break or SPACE, starts=line_break)
+        place = lookahead(
+            header, skipping=line_break or SPACE, starts=line_break or self._prefix[0]
+        )
         place = replace(place, telltales=(line_break + self._prefix,) if line_break else ())
         slip = "A call lacked its opening marker."
         return [Rule(place, Role.CALL_OPEN, CALL, slip, resume=BETWEEN)]

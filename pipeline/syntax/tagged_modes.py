@@ -24,6 +24,7 @@ _BEFORE_VALUE: Final = "call.before_value"
 _QUOTED_CALL: Final = "call.quoted_call"
 _AFTER_JSON: Final = "call.after_json"
 
+_LINE_BREAK: Final = Terminal("\n", "\n", "\n")
 _WORD: Final = r"[\w.$@-]{1,256}+"
 # Whitespace past the limit ends a value too, and the drainer then names the limit.
 _TOO_MUCH_SPACE: Final = rf"\s{{{HELD_WHITESPACE + 1}}}"
@@ -57,6 +58,8 @@ class TaggedModes:
         after_key = VALUE if self.value_open is None else _BEFORE_VALUE
         gap = [*arguments, *self._gap_slips(after_key), stray_closer, *exits]
         key = [Rule(self.key_close, Role.KEY_END, after_key), _dropped(self.key_open), *exits]
+        if self.key_close.text.endswith("\n"):
+            key.append(Rule(_LINE_BREAK, Role.KEY_END, after_key, "A key was never closed."))
         modes = self._json_modes(exits)
         if self.value_open is not None:
             key.append(Rule(self.value_open, Role.KEY_END, VALUE, "A key was never closed."))
@@ -110,7 +113,7 @@ class TaggedModes:
 
     def _header_rules(self, arguments: list[Rule], exits: tuple[Rule, ...]) -> list[Rule]:
         close, *others = exits
-        rules = [*arguments, *self._mistaken_openers(), close]
+        rules = [*arguments, *self._mistaken_openers(), *self._bare_json(), close]
         if self.name_end is not None:
             early = slipping(rules, "A call's name lacked its closing marker.")
             rules = [Rule(self.name_end, to=GAP), *early]
@@ -129,11 +132,12 @@ class TaggedModes:
             rules.append(Rule(self.key_close, Role.KEY_END, after_key, _UNOPENED_KEY))
         if self.name_end is not None and self.name_end.tokens:
             rules.append(_dropped(self.name_end))
-        if self.bare_json:
-            slip = "A call had JSON in place of keys and values."
-            brace = lookahead(r"\{", starts="{")
-            rules.append(Rule(brace, to=JSON, slip=slip, code=Code.IRREGULAR_SYNTAX))
-        return rules
+        return [*rules, *self._bare_json()]
+
+    def _bare_json(self) -> list[Rule]:
+        slip = "A call had JSON in place of keys and values."
+        brace = lookahead(rf'\{{{SPACE}["}}]', starts="{")
+        return [Rule(brace, to=JSON, slip=slip, code=Code.IRREGULAR_SYNTAX)] * self.bare_json
 
     def _before_value(self, value_open: Terminal, onward: list[Rule]) -> Mode:
         rules = spaced([Rule(value_open, to=VALUE), _dropped(self.key_close), *onward])

@@ -247,3 +247,23 @@ def test_longer_quotations_are_text(text):
     assert read("qwen3_coder", text) == Message(content=text, finish_reason="stop")
     after = read("qwen3_coder", f"{text}\n<function=list_jobs>\n</function>")
     assert calls_of(after) == [("list_jobs", {})]
+
+
+@pytest.mark.parametrize(
+    ("format", "text", "count"),
+    [
+        ("glm", '<tool_call>find_train{"origin": "Ulm", "seats": 2}</tool_call>', 1),
+        ("gemma4", f"call:find_train{{origin:{Q}Ulm{Q},seats:2}}" * 2, 2),
+        ("gemma4", f"call:find_train{{origin:{Q}Ulm{Q},seats:2}}<tool_call|>" * 2, 2),
+        (
+            "qwen3_coder",
+            "<tool_call>\n<function=find_train>\n<parameter=origin\nUlm\n</parameter>\n"
+            "<parameter=seats\n2\n</parameter>\n</function>\n</tool_call>",
+            1,
+        ),
+    ],
+)
+def test_a_call_with_one_reading_is_not_lost(format, text, count):
+    message = read(format, text, cuts=40)
+    assert (calls_of(message), message.aborted_calls) == (ULM_2 * count, [])
+    assert message.diagnostics
