@@ -21,6 +21,7 @@ from unspool.events.stream import (
     Spans,
     TokenDelta,
     Usage,
+    ValueDelta,
 )
 
 __all__ = [
@@ -51,5 +52,6 @@ __all__ = [
     "UnspoolError",
     "Usage",
     "UsageError",
+    "ValueDelta",
     "collect",
 ]

@@ -18,6 +18,7 @@ from unspool.events.stream import (
     ReasoningDelta,
     Spans,
     Usage,
+    ValueDelta,
 )
 
 
@@ -74,7 +75,7 @@ class MessageBuilder:
                 self._reasoning.append(event.text)
             elif type(event) is ContentDelta:
                 self._content.append(event.text)
-            elif type(event) is not ArgumentsDelta:
+            elif type(event) is not ArgumentsDelta and type(event) is not ValueDelta:
                 self._others.append(event)
 
     def message(self) -> Message:

@@ -87,6 +87,14 @@ class ArgumentsDelta(Event, frozen=True, gc=False, tag="arguments_delta"):
     text: str
 
 
+class ValueDelta(Event, frozen=True, gc=False, tag="value_delta"):
+    """A decoded piece of the string at `path` in a call's arguments, from `stream_values`."""
+
+    index: int
+    path: tuple[str | int, ...]
+    text: str
+
+
 class CallEnd(Event, frozen=True, gc=False, tag="call_end"):
     """A call is complete. `arguments` is a valid JSON object: all its fragments, joined."""
 

@@ -26,6 +26,7 @@ from unspool.events import (
     UnspoolError,
     Usage,
     UsageError,
+    ValueDelta,
     collect,
 )
 from unspool.formats import Format
@@ -71,6 +72,7 @@ __all__ = [
     "UnspoolError",
     "Usage",
     "UsageError",
+    "ValueDelta",
     "collect",
     "load_tokenizer",
     "map_events",

@@ -7,6 +7,7 @@ from unspool.stages.limits import Limits
 from unspool.stages.reasoning import split_reasoning
 from unspool.stages.router import route_channels
 from unspool.stages.scanner import scan
+from unspool.stages.value_streamer import stream_values
 
 __all__ = [
     "Limits",
@@ -16,4 +17,5 @@ __all__ = [
     "route_channels",
     "scan",
     "split_reasoning",
+    "stream_values",
 ]
