@@ -1,6 +1,6 @@
 """Turn a language model's token deltas into typed events: reasoning, content and tool calls."""
 
-from unspool.build import pipeline_for
+from unspool.build import pipeline_for, settings_for
 from unspool.events import (
     ArgumentsDelta,
     CallAborted,
@@ -35,6 +35,7 @@ from unspool.recordings import record, replay
 from unspool.runtime.compose import Pipeline, map_events
 from unspool.runtime.push import Parser
 from unspool.runtime.runner import Stage, Stream
+from unspool.runtime.stock_stages import Settings
 from unspool.stages import Limits
 from unspool.tokenizers import load_tokenizer
 from unspool.turn import Turn, prepare, render, structural_tag
@@ -62,6 +63,7 @@ __all__ = [
     "ReasoningDelta",
     "ReasoningEnd",
     "RequestError",
+    "Settings",
     "SourceError",
     "Spans",
     "Stage",
@@ -81,5 +83,6 @@ __all__ = [
     "record",
     "render",
     "replay",
+    "settings_for",
     "structural_tag",
 ]

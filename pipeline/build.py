@@ -1,4 +1,4 @@
-"""Builds the stock pipeline for a model."""
+"""Builds the stock pipeline for a model, or the settings to assemble one by hand."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from unspool.prompts.templates import TemplateSource
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.resolved_model import resolve
-from unspool.runtime.stock_stages import stock_stages
+from unspool.runtime.stock_stages import Settings, stock_settings, stock_stages
 from unspool.runtime.stream_setup import read_setup
 from unspool.stages.calls.outbox import CallMode
 from unspool.stages.ids import random_id
@@ -55,3 +55,32 @@ def pipeline_for(
         limits=limits,
     )
     return Pipeline(*stock_stages(setup))
+
+
+def settings_for(
+    model: str | Format,
+    *,
+    tools: Sequence[Mapping[str, Any]] | None = None,
+    tool_choice: str | dict[str, Any] | None = "auto",
+    thinking: bool | None = None,
+    prompt: str | Sequence[int] | None = None,
+    calls: CallMode = "incremental",
+    tokenizer: Any = None,
+    template: TemplateSource | None = None,
+    constrained: bool = False,
+    new_id: Callable[[], str] = random_id,
+    limits: Limits = DEFAULT_LIMITS,
+) -> Settings:
+    """The keywords that `pipeline_for` gives the stock stages, from the same arguments."""
+    setup = read_setup(
+        resolve(model, tokenizer=tokenizer, template=template),
+        tools=tools,
+        tool_choice=tool_choice,
+        thinking=thinking,
+        prompt=prompt,
+        calls=calls,
+        constrained=constrained,
+        new_id=new_id,
+        limits=limits,
+    )
+    return stock_settings(setup)

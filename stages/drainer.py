@@ -19,6 +19,7 @@ async def drain_calls(
     tools: Toolbox = UNKNOWN_TOOLS,
     mode: CallMode = "incremental",
     limits: Limits = DEFAULT_LIMITS,
+    origin: object = None,  # not read here: it tells `record` what the keywords were made from
 ) -> AsyncIterator[Frame]:
     """Emit every call of a frame in that frame; in the mode "together", in the last one."""
     policy = CallPolicy(reader, tools, mode, limits)

@@ -9,7 +9,7 @@ from unspool import ContentDelta, Finish
 async def redact(frames, *, secret):
     held = ""
     async for frame in frames:
-        out = []
+        out: unspool.Frame = []
         for event in frame:
             if isinstance(event, ContentDelta):
                 *before, rest = (held + event.text).split(secret)

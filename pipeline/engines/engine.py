@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncGenerator, Collection, Sequence
 from contextlib import aclosing, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Final
@@ -87,7 +87,7 @@ class Engine(ABC):
         markers: Collection[str] = (),
         detokenizes: bool = False,
         **sampling: Any,
-    ) -> AsyncIterator[TokenDelta]:
+    ) -> AsyncGenerator[TokenDelta, None]:
         """One completion. Closing it closes the connection, which stops the engine.
 
         Args:
@@ -109,7 +109,7 @@ class Engine(ABC):
         """Whether the engine's text is so unreliable that the pipeline should make its own."""
         return False
 
-    async def _stream(self, completion: Completion) -> AsyncIterator[TokenDelta]:
+    async def _stream(self, completion: Completion) -> AsyncGenerator[TokenDelta, None]:
         import httpx2
 
         reader = ChunkReader(logprobs="logprobs" in completion.sampling)

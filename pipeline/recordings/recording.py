@@ -1,6 +1,6 @@
 """A stream that was saved, and what it takes to run it again."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal
@@ -71,7 +71,7 @@ class Recording:
         resolved = replay_model(self, model, tokenizer, options.pop("template", None))
         return Pipeline(*stock_stages(replay_setup(self, resolved, **options)))
 
-    async def deltas(self, *, pace: bool = False) -> AsyncIterator[Delta]:
+    async def deltas(self, *, pace: bool = False) -> AsyncGenerator[Delta, None]:
         """A source that plays the stream, at once or at its recorded pace, and ends as it did."""
         began = anyio.current_time()
         for time, delta in self.timed():

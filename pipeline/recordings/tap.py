@@ -33,7 +33,7 @@ def record(
     """`pipeline(deltas)`, with all that is needed to replay it written to `file` as it happens."""
     snapshot = snapshot_of(pipeline.stages)
     if snapshot is None:
-        raise UsageError("record needs a pipeline with the stages that pipeline_for gives")
+        raise UsageError("record needs a scan stage set up by pipeline_for or settings_for")
     response_id = response_id or f"chatcmpl-{secrets.token_hex(12)}"
     tap = _Tap(deltas, file, snapshot.vocabulary, clock)
     created = round(time.time(), 3)

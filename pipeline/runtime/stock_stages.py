@@ -1,16 +1,17 @@
 """Configures the five stock stages from a `Setup`.
 
-Each stage that has settings carries the setup that they came from. So any row that holds them can
-be recorded, however it was put together.
+The keywords of `scan` and `drain_calls` carry the setup that they came from. So any row of
+stages that holds them can be recorded, however it was put together.
 """
 
-from collections.abc import AsyncIterable, Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
-from unspool.events import Frame, UsageError
+from unspool.events import UsageError
 from unspool.requests.tools import toolbox_for
 from unspool.runtime.runner import Stage
 from unspool.runtime.saved_setup import Snapshot, take_snapshot
@@ -23,7 +24,17 @@ from unspool.tokenizers.adapt import once_per_object
 _controls = once_per_object(Controls)
 
 
-class StockStage(partial[AsyncIterable[Frame]]):
+class Settings(msgspec.Struct, frozen=True):
+    """The keywords of each stock stage that takes any, as in `partial(scan, **settings.scan)`."""
+
+    scan: Mapping[str, Any]
+    drain_calls: Mapping[str, Any]
+    assign_ids: Mapping[str, Any]
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """What a stage's keywords were made from."""
+
     setup: Setup | Snapshot
     """A pickle keeps only the snapshot, since a format's writer or grammar may be a lambda."""
 
@@ -36,40 +47,45 @@ class StockStage(partial[AsyncIterable[Frame]]):
         return take_snapshot(self.setup) if isinstance(self.setup, Setup) else self.setup
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _stock, (self.snapshot(), self.func, self.keywords)
+        return Origin, (self.snapshot(),)
+
+    def __repr__(self) -> str:
+        return f"<Origin {self.format_name}>"
 
 
-def _stock(setup: Setup | Snapshot, function: Any, settings: dict[str, Any]) -> StockStage:
-    stage = StockStage(function, **settings)
-    stage.setup = setup
-    return stage
-
-
-def stock_stages(setup: Setup) -> tuple[Stage, ...]:
+def stock_settings(setup: Setup) -> Settings:
     format, vocabulary = setup.model.spoken, setup.model.vocabulary
     table, start = format.table, start_mode(setup.opening)
     if start not in table.modes:
         raise UsageError(f"the output of {format.name} cannot start inside {setup.opening}")
+    origin = Origin(setup)
     scanning = {
         "table": table,
         "start": start,
         "controls": None if vocabulary is None else _controls(vocabulary, table, setup.constrained),
         "limits": setup.limits,
         "constrained": setup.constrained,
+        "origin": origin,
     }
     draining = {
         "reader": format.reader,
         "tools": toolbox_for(setup.tools, setup.tool_choice),
         "mode": setup.calls,
         "limits": setup.limits,
+        "origin": origin,
     }
     assigning = {"new_id": setup.new_id, "report_repeats": not setup.constrained}
+    return Settings(scanning, draining, assigning)
+
+
+def stock_stages(setup: Setup) -> tuple[Stage, ...]:
+    settings = stock_settings(setup)
     return (
-        _stock(setup, scan, scanning),
+        partial(scan, **settings.scan),
         split_reasoning,
         route_channels,
-        _stock(setup, drain_calls, draining),
-        _stock(setup, assign_ids, assigning),
+        partial(drain_calls, **settings.drain_calls),
+        partial(assign_ids, **settings.assign_ids),
     )
 
 
@@ -79,37 +95,44 @@ def function_of(stage: Callable[..., Any]) -> Callable[..., Any]:
     return stage
 
 
-def first_stock(stages: Sequence[Stage]) -> StockStage | None:
-    """The first stock stage, even if its user has wrapped it in a `partial` of their own."""
+def _keywords_of(stage: Stage) -> dict[str, Any]:
+    keywords: dict[str, Any] = {}
+    while isinstance(stage, partial):
+        keywords, stage = stage.keywords | keywords, stage.func
+    return keywords
+
+
+def first_stock(stages: Sequence[Stage]) -> Origin | None:
+    """The origin of the first stage that has one."""
     for stage in stages:
-        while isinstance(stage, partial):
-            if isinstance(stage, StockStage):
-                return stage
-            stage = stage.func
+        if isinstance(origin := _keywords_of(stage).get("origin"), Origin):
+            return origin
     return None
 
 
 def snapshot_of(stages: Sequence[Stage]) -> Snapshot | None:
-    """What a row of stages runs under; None unless it scans, and holds a stock stage.
+    """What a row of stages runs under; None unless it scans, and has an origin.
 
     Its drainer may come from another setup than its scanner, and has the last word on calls.
     """
-    first = first_stock(stages)
-    if first is None or scan not in map(function_of, stages):
+    scanner = _find(scan, stages)
+    first = None if scanner is None else first_stock([scanner, *stages])
+    if scanner is None or first is None:
         return None
     snapshot = first.snapshot()
-    drainer = next((stage for stage in stages if function_of(stage) is drain_calls), None)
-    if drainer is None:
-        return snapshot
-    own = (first_stock([drainer]) or first).snapshot().saved
-    on_calls = {"tools": own.tools, "tool_choice": own.tool_choice, "limits": own.limits}
-    return snapshot._replace(saved=replace(snapshot.saved, **on_calls, calls=_mode(drainer)))
+    saved = replace(snapshot.saved, **_overrides(scanner, constrained="constrained"))
+    if (drainer := _find(drain_calls, stages)) is not None:
+        own = (first_stock([drainer]) or first).snapshot().saved
+        on_calls = {n: getattr(own, n) for n in ("tools", "tool_choice", "calls", "limits")}
+        saved = replace(saved, **on_calls | _overrides(drainer, calls="mode", limits="limits"))
+    return snapshot._replace(saved=saved)
 
 
-def _mode(drainer: Stage) -> str:
-    """Users change it with `partial(drainer, mode=...)`, which no setup hears of."""
-    while isinstance(drainer, partial):
-        if "mode" in drainer.keywords:
-            return str(drainer.keywords["mode"])
-        drainer = drainer.func
-    return "incremental"
+def _find(function: Callable[..., Any], stages: Sequence[Stage]) -> Stage | None:
+    return next((stage for stage in stages if function_of(stage) is function), None)
+
+
+def _overrides(stage: Stage, **keyword_for: str) -> dict[str, Any]:
+    """The saved fields that a user has changed, as with `partial(drainer, mode=...)`."""
+    given = _keywords_of(stage)
+    return {field: given[k] for field, k in keyword_for.items() if given.get(k) is not None}

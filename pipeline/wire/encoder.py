@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterable
 from typing import TypeVar
 
 import msgspec
@@ -87,11 +87,11 @@ class Encoder(ABC):
     def finish_sse(self) -> bytes:
         return self.sse(self.finish())
 
-    def stream(self, frames: AsyncIterable[Frame]) -> AsyncIterator[bytes]:
+    def stream(self, frames: AsyncIterable[Frame]) -> AsyncGenerator[bytes, None]:
         """The whole response as bytes. Closing it closes `frames`."""
         return self._run(frames, self.feed_sse, self.finish_sse, self.sse)
 
-    async def events(self, frames: AsyncIterable[Frame]) -> AsyncIterator[Json]:
+    async def events(self, frames: AsyncIterable[Frame]) -> AsyncGenerator[Json, None]:
         """The whole response as objects."""
         batches: AsyncIterator[list[Json]] = self._run(frames, self.feed, self.finish, list)
         try:
@@ -107,7 +107,7 @@ class Encoder(ABC):
         feed: Callable[[Frame], T],
         finish: Callable[[], T],
         convert: Callable[[list[Json]], T],
-    ) -> AsyncIterator[T]:
+    ) -> AsyncGenerator[T, None]:
         try:
             async for frame in frames:
                 if data := feed(frame):
