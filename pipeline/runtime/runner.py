@@ -23,7 +23,7 @@ from unspool.events import (
 )
 from unspool.runtime.logs import StreamLog
 
-Stage: TypeAlias = Callable[[AsyncIterable[Frame]], AsyncIterable[Frame]]
+Stage: TypeAlias = Callable[[AsyncIterator[Frame]], AsyncIterable[Frame]]
 Delta: TypeAlias = TokenDelta | str | Frame
 Source: TypeAlias = AsyncIterable[Delta] | Iterable[Delta]
 
@@ -49,7 +49,7 @@ class Stream:
             [deltas, frames] if deltas is source else [source, deltas, frames]
         )
         for stage in stages:
-            frames = stage(frames)
+            frames = stage(aiter(frames))
             self._links.append(frames)
             if not hasattr(frames, "__aiter__"):
                 getattr(frames, "close", lambda: None)()  # a coroutine would warn
