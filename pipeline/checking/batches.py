@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from typing import Final, NamedTuple
 
-from unspool.recordings.outputs import holds_outputs, numbered_lines
-from unspool.recordings.text_files import UnreadableFile
+from unspool.recordings.file_kinds import identify
+from unspool.recordings.reading import has_rows, rows
+from unspool.recordings.text_files import UnreadableFile, open_binary
 
 _BATCH_STREAMS: Final = 64
 _BATCH_SIZE: Final = 1 << 18
-_HEAD_LINES: Final = 20
 
 
 class Entry(NamedTuple):
@@ -68,14 +68,13 @@ def _streams(file: Entry) -> Iterator[Entry]:
         yield file
         return
     try:
-        lines = numbered_lines(file.path, file.name)
-        head = list(islice(lines, _HEAD_LINES))
-        if not holds_outputs(file.name, [text for _, text in head]):
-            yield file
-            return
-        for number, text in chain(head, lines):
-            size = len(text.encode(errors="replace")) + 1
-            yield file._replace(size=size, line=number, text=text)
+        with open_binary(file.path) as binary:
+            contents = identify(binary, file.name)
+            if not has_rows(contents):
+                yield file
+                return
+            for number, text in rows(contents):
+                yield file._replace(size=len(text.encode(errors="replace")), line=number, text=text)
     except UnreadableFile as error:
         yield file._replace(size=0, line=error.args[1], fault=error.args[2])
     except OSError as error:

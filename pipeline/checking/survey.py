@@ -1,6 +1,5 @@
 """Replays many streams and adds up what they gave."""
 
-import json
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from functools import partial
@@ -10,11 +9,12 @@ from unspool.checking.batches import Entry, batches
 from unspool.checking.rechunking import compare_chunkings
 from unspool.checking.report import Finding, Report
 from unspool.checking.workers import map_in_order
-from unspool.events import UnspoolError, UsageError
+from unspool.events import Message, UnspoolError, UsageError
 from unspool.formats import Format, format_for
-from unspool.recordings.outputs import Output, read_output
-from unspool.recordings.reading import open_binary, read_recording
-from unspool.recordings.text_files import UnreadableFile
+from unspool.recordings.outputs import read_row
+from unspool.recordings.reading import read_recording
+from unspool.recordings.recording import Recording
+from unspool.recordings.text_files import UnreadableFile, open_binary
 
 
 def survey(
@@ -42,56 +42,51 @@ def _check_batch(
     for entry in batch:
         name, line, label = entry.name, entry.line, None
         try:
-            recording, models, own = _read(entry, "tokenizer" in options)
-            label = recording.id
-            if recording.setup is None:
-                chosen = _first_known(models, model)
-                message, change = compare_chunkings(recording, chosen, options | own)
-            else:
-                stand_in = model if recording.setup.lacks_format else None
-                message, change = compare_chunkings(recording, stand_in, {})
+            for recording in _read(entry, "tokenizer" in options):
+                label = recording.id
+                message, change = _compare(recording, model, options)
+                report.add(message, name, line, label)
+                if change is not None:
+                    report.chunking.add(Finding(name, line, label, change))
         except UnreadableFile as error:
             report.unreadable.add(Finding(name, error.args[1], label, error.args[2]))
         except Exception as error:  # whatever one stream does, the others are still checked
             expected = isinstance(error, UnspoolError | ValueError | OSError)
             cause = str(error).removeprefix(f"{name}: ") if expected else repr(error)
             report.unreadable.add(Finding(name, line, label, cause[:1000]))
-        else:
-            report.add(message, name, line, label)
-            if change is not None:
-                report.chunking.add(Finding(name, line, label, change))
     return report, sum(entry.size for entry in batch)
 
 
-def _read(entry: Entry, with_ids: bool) -> Output:
+def _read(entry: Entry, with_ids: bool) -> list[Recording]:
     if entry.fault is not None:
         raise UnreadableFile(entry.name, entry.line, entry.fault)
     if entry.text is not None:
-        return read_output(entry.text, with_ids)
+        recordings = read_row(entry.text, entry.name, entry.line or 1, with_ids)
+        return [_loaded(recording) for recording in recordings]
     with open_binary(entry.path) as file:
-        recording = read_recording(file, entry.name)
-        # Only a capture is read lazily, and only a recording has a setup.
-        plain = isinstance(recording.steps, list) and recording.setup is None
-        recording.steps = list(recording.steps)
-    if plain and _is_data(entry.name, recording.steps[0][1].text or ""):
-        raise ValueError("it is one JSON document: put an output on each line, or name it .txt")
-    return Output(recording, [recording.model] if recording.model else [], {})
+        return [_loaded(read_recording(file, entry.name))]
 
 
-def _is_data(name: str, text: str) -> bool:
-    if name.lower().endswith((".json", ".jsonl", ".ndjson", ".txt")):
-        return not name.lower().endswith(".txt")
-    try:
-        return isinstance(json.loads(text), list)
-    except (ValueError, RecursionError):
-        return False
+def _loaded(recording: Recording) -> Recording:
+    """Read to the end, since a stream is parsed several times."""
+    recording.steps = list(recording.steps)
+    return recording
 
 
-def _first_known(models: list[str], otherwise: Format | None) -> Format:
-    """A server's alias for its model names no format, and then the next name counts."""
-    for model in models:
+def _compare(
+    recording: Recording, model: Format | None, options: dict[str, Any]
+) -> tuple[Message, str | None]:
+    if recording.setup is not None:
+        return compare_chunkings(recording, model if recording.setup.lacks_format else None, {})
+    chosen = _own_format(recording.model, model)
+    return compare_chunkings(recording, chosen, options | recording.options)
+
+
+def _own_format(model: str | None, otherwise: Format | None) -> Format:
+    """A server's alias for its model names no format, and then `otherwise` counts."""
+    if model:
         with suppress(UsageError):
             return format_for(model)
-    if otherwise is None and not models:
+    if otherwise is None and not model:
         raise UsageError("it does not say which model wrote it: give --model")
-    return otherwise or format_for(models[0])  # raises, and says why
+    return otherwise or format_for(model or "")  # raises, and says why

@@ -5,8 +5,8 @@ import sys
 from io import BufferedIOBase
 from typing import Any, cast
 
-from unspool.recordings.reading import open_binary
-from unspool.recordings.text_files import UnreadableFile, json_fault, read_lines
+from unspool.recordings.file_kinds import text_file
+from unspool.recordings.text_files import UnreadableFile, json_fault, open_binary, read_lines, valid
 
 
 def open_input(name: str) -> tuple[BufferedIOBase, str]:
@@ -19,7 +19,7 @@ def open_input(name: str) -> tuple[BufferedIOBase, str]:
 def read_text(name: str) -> str:
     file, label = open_input(name)
     with file:
-        return "".join(read_lines(file, label))
+        return "".join(line for _, line in valid(read_lines(text_file(file, label)), label))
 
 
 def read_json(name: str) -> Any:
@@ -31,10 +31,22 @@ def read_json(name: str) -> Any:
 
 
 def read_tools(name: str) -> dict[str, Any]:
-    """Arguments for `pipeline_for`, from a list of tools, one tool, or a whole request."""
+    """Arguments for `pipeline_for`, from tools, one tool, a request or MCP's `tools/list`."""
     data = read_json(name)
+    if isinstance(data, dict) and isinstance(data.get("result"), dict):
+        data = data["result"]  # JSON-RPC's envelope
     if not isinstance(data, dict):
-        return {"tools": data}
-    if "tools" not in data and "messages" not in data:
-        return {"tools": [data]}
-    return {"tools": data.get("tools") or [], "tool_choice": data.get("tool_choice")}
+        data = {"tools": data}
+    elif "tools" not in data and "messages" not in data:
+        data = {"tools": [data]}
+    tools = data.get("tools")
+    if isinstance(tools, list):
+        tools = list(map(_from_mcp, tools))
+    return {"tools": [] if tools is None else tools, "tool_choice": data.get("tool_choice")}
+
+
+def _from_mcp(tool: Any) -> Any:
+    if not isinstance(tool, dict) or "inputSchema" not in tool:
+        return tool
+    function = {key: tool[key] for key in ("name", "description") if key in tool}
+    return {"type": "function", "function": function | {"parameters": tool["inputSchema"]}}

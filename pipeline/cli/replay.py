@@ -1,4 +1,4 @@
-"""Replay a recording, an engine's SSE capture, or plain text."""
+"""Replay a recording, a capture, plain text, or a file of outputs."""
 
 import argparse
 from collections.abc import AsyncIterable
@@ -12,7 +12,9 @@ from unspool.cli.pretty import PrettyView
 from unspool.cli.terminal import complain, inert, print_json
 from unspool.events import Code, Diagnostic, Frame, MessageBuilder, SourceError, UsageError
 from unspool.recordings import Recording, UnreadableFile
-from unspool.recordings.reading import read_recording
+from unspool.recordings.file_kinds import identify
+from unspool.recordings.outputs import read_row
+from unspool.recordings.reading import has_rows, read_stream, rows
 from unspool.runtime.stream_setup import CALL_MODES
 from unspool.tokenizers import load_tokenizer
 from unspool.wire import ChatEncoder
@@ -50,17 +52,33 @@ def pipeline_options(options: argparse.Namespace) -> dict[str, Any]:
 def run(options: argparse.Namespace) -> int:
     overrides = pipeline_options(options) | ({"calls": options.calls} if options.calls else {})
     file, name = open_input(options.file)
+    status = 0
     with file:
-        recording = read_recording(file, name)
-        model = options.model or recording.model
-        if not (model or options.template):
-            raise UsageError(f"{name} does not say which model wrote it: give --model")
-        pipeline = recording.pipeline(options.model, **overrides)
-        frames = pipeline(recording.deltas(pace=options.pace))
-        anyio.run(_VIEWS[options.to], frames, recording, model or "model")
+        contents = identify(file, name)
+        if not has_rows(contents):
+            _play(read_stream(contents, name), name, options, overrides)
+            return 0
+        for number, row in rows(contents):
+            try:
+                for recording in read_row(row, name, number, "tokenizer" in overrides):
+                    _play(recording, f"{name}, line {number}", options, overrides)
+            except SourceError as error:  # the other rows are still played
+                complain(str(error))
+                status = 1
+    return status
+
+
+def _play(
+    recording: Recording, name: str, options: argparse.Namespace, overrides: dict[str, Any]
+) -> None:
+    model = options.model or recording.model
+    if not (model or options.template):
+        raise UsageError(f"{name} does not say which model wrote it: give --model")
+    pipeline = recording.pipeline(options.model, **overrides)
+    frames = pipeline(recording.deltas(pace=options.pace))
+    anyio.run(_VIEWS[options.to], frames, recording, model or "model")
     if options.to != "pretty" and recording.incomplete:
         complain(recording.incomplete)
-    return 0
 
 
 async def _pretty(frames: AsyncIterable[Frame], recording: Recording, model: str) -> None:

@@ -14,7 +14,11 @@ _OTHER_FIELDS = (":", "event:", "id:", "retry:")
 
 
 def read_capture(lines: Iterator[tuple[int, str]], name: str) -> Recording:
-    chunks = _chunks(lines, name)
+    return capture_of(_chunks(lines, name), name)
+
+
+def capture_of(chunks: Iterator[tuple[int, Any]], name: str) -> Recording:
+    """From decoded chunks and their lines. The steps are read as they are asked for, and once."""
     first = next(chunks, None)
     recording = Recording(())
     if first is not None and isinstance(first[1], dict):

@@ -59,6 +59,8 @@ class Recording:
     setup: SavedSetup | None = None
     vocabulary: RecordedVocabulary | None = None
     call_ids: list[str] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+    """The arguments of `pipeline_for` that a row of a file of outputs gives."""
 
     @property
     def incomplete(self) -> str | None:
@@ -126,7 +128,7 @@ def replay_setup(recording: Recording, model: ResolvedModel, **options: Any) -> 
     options.setdefault("new_id", chain(recording.call_ids, iter(random_id, None)).__next__)
     saved = recording.setup
     if saved is None:
-        return read_setup(model, **options)
+        return read_setup(model, **recording.options | options)
     kept = ("tools", "tool_choice", "calls", "constrained", "limits")
     setup = read_setup(model, **{name: getattr(saved, name) for name in kept} | options)
     if model.format.name == saved.format and not setup.model.dialect:

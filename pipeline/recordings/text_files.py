@@ -1,23 +1,22 @@
 """Reads text files as people save them: with a BOM, in UTF-16, with any line ending."""
 
 import codecs
+import io
 import json
 import re
-from collections.abc import Iterator
-from io import BufferedIOBase
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from typing import cast
 
 from unspool.events import SourceError
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_ARCHIVES = {b"\x1f\x8b": "gzip", b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd"}
-# Not `str.splitlines`: engines send U+2028 and its kin unescaped, inside JSON strings.
-_line_end = re.compile(r"\r*\n|\r(?=[^\r\n])")
+Lines = Iterator[tuple[int, str]]
+"""Pieces of a file's text, each with the number of the line on which it begins."""
+
+NOT_UNICODE = "it is not valid UTF-8 or UTF-16; save it as UTF-8"
+BAD_BYTES = "\udcff"
+"""Stands for bytes that are not text. No valid file decodes to it."""
+
+_space = re.compile(r"\s*")
 
 
 class UnreadableFile(SourceError):
@@ -31,48 +30,82 @@ class UnreadableFile(SourceError):
         return f"{name}: {cause}" if line is None else f"{name}, line {line}: {cause}"
 
 
-def read_lines(file: BufferedIOBase, name: str) -> Iterator[str]:
-    """Each line with its ending, as soon as it has arrived."""
-    head = file.read(4)
-    for magic, kind in _ARCHIVES.items():
-        if head.startswith(magic):
-            raise UnreadableFile(name, None, f"it is a {kind} archive; unpack it first")
-    encoding = _encoding(head)
-    decoder = codecs.getincrementaldecoder(encoding)()
-    parts: list[str] = []
-    number, carried = 1, ""
-    for block in chain([head], iter(lambda: file.read1(1 << 16), b""), [b""]):
-        fault = None
+def _mark(error: UnicodeError) -> tuple[str, int]:
+    """A file that was cut inside its last character is still read up to there."""
+    fault = cast(UnicodeDecodeError, error)
+    cut = fault.reason in ("unexpected end of data", "truncated data")
+    return "\ufffd" if cut else BAD_BYTES, fault.end
+
+
+codecs.register_error("unspool.mark", _mark)
+
+
+def open_binary(name: str) -> io.BufferedReader:
+    try:
+        return open(name, "rb")
+    except OSError as error:
+        raise UnreadableFile(name, None, error.strerror or str(error)) from None
+
+
+def read_lines(file: io.BufferedReader) -> Lines:
+    """Each line with its ending, as soon as it has arrived. Bad bytes spoil only their own line."""
+    encoding = json.detect_encoding(file.peek(4))
+    with io.TextIOWrapper(file, encoding, "unspool.mark", newline="") as text:
+        for number, line in enumerate(_join_endings(text), 1):
+            yield number, line.lstrip("\ufeff") if number == 1 else line
+
+
+def _join_endings(lines: Iterable[str]) -> Iterator[str]:
+    """CR CR LF, which Windows makes of the CRLF that HTTP sends, ends one line and not two."""
+    held = ""
+    for line in lines:
+        if held and line.strip("\r\n"):
+            yield held
+            held = ""
+        held += line
+        if not held.endswith("\r"):
+            yield held
+            held = ""
+    if held:
+        yield held
+
+
+def valid(lines: Iterable[tuple[int, str]], name: str) -> Lines:
+    """The same lines, for a reader that cannot do without one of them."""
+    for number, line in lines:
+        if BAD_BYTES in line:
+            raise UnreadableFile(name, number, NOT_UNICODE)
+        yield number, line
+
+
+def json_items(text: str, number: int = 1) -> Lines:
+    """The text of each item of a JSON array, or of each of several values in a row.
+
+    From where the JSON is damaged, the rest is one last item, whose reader reports the fault.
+    """
+    text = re.sub(r"\r\n?", "\n", text)
+    decoder, at, counted, in_array = json.JSONDecoder(), 0, 0, False
+    while (at := cast(re.Match[str], _space.match(text, at)).end()) < len(text):
+        if text[at] in (",]" if in_array else "["):
+            in_array, at = text[at] != "]", at + 1
+            continue
         try:
-            text = decoder.decode(block, final=not block)
-        except UnicodeDecodeError as error:
-            text = error.object[: error.start].decode(error.encoding, "replace")
-            # A file that was cut inside a character is read up to there.
-            if block:
-                fault = f"it is not valid {encoding.upper()}; save it as UTF-8"
-            else:
-                text += "\ufffd"
-        text, start = carried + text, 0
-        for end in _line_end.finditer(text):
-            line = "".join(parts) + text[start : end.end()]
-            yield line.lstrip("\ufeff") if number == 1 else line
-            parts, start, number = [], end.end(), number + 1
-        rest = text[start:].rstrip("\r")
-        parts.append(rest)
-        carried = text[start + len(rest) :]
-        if fault:
-            raise UnreadableFile(name, number, fault)
-    if last := "".join(parts) + carried:
-        yield last.lstrip("\ufeff") if number == 1 else last
+            end = decoder.raw_decode(text, at)[1]
+        except (ValueError, RecursionError):
+            end, in_array = len(text), False
+        number += text.count("\n", counted, at)
+        yield number, text[at:end]
+        counted, at = at, end
+    if in_array:
+        yield number + text.rstrip().count("\n", counted), ""  # the array was cut off
 
 
-def _encoding(head: bytes) -> str:
-    for bom, encoding in _BOMS:
-        if head.startswith(bom):
-            return encoding
-    if len(head) == 4 and head.count(0) == 2:
-        return "utf-16-le" if head[0] else "utf-16-be"
-    return "utf-8"
+def json_value(text: str) -> object:
+    """None if the text is not JSON."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
 
 
 def json_fault(error: Exception) -> str:

@@ -96,10 +96,10 @@ def test_bad_input_does_not_stop_the_rest(check, save, tmp_path):
         b'{"text": "x", "thinking": "no"}': "thinking",
     }
     path = save(b"\n".join([*bad, lines(CALL).encode()]))
-    others = tmp_path / "absent", save("", "empty"), save(json.dumps([CALL], indent=1), "a.jsonl")
+    others = tmp_path / "absent", save("", "empty"), save("a,b\n1,2\n", "a.csv")
     status, report = check(*others, path, *KIMI)
     assert (status, report["calls"]) == (1, counts(1))
-    expected = [(None, "No such"), (None, "empty"), (None, "JSON"), *enumerate(bad.values(), 1)]
+    expected = [(None, "No such"), (None, "empty"), (None, "CSV"), *enumerate(bad.values(), 1)]
     for found, (line, cause) in zip(report["unreadable"]["examples"], expected, strict=True):
         assert found["line"] == line
         assert cause in found["message"]
