@@ -26,6 +26,7 @@ class Code(StrEnum):
     REPEATED_ARGUMENT = "repeated_argument"
     LIMIT_EXCEEDED = "limit_exceeded"
     FORBIDDEN_CALL = "forbidden_call"
+    REFUSED_CALL = "refused_call"
 
     # Trouble upstream of the parser.
     STRIPPED_TOKENS = "stripped_tokens"

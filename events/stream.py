@@ -1,6 +1,6 @@
 """The events of a stream. Their tags are part of the public contract."""
 
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 import msgspec
 
@@ -32,6 +32,7 @@ class Spans(msgspec.Struct, frozen=True):
     reasoning: tuple[Span, ...] = ()
     content: tuple[Span, ...] = ()
     calls: tuple[Span, ...] = ()
+    aborted_calls: tuple[Span, ...] = ()
 
 
 class TokenDelta(Event, frozen=True, tag="token_delta"):
@@ -107,28 +108,58 @@ class CallEnd(Event, frozen=True, gc=False, tag="call_end"):
 class CallAborted(Event, frozen=True, gc=False, tag="call_aborted"):
     """A call that must not be run, with the text that the model wrote for it up to the fault.
 
-    `index` is None, and `id` empty, if the call was never announced.
+    `index` is None, and `id` empty, if the call was never announced. `reason` is set where a stage
+    aborted it, and not a fault of the model's.
     """
 
     index: int | None
     name: str | None
-    code: Code
+    code: str
     raw: str
     id: str = ""
+    reason: str = ""
+
+    def __post_init__(self) -> None:
+        _name_code(self)
 
 
 class Diagnostic(Event, frozen=True, gc=False, tag="diagnostic"):
-    """Something irregular. Only `raw` holds the model's text, so `message` is safe to log."""
+    """Something irregular. Only `raw` holds the model's text, so `message` is safe to log.
 
-    code: Code
+    `code` is a `Code`, or any string that a stage of yours chooses.
+    """
+
+    code: str
     message: str
     raw: str = ""
+
+    def __post_init__(self) -> None:
+        _name_code(self)
+
+
+_CODES: Final = {code.value: code for code in Code}
+
+
+def _name_code(event: CallAborted | Diagnostic) -> None:
+    """One of our own codes is a `Code`, even in an event that was decoded from JSON."""
+    msgspec.structs.force_setattr(event, "code", _CODES.get(event.code, event.code))
 
 
 class Logprobs(Event, frozen=True, tag="logprobs"):
     """The log probabilities that came with a step, untouched."""
 
     entries: list[dict[str, Any]]
+
+
+class Stop(Event, frozen=True, tag="stop"):
+    """A stage yields it to end the turn. It becomes a `Finish` with these fields."""
+
+    reason: str = "stop"
+    stop: str | None = None
+
+
+STOPPED: Final = "A stage ended the turn inside a call."
+"""The reason of a call that a `Stop` aborted."""
 
 
 class Finish(Event, frozen=True, tag="finish"):

@@ -27,6 +27,7 @@ def pipeline_for(
     constrained: bool = False,
     new_id: Callable[[], str] = random_id,
     limits: Limits = DEFAULT_LIMITS,
+    validate: bool = False,
 ) -> Pipeline:
     """The five stock stages, set up for one model and one request.
 
@@ -42,6 +43,7 @@ def pipeline_for(
         constrained: A grammar shaped the output, so markers count by spelling.
         new_id: Makes an id for a call that has none of its own.
         limits: What one call may hold.
+        validate: Abort calls that do not fit their tools' schemas. Needs the extra [validate].
     """
     setup = read_setup(
         resolve(model, tokenizer=tokenizer, template=template),
@@ -53,6 +55,7 @@ def pipeline_for(
         constrained=constrained,
         new_id=new_id,
         limits=limits,
+        validate=validate,
     )
     return Pipeline(*stock_stages(setup))
 

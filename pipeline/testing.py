@@ -12,8 +12,7 @@ from unspool.events import Event, Frame, Message, TokenDelta
 from unspool.formats import Format
 from unspool.runtime.compose import Pipeline, parse_deltas
 from unspool.runtime.resolved_model import resolve
-from unspool.runtime.runner import Stage
-from unspool.runtime.stock_stages import function_of
+from unspool.runtime.runner import Stage, function_of
 from unspool.stages import assign_ids
 
 __all__ = ["check_chunkings", "check_round_trip", "chunkings", "run_stage"]

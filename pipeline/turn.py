@@ -50,6 +50,7 @@ def prepare(
     calls: CallMode = "incremental",
     new_id: Callable[[], str] = random_id,
     limits: Limits = DEFAULT_LIMITS,
+    validate: bool = False,
 ) -> Turn:
     """Read an OpenAI chat body, and give its prompt, its grammar and its pipeline.
 
@@ -66,6 +67,7 @@ def prepare(
         calls=calls,
         new_id=new_id,
         limits=limits,
+        validate=validate,
     )
 
 

@@ -1,5 +1,6 @@
 """The stock stages. Each is a pure async generator function from frames to frames."""
 
+from unspool.stages.checker import check_calls
 from unspool.stages.drainer import drain_calls
 from unspool.stages.ids import assign_ids
 from unspool.stages.lexing.vocabulary import Vocabulary
@@ -13,6 +14,7 @@ __all__ = [
     "Limits",
     "Vocabulary",
     "assign_ids",
+    "check_calls",
     "drain_calls",
     "route_channels",
     "scan",

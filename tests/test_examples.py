@@ -1,10 +1,12 @@
 """Every file in docs/examples runs."""
 
 import asyncio
+import itertools
 import runpy
 
 import openai
 
+import unspool
 from support import ROOT
 from support.clients import QUESTION
 from support.gateways import CALLING, written
@@ -59,3 +61,18 @@ async def test_eager_tools(capsys):
     lines = capsys.readouterr().out.splitlines()
     assert lines.index("started Paris") < lines.index("the model has finished")
     assert lines[-1] == "['3 mild days in Paris', '3 mild days in 東京']"
+
+
+def test_stop_string():
+    pipeline = load("stop_string.py", "__main__")["pipeline"]
+    message = check_chunkings(pipeline, "Hm.</think>Hello.\nUse it.\nUser: Hi")
+    assert (message.content, message.stop) == ("Hello.\nUse it.", "\nUser:")
+    assert check_chunkings(pipeline, "Hm.</think>Hello.\nUs").content == "Hello.\nUs"
+
+
+async def test_loop_guard():
+    pipeline = load("loop_guard.py", "__main__")["pipeline"]
+    call = '<|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>{"a": "'
+    message = await unspool.collect(pipeline(itertools.chain([call], itertools.repeat("again "))))
+    assert (message.finish_reason, len(message.aborted_calls)) == ("length", 1)
+    assert pipeline.parse(" ".join(map(str, range(999)))).finish_reason == "stop"

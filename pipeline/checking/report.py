@@ -63,7 +63,7 @@ class Report(msgspec.Struct):
             self.streams.complete += 1
         for note in message.diagnostics:
             finding = Finding(file, line, id, note.message, note.raw[:_EXCERPT])
-            self.diagnostics.setdefault(note.code.value, Findings()).add(finding, 1)
+            self.diagnostics.setdefault(str(note.code), Findings()).add(finding, 1)
 
     def merge(self, later: "Report") -> None:
         self.streams.merge(later.streams)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Final, Literal
 
 import msgspec
 
-from unspool.events import Usage
+from unspool.events import Stop, Usage
 from unspool.runtime.saved_setup import SavedSetup
 
 VERSION: Final = 1
@@ -54,6 +54,8 @@ class End(_Line, tag="end"):
     time: float
     outcome: Outcome
     error: str | None = None
+    stop: Stop | None = None
+    """How a stage ended the turn, if one did."""
 
 
 Line = Header | Step | CallId | End

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 
 import msgspec
+from msgspec.structs import replace
 
 from unspool.events import TokenDelta
 from unspool.recordings.lines import TAG, VERSION, CallId, End, Header, Line, Step
@@ -38,6 +39,9 @@ def read_native(lines: Iterator[tuple[int, str]], name: str) -> Recording:
         elif isinstance(line, CallId):
             recording.call_ids.append(line.id)
         elif isinstance(line, End):
+            if line.stop is not None:
+                steps[:] = [(time, replace(d, finish_reason=None, stop=None)) for time, d in steps]
+                steps.append((line.time, TokenDelta("", (), line.stop.reason, line.stop.stop)))
             recording.ending = line.outcome
             recording.error = line.error and f"the recorded source failed: {line.error}"
     return recording

@@ -129,7 +129,7 @@ def replay_setup(recording: Recording, model: ResolvedModel, **options: Any) -> 
     saved = recording.setup
     if saved is None:
         return read_setup(model, **recording.options | options)
-    kept = ("tools", "tool_choice", "calls", "constrained", "limits")
+    kept = ("tools", "tool_choice", "calls", "constrained", "limits", "validate")
     setup = read_setup(model, **{name: getattr(saved, name) for name in kept} | options)
     if model.format.name == saved.format and not setup.model.dialect:
         setup = replace(setup, model=replace(model, dialect=saved.dialect))

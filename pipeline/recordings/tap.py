@@ -11,12 +11,13 @@ from typing import Self, TextIO
 
 import msgspec
 
-from unspool.events import CallStart, Frame, TokenDelta, UsageError
+from unspool.events import CallStart, Frame, Stop, TokenDelta, UsageError
 from unspool.recordings.lines import VERSION, CallId, End, Header, Line, Outcome, Step
+from unspool.runtime.closing import close_all
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.logs import host_logger
-from unspool.runtime.runner import Delta, Source, Stream, close_all, iterator_of
-from unspool.runtime.stock_stages import function_of, snapshot_of
+from unspool.runtime.runner import Delta, Source, Stream, function_of, iterator_of
+from unspool.runtime.stock_stages import snapshot_of
 from unspool.stages import assign_ids
 from unspool.stages.lexing.vocabulary import Vocabulary, added_spaces
 
@@ -83,6 +84,7 @@ class _Tap:
         self._clock, self._began = clock, clock()
         self._outcome: Outcome = "consumer_left"
         self._error: str | None = None
+        self._stop: Stop | None = None
         self._broken = False
         self._owns_file = isinstance(file, str | os.PathLike)
         if isinstance(file, str | os.PathLike):
@@ -106,9 +108,13 @@ class _Tap:
                 self._write_step(TokenDelta(item) if isinstance(item, str) else item)
         return delta
 
+    def note_stop(self, stop: Stop) -> None:
+        """A stage has ended the turn."""
+        self._outcome, self._stop = "finished", stop
+
     async def aclose(self) -> None:
         try:
-            self.write(End(self._elapsed(), self._outcome, self._error))
+            self.write(End(self._elapsed(), self._outcome, self._error, self._stop))
             if self._owns_file:
                 with suppress(OSError):
                     self._file.close()

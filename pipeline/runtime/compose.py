@@ -16,8 +16,8 @@ from typing import Any, TypeAlias
 from unspool.events import Event, Frame, Message, MessageBuilder, TokenDelta, UsageError
 from unspool.runtime.logs import StreamLog
 from unspool.runtime.push import Parser
-from unspool.runtime.runner import Delta, Source, Stage, Stream
-from unspool.runtime.stock_stages import first_stock, function_of
+from unspool.runtime.runner import Delta, Source, Stage, Stream, function_of
+from unspool.runtime.stock_stages import first_stock
 from unspool.tokenizers.adapt import token_ids
 
 Mapped: TypeAlias = Event | Iterable[Event] | None
@@ -141,8 +141,12 @@ async def _map_events(
             result = function(event)
             if inspect.isawaitable(result):
                 result = await result
-            if isinstance(result, Iterable) and not isinstance(result, str):
-                out += result
-            elif result is not None:
-                out.append(result)
+            is_many = isinstance(result, Iterable) and not isinstance(result, str | bytes | dict)
+            for item in result if is_many else () if result is None else (result,):
+                if not isinstance(item, Event):
+                    raise UsageError(
+                        f"the function given to map_events returned a {type(item).__name__}: "
+                        "it must return an event such as ContentDelta(text), several, or None"
+                    )
+                out.append(item)
         yield out

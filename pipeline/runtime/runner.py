@@ -1,10 +1,7 @@
 """Runs stages over a source: wraps deltas into frames, signals the end, and owns closing."""
 
-import inspect
-import math
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
-from contextlib import AsyncExitStack, nullcontext
-from types import AsyncGeneratorType
+from functools import partial
 from typing import Any, Final, Self, TypeAlias
 
 import anyio
@@ -18,10 +15,21 @@ from unspool.events import (
     Finish,
     Frame,
     ReasoningDelta,
+    Stop,
     TokenDelta,
     UsageError,
 )
+from unspool.runtime.closing import close_all
 from unspool.runtime.logs import StreamLog
+from unspool.runtime.stopping import Guard
+from unspool.stages import (
+    assign_ids,
+    check_calls,
+    drain_calls,
+    route_channels,
+    scan,
+    split_reasoning,
+)
 
 Stage: TypeAlias = Callable[[AsyncIterator[Frame]], AsyncIterable[Frame]]
 Delta: TypeAlias = TokenDelta | str | Frame
@@ -29,8 +37,9 @@ Source: TypeAlias = AsyncIterable[Delta] | Iterable[Delta]
 
 _CHECKPOINT_EVERY: Final = 512
 """A checkpoint costs several tokens' worth of parsing, so the loop gets few turns."""
-_CLOSING_SECONDS: Final = 5.0
 _PER_TOKEN: Final = frozenset({ReasoningDelta, ContentDelta, ArgumentsDelta})
+_NEVER_STOP: Final = (scan, split_reasoning, route_channels, drain_calls, assign_ids, check_calls)
+_NO_ONE: Final = object()
 
 
 class Stream:
@@ -42,26 +51,41 @@ class Stream:
     def __init__(
         self, stages: Sequence[Stage], source: Source, log: StreamLog, checkpoints: bool = True
     ) -> None:
-        deltas = iterator_of(source)
-        failure: list[Exception] = []
-        frames: AsyncIterable[Frame] = _inlet(deltas, failure, checkpoints)
-        self._links: list[object] = (
-            [deltas, frames] if deltas is source else [source, deltas, frames]
-        )
+        inlet = _Inlet(source)
+        frames: AsyncIterable[Frame] = inlet.frames(checkpoints)
+        self._links = inlet.links
+        self._links.append(frames)
         for stage in stages:
-            frames = stage(aiter(frames))
-            self._links.append(frames)
+            guard = None if function_of(stage) in _NEVER_STOP else Guard(frames, inlet.halt)
+            if guard is not None:
+                self._links.append(frames := guard.watch())
+            self._links.append(frames := stage(aiter(frames)))
             if not hasattr(frames, "__aiter__"):
                 getattr(frames, "close", lambda: None)()  # a coroutine would warn
                 raise UsageError(f"the stage {stage!r} is not an async generator function")
+            if guard is not None:
+                self._links.append(frames := guard.guarded(frames))
         # The generator must not refer to this object: a cycle would put off its finalizer.
-        self._frames = _outlet(frames, self._links, failure, log)
+        self._frames: Any = _outlet(frames, self._links, inlet.failure, log)
+        self._consumer: object = _NO_ONE
 
     def __aiter__(self) -> AsyncIterator[Frame]:
-        return self._frames
+        """One task may leave its loop and begin another. Anything else is a second consumer."""
+        first, self._consumer = self._consumer, _current_task()
+        if first is not _NO_ONE and (first != self._consumer or self._frames.ag_frame is None):
+            self._consumer = first
+            raise UsageError(
+                "a Stream has one consumer, and this one has had it: run the pipeline again, "
+                "or hand each frame to all who need it"
+            )
+        frames: AsyncIterator[Frame] = self._frames
+        return frames
 
     async def __anext__(self) -> Frame:
-        return await anext(self._frames)
+        if self._frames.ag_running:
+            raise UsageError("a Stream has one consumer, and another is waiting for its next frame")
+        frame: Frame = await anext(self._frames)
+        return frame
 
     async def __aenter__(self) -> Self:
         return self
@@ -73,6 +97,19 @@ class Stream:
         # A generator that never started runs no cleanup, so the links are closed here as well.
         await close_all([self._frames])
         await close_all(self._links)
+
+
+def _current_task() -> object:
+    try:
+        return anyio.get_current_task().id
+    except RuntimeError:  # no event loop
+        return None
+
+
+def function_of(stage: Callable[..., Any]) -> Callable[..., Any]:
+    while isinstance(stage, partial):
+        stage = stage.func
+    return stage
 
 
 def iterator_of(source: Source) -> AsyncIterator[Delta]:
@@ -89,32 +126,54 @@ async def _from_iterable(deltas: Iterable[Delta]) -> AsyncIterator[Delta]:
         yield delta
 
 
-async def _inlet(
-    deltas: AsyncIterator[Delta], failure: list[Exception], checkpoints: bool
-) -> AsyncIterator[Frame]:
-    finished, countdown = False, _CHECKPOINT_EVERY
-    try:
-        async for delta in deltas:
-            if type(delta) is TokenDelta:
-                if delta.finish_reason is not None:
-                    finished = True
-                yield [delta]
-            elif isinstance(delta, str):
-                yield [TokenDelta(delta)]
-            else:
-                frame = _as_frame(delta)
-                finished = finished or any(map(_finishes, frame))
-                yield frame
-                continue  # frames come from another pipeline, which has its own checkpoints
-            countdown -= 1
-            if not countdown and checkpoints:
-                countdown = _CHECKPOINT_EVERY
-                await anyio.lowlevel.checkpoint()
-    except Exception as error:
-        # The stages first give up what they hold; the outlet then raises.
-        failure.append(error)
-    if not finished:
-        yield [TokenDelta("", finish_reason="error" if failure else "stop")]
+class _Inlet:
+    """Turns a source into frames, the last of which always finishes the turn."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._deltas = source, iterator_of(source)
+        self.links: list[object] = [source, self._deltas]
+        """All that the stream must close, from the source on."""
+        self.failure: list[Exception] = []
+        self._stops: list[Stop] = []
+
+    async def frames(self, checkpoints: bool) -> AsyncIterator[Frame]:
+        finished, countdown, stops = False, _CHECKPOINT_EVERY, self._stops
+        try:
+            async for delta in self._deltas:
+                if type(delta) is TokenDelta:
+                    if delta.finish_reason is not None:
+                        finished = True
+                    yield [delta]
+                elif isinstance(delta, str):
+                    yield [TokenDelta(delta)]
+                else:
+                    frame = _as_frame(delta)
+                    finished = finished or any(map(_finishes, frame))
+                    yield frame
+                    countdown += 1  # frames come from a pipeline, which has its own checkpoints
+                if stops:
+                    break
+                countdown -= 1
+                if not countdown and checkpoints:
+                    countdown = _CHECKPOINT_EVERY
+                    await anyio.lowlevel.checkpoint()
+        except Exception as error:
+            # The stages first give up what they hold; the outlet then raises.
+            self.failure.append(error)
+        if stops and not finished:
+            # With a stop string, even an empty one, no stage takes the end for the model's own.
+            yield [TokenDelta("", (), stops[0].reason, stops[0].stop or "")]
+        elif not finished:
+            yield [TokenDelta("", finish_reason="error" if self.failure else "stop")]
+
+    async def halt(self, stage: object, stop: Stop) -> None:
+        """Close a stage that has yielded `stop`, and the source."""
+        closing = [*self.links[:2], stage] if not self._stops else [stage]
+        if not self._stops:
+            del self.links[:2]
+            getattr(self._source, "note_stop", lambda stop: None)(stop)  # for a recording
+        self._stops.append(stop)
+        await close_all(closing)
 
 
 def _as_frame(item: object) -> Frame:
@@ -150,34 +209,3 @@ async def _outlet(
             raise failure.pop()
     finally:
         await close_all(links)
-
-
-async def close_all(links: list[Any]) -> None:
-    """Close from the consumer's end back, even under cancellation and past errors."""
-    pending = {id(link): link for link in links if _needs_closing(link)}.values()
-    links.clear()
-    if pending:
-        # Shielded only at need: a source may be suspended inside a cancel scope of its own.
-        with anyio.move_on_after(_CLOSING_SECONDS, shield=True) if _cancelled() else nullcontext():
-            async with AsyncExitStack() as stack:
-                for link in pending:
-                    stack.push_async_callback(_close, link)
-
-
-def _needs_closing(link: object) -> bool:
-    if isinstance(link, AsyncGeneratorType):
-        return link.ag_frame is not None
-    return hasattr(link, "aclose") or hasattr(link, "close")
-
-
-async def _close(link: Any) -> None:
-    closing = link.aclose() if hasattr(link, "aclose") else link.close()
-    if inspect.isawaitable(closing):
-        await closing
-
-
-def _cancelled() -> bool:
-    try:
-        return anyio.current_effective_deadline() == -math.inf
-    except RuntimeError:  # the push driver runs with no event loop
-        return False

@@ -34,6 +34,7 @@ class SavedSetup(msgspec.Struct, frozen=True):
     """The format is a variant that kept another's name, so the name cannot bring it back."""
     declaration: dict[str, Any] | None = None
     """The format itself, unless it is built in or holds code."""
+    validate: bool = False
 
     @property
     def lacks_format(self) -> bool:
@@ -65,6 +66,7 @@ def take_snapshot(setup: Setup) -> Snapshot:
         calls=setup.calls,
         constrained=setup.constrained,
         limits=setup.limits,
+        validate=setup.validate,
         unregistered=is_shadow(model.format),
         declaration=_declaration_of(model.format),
     )

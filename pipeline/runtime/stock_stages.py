@@ -13,10 +13,18 @@ from msgspec.structs import replace
 
 from unspool.events import UsageError
 from unspool.requests.tools import toolbox_for
-from unspool.runtime.runner import Stage
+from unspool.requests.validation import SchemaCheck
+from unspool.runtime.runner import Stage, function_of
 from unspool.runtime.saved_setup import Snapshot, take_snapshot
 from unspool.runtime.stream_setup import Setup
-from unspool.stages import assign_ids, drain_calls, route_channels, scan, split_reasoning
+from unspool.stages import (
+    assign_ids,
+    check_calls,
+    drain_calls,
+    route_channels,
+    scan,
+    split_reasoning,
+)
 from unspool.stages.lexing.vocabulary import Controls
 from unspool.syntax.sides import start_mode
 from unspool.tokenizers.adapt import once_per_object
@@ -86,13 +94,16 @@ def stock_stages(setup: Setup) -> tuple[Stage, ...]:
         route_channels,
         partial(drain_calls, **settings.drain_calls),
         partial(assign_ids, **settings.assign_ids),
+        *([_validator(setup)] if setup.validate else []),
     )
 
 
-def function_of(stage: Callable[..., Any]) -> Callable[..., Any]:
-    while isinstance(stage, partial):
-        stage = stage.func
-    return stage
+def _validator(setup: Setup) -> Stage:
+    if setup.tools is None:
+        raise UsageError("validate=True needs tools=, which have the schemas")
+    return partial(
+        check_calls, check=SchemaCheck(toolbox_for(setup.tools, setup.tool_choice).schemas)
+    )
 
 
 def _keywords_of(stage: Stage) -> dict[str, Any]:

@@ -34,6 +34,8 @@ class Setup(msgspec.Struct, frozen=True):
     constrained: bool = False
     limits: Limits = DEFAULT_LIMITS
     new_id: Callable[[], str] = random_id
+    validate: bool = False
+    """Calls are checked against their tools' schemas."""
 
     def __post_init__(self) -> None:
         if self.calls not in CALL_MODES:
@@ -58,6 +60,7 @@ def read_setup(
     constrained: bool = False,
     new_id: Callable[[], str] = random_id,
     limits: Limits = DEFAULT_LIMITS,
+    validate: bool = False,
 ) -> Setup:
     """From the arguments of `pipeline_for`, which describes them."""
     if thinking not in (None, True, False):
@@ -68,4 +71,4 @@ def read_setup(
         model, opening = model.read_prompt(prompt)
     declared = None if tools is None else copy_tools(tools)
     choice = read_choice(tool_choice or None)
-    return Setup(model, opening, declared, choice, calls, constrained, limits, new_id)
+    return Setup(model, opening, declared, choice, calls, constrained, limits, new_id, validate)

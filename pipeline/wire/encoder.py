@@ -8,8 +8,9 @@ from typing import TypeVar
 import msgspec
 
 from unspool.events import CallAborted, Frame, Message, SourceError, UnspoolError
+from unspool.events.stream import STOPPED
 from unspool.requests.chat_request import Json
-from unspool.runtime.runner import close_all
+from unspool.runtime.closing import close_all
 
 T = TypeVar("T")
 
@@ -39,7 +40,7 @@ def outcome(reason: str | None, completed: int, aborted: Iterable[CallAborted]) 
         raise TurnFailed("The stream ended without a finish reason.")
     if reason not in ("stop", "tool_calls", "content_filter"):
         raise TurnFailed(f"The engine gave up on the turn: {reason}.")
-    if not completed and (codes := sorted({call.code for call in aborted})):
+    if not completed and (codes := sorted({c.code for c in aborted if c.reason != STOPPED})):
         message = f"The model tried to call a tool and failed: {', '.join(codes)}."
         raise TurnFailed(message, "invalid_tool_call")
     return reason

@@ -31,6 +31,10 @@ class Outbox:
             out.append(ArgumentsDelta(call.index, fragment))
 
     def complete(self, call: OpenCall, last_fragment: str, out: Frame) -> None:
+        if call.index is not None and not call.fragments:
+            # Only a call that was not streamed has all its arguments in one fragment.
+            self.write(call, last_fragment[0], out)
+            last_fragment = last_fragment[1:]
         self.write(call, last_fragment, out)
         if self._mode == "together":
             out = self.held

@@ -17,8 +17,19 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from unspool.events import ArgumentsDelta, Code, Diagnostic, Finish, Frame, Marker, Role, Text
+from unspool.events import (
+    ArgumentsDelta,
+    Code,
+    Diagnostic,
+    Finish,
+    Frame,
+    Marker,
+    Role,
+    Spans,
+    Text,
+)
 from unspool.events.lexical import CALL_CHANNELS, STRAY
+from unspool.events.stream import Span
 from unspool.stages.calls.open_call import OpenCall
 from unspool.stages.calls.outbox import CallMode, Outbox
 from unspool.stages.calls.reader import BadCall, Header, MakeReader, malformed, over_limit
@@ -35,7 +46,9 @@ class CallPolicy:
 
     def __init__(self, reader: MakeReader, tools: Toolbox, mode: CallMode, limits: Limits) -> None:
         self._make_reader, self._tools, self._limits = reader, tools, limits
-        self._outbox, self._recovery, self._section = Outbox(mode), Recovery(), SectionWatch()
+        self._aborted_spans: list[Span] = []
+        self._outbox, self._recovery = Outbox(mode), Recovery(self._aborted_spans)
+        self._section = SectionWatch(self._aborted_spans)
         self._call: OpenCall | None = None
         self._opened = 0
         self._paused: list[tuple[OpenCall, str]] = []  # each with its last fragment
@@ -73,21 +86,21 @@ class CallPolicy:
             self._recovery.marker(marker, out)
         if not leaves:
             return
-        self._recovery.end(marker.span and marker.span[0], out)
+        self._recovery.end(marker.span and marker.span[marker.role in _CLOSERS], out)
         if opens:
             self._open(marker, out)
         elif marker.role == Role.SECTION_OPEN and not self._tools.forbidden:
-            self._section.section_opened()
+            self._section.section_opened(marker.span)
         elif marker.role == Role.SECTION_CLOSE:
-            self._section.section_ended(out)
+            self._section.section_ended(marker.span and marker.span[1], out)
             self._end_paused(out)
 
     def notice(self, diagnostic: Diagnostic) -> None:
         self._section.notice(diagnostic)
 
     def finish(self, finish: Finish, out: Frame) -> None:
-        self._section.section_ended(out)
         end = finish.usage.completion_tokens if finish.usage else None
+        self._section.section_ended(end, out)
         if finish.natural:
             # The model chose to stop, which says as much as its stop token would.
             channel = STRAY if self._call is None else self._call.channel
@@ -104,7 +117,8 @@ class CallPolicy:
             finish = replace(finish, reason="tool_calls" if self._outbox.completed else "stop")
         if (spans := finish.spans) is not None:
             content = tuple(sorted([*spans.content, *self._recovery.content_spans]))
-            spans = replace(spans, content=content, calls=tuple(self._outbox.spans))
+            calls, aborted = tuple(self._outbox.spans), tuple(self._aborted_spans)
+            spans = Spans(spans.reasoning, content, calls, aborted)
         out.append(replace(finish, spans=spans))
 
     def _open(self, marker: Marker, out: Frame) -> None:

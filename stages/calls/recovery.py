@@ -19,7 +19,8 @@ class Recovery:
     The text goes into a diagnostic; or back into the content, if the call was only tentative.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, aborted_spans: list[Span]) -> None:
+        self._aborted_spans, self._is_aborted = aborted_spans, False
         self._failed: OpenCall | None = None
         self._spill: Spill | None = None  # None while the text is content
         self.content_spans: list[Span] = []
@@ -32,7 +33,8 @@ class Recovery:
         """Abort `call` at once. `at` is the marker at fault, the last piece of its raw text."""
         self._failed = call
         self._spill = None if call.tentative else Spill(fault.code, fault.message)
-        if not call.tentative and fault.code is not Code.FORBIDDEN_CALL:
+        self._is_aborted = not call.tentative and fault.code is not Code.FORBIDDEN_CALL
+        if self._is_aborted:
             name = None if call.header is None else call.header.name
             out.append(CallAborted(call.index, name, fault.code, "".join(call.raw)))
         self.text("".join(call.raw if at is None else call.raw[:-1]), out)
@@ -56,6 +58,8 @@ class Recovery:
         call, self._failed = self._failed, None
         if call is None:
             return
+        if self._is_aborted:
+            self._aborted_spans.append((call.start or 0, call.end or position or 0))
         if self._spill is not None:
             self._spill.flush(out)
         elif call.start is not None and position is not None:
@@ -65,11 +69,13 @@ class Recovery:
 class SectionWatch:
     """A section with something in it, and no call, is a call that failed."""
 
-    def __init__(self) -> None:
+    def __init__(self, aborted_spans: list[Span]) -> None:
+        self._aborted_spans, self._start = aborted_spans, 0
         self._awaits_a_call = False
         self._first_oddity: str | None = None
 
-    def section_opened(self) -> None:
+    def section_opened(self, span: Span | None) -> None:
+        self._start = span[0] if span else 0
         self._awaits_a_call, self._first_oddity = True, None
 
     def call_opened(self) -> None:
@@ -79,9 +85,10 @@ class SectionWatch:
         if self._first_oddity is None and diagnostic.code in _SIGNS_OF_A_CALL:
             self._first_oddity = diagnostic.raw
 
-    def section_ended(self, out: Frame) -> None:
+    def section_ended(self, position: int | None, out: Frame) -> None:
         if self._awaits_a_call and self._first_oddity is None:
             out.append(Diagnostic(Code.EMPTY_SECTION, "A section of calls held none."))
         elif self._awaits_a_call and self._first_oddity is not None:
             out.append(CallAborted(None, None, Code.MALFORMED_CALL, self._first_oddity.strip()))
+            self._aborted_spans.append((self._start, position or self._start))
         self._awaits_a_call = False

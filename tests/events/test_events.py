@@ -12,7 +12,7 @@ def test_tags_are_the_published_ones():
     assert {kind.__struct_config__.tag for kind in events} == {
         *("token_delta", "reasoning_delta", "reasoning_end", "content_delta", "channel_delta"),
         *("call_start", "arguments_delta", "value_delta", "call_end", "call_aborted"),
-        *("diagnostic", "logprobs", "usage", "finish"),
+        *("diagnostic", "logprobs", "usage", "stop", "finish"),
     }
 
 

@@ -1,5 +1,6 @@
 """However a stream ends, everything is closed. Each test runs under asyncio and under trio."""
 
+import asyncio
 import gc
 import itertools
 
@@ -205,3 +206,44 @@ async def test_a_plain_generator_is_closed():
 def test_none_is_no_delta():
     with pytest.raises(UsageError, match="NoneType"):
         PLAIN.parser().feed(None)
+
+
+async def test_closing_is_bounded_under_asyncios_own_cancellation(monkeypatch):
+    class Stuck:
+        def __aiter__(self):
+            return self
+
+        async def __anext__(self):
+            await asyncio.Event().wait()
+
+        aclose = __anext__
+
+    monkeypatch.setattr("unspool.runtime.closing._CLOSING_SECONDS", 0.01)
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0.01):
+            await unspool.collect(unspool.pipeline_for("kimi_k2")(Stuck()))
+
+
+async def test_a_second_consumer_is_refused():
+    frames = unspool.pipeline_for("kimi_k2")(["a", "b", "c"])
+    async for _ in frames:
+        break
+    with pytest.raises(unspool.UsageError, match="one consumer"):
+        await asyncio.create_task(unspool.collect(frames))
+    assert (await unspool.collect(frames)).reasoning == "bc"
+    with pytest.raises(unspool.UsageError, match="one consumer"):
+        await unspool.collect(frames)
+
+
+@pytest.mark.parametrize("result", ["text", ["text"], {"text": "a"}, 1])
+def test_a_mapped_function_must_return_events(result):
+    pipeline = unspool.pipeline_for("kimi_k2") | unspool.map_events(lambda event: result)
+    with pytest.raises(unspool.UsageError, match="map_events returned a"):
+        pipeline.parse("a")
+
+
+def test_a_stage_may_have_codes_of_its_own(caplog):
+    own = unspool.Diagnostic("too_long", "It went on.")
+    pipeline = unspool.pipeline_for("kimi_k2") | unspool.map_events(lambda event: [own, event])
+    assert own in pipeline.parse("a").diagnostics
+    assert "too_long" in caplog.text

@@ -1,0 +1,133 @@
+"""The call checker: lets a function of yours refuse a call before any client can run it.
+
+A client can run a call as soon as its arguments are valid JSON, so the fragment that completes them
+waits here for the verdict. What becomes of a refused call depends on how it came.
+
+- It was streaming: it keeps its index, loses that last fragment, and is aborted.
+- It came in one piece: it is never announced, and later calls move up to close the gap.
+"""
+
+import inspect
+import json
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from typing import Any, Final, TypeAlias
+
+from msgspec.structs import replace
+
+from unspool.events import (
+    ArgumentsDelta,
+    CallAborted,
+    CallEnd,
+    CallStart,
+    Code,
+    Diagnostic,
+    Event,
+    Finish,
+    Frame,
+    Spans,
+    UsageError,
+    ValueDelta,
+)
+from unspool.events.stream import Span
+from unspool.stages.calls.completeness import Completeness
+
+Check: TypeAlias = Callable[[str, dict[str, Any]], str | Awaitable[str | None] | None]
+
+_OF_A_CALL: Final = (CallStart, ArgumentsDelta, ValueDelta, CallEnd, CallAborted)
+
+
+async def check_calls(frames: AsyncIterable[Frame], *, check: Check) -> AsyncIterator[Frame]:
+    """Abort each call for which `check(name, arguments)`, which may be async, gives a reason."""
+    calls = _Calls()
+    async for frame in frames:
+        out: Frame = []
+        for event in frame:
+            if type(event) is CallEnd:
+                calls.end(event, await _verdict(check, event), out)
+            else:
+                calls.add(event, out)
+        if out:
+            yield out
+
+
+async def _verdict(check: Check, call: CallEnd) -> str | None:
+    try:
+        arguments = json.loads(call.arguments)
+    except ValueError:  # an integer of more digits than Python will read
+        return "The arguments cannot be decoded."
+    reason = check(call.name, arguments)
+    if inspect.isawaitable(reason):
+        reason = await reason
+    if reason is not None and not isinstance(reason, str):
+        kind = type(reason).__name__
+        raise UsageError(f"a check must return a reason to refuse, or None, and not a {kind}")
+    return reason
+
+
+class _Calls:
+    """The calls of one turn, as they leave this stage."""
+
+    def __init__(self) -> None:
+        self._start: CallStart | None = None
+        self._arguments = Completeness()
+        self._fragments = 0
+        self._held: Frame = []  # the completing fragment, and what followed it
+        self._unannounced = 0
+        self._endings: list[str] = []  # "complete", "refused" or "aborted", for each call
+
+    def add(self, event: Event, out: Frame) -> None:
+        if isinstance(event, _OF_A_CALL) and self._unannounced and event.index is not None:
+            event = replace(event, index=event.index - self._unannounced)
+        if type(event) is CallStart:
+            self._start, self._arguments, self._fragments = event, Completeness(), 0
+        elif type(event) is ArgumentsDelta:
+            self._fragments += 1
+            if self._arguments.completed_by(event.text):
+                self._held.append(event)
+                return
+        elif type(event) is CallAborted:
+            self._endings.append("aborted")
+            if event.index is not None:
+                self._drop_held(out)
+        elif type(event) is Finish:
+            self._drop_held(out)
+            event = self._revised(event)
+        (self._held or out).append(event)
+
+    def end(self, call: CallEnd, reason: str | None, out: Frame) -> None:
+        call = replace(call, index=call.index - self._unannounced)
+        self._endings.append("complete" if reason is None else "refused")
+        if reason is None:
+            out += (*self._held, call)
+            self._held = []
+            return
+        aborted = CallAborted(
+            call.index, call.name, Code.REFUSED_CALL, call.arguments, call.id, reason
+        )
+        if self._fragments <= 1 and out and out[-1] is self._start:
+            out.pop()
+            self._unannounced += 1
+            aborted = replace(aborted, index=None, id="")
+        self._drop_held(out)
+        out += aborted, Diagnostic(Code.REFUSED_CALL, reason, call.arguments)
+
+    def _drop_held(self, out: Frame) -> None:
+        out += (event for event in self._held if not isinstance(event, _OF_A_CALL))
+        self._held = []
+
+    def _revised(self, finish: Finish) -> Finish:
+        if "refused" not in self._endings:
+            return finish
+        if finish.reason == "tool_calls" and "complete" not in self._endings:
+            finish = replace(finish, reason="stop")
+        return replace(finish, spans=finish.spans and self._moved(finish.spans))
+
+    def _moved(self, spans: Spans) -> Spans:
+        """The spans of refused calls go among those of the aborted."""
+        was_complete, was_aborted = list(spans.calls), list(spans.aborted_calls)
+        complete, aborted = list[Span](), list[Span]()
+        for ending in self._endings:
+            source = was_aborted if ending == "aborted" else was_complete
+            (complete if ending == "complete" else aborted).extend(source[:1])
+            del source[:1]
+        return replace(spans, calls=tuple(complete), aborted_calls=tuple(aborted))
