@@ -11,7 +11,7 @@ from transformers import MistralCommonBackend
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest as VllmRequest
 from vllm.parser.parser_manager import ParserManager
 from vllm.plugins import load_general_plugins
-from vllm.tokenizers.mistral_common import MistralTokenizer
+from vllm.tokenizers.mistral import MistralTokenizer
 
 import unspool
 from support import tool
