@@ -39,7 +39,8 @@ class TokenDelta(Event, frozen=True, tag="token_delta"):
     """One engine step.
 
     `text=None` with ids means "detokenize these"; `text=""` means that the text is still to come.
-    `stop` is the caller's stop string that ended the output, if one did.
+    `stop` is the caller's stop string that ended the output, if one did. A token id in its place
+    means a natural stop.
     """
 
     text: str | None = None

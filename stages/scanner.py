@@ -7,13 +7,14 @@ Each step takes the cheapest of three ways that is safe for it.
 2. Its ids spell its text exactly, so every marker in it is real. It goes straight to the lexer.
 3. Anything else, such as text that lags its ids, goes through the aligner first.
 
-`DeltaReader` takes the second and the third.
+`DeltaReader` takes the second and the third, and any step with a field of the wrong type.
 """
 
 from collections.abc import AsyncIterable, AsyncIterator
 
 from unspool.events import Frame, Text, TokenDelta
 from unspool.stages.lexing.delta_reader import DeltaReader
+from unspool.stages.lexing.delta_types import well_typed
 from unspool.stages.lexing.modes import Table
 from unspool.stages.lexing.vocabulary import Controls
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
@@ -31,22 +32,26 @@ async def scan(
 ) -> AsyncIterator[Frame]:
     """Turn `TokenDelta`s into `Text` and `Marker`s, and the finishing one into `Finish`."""
     reader = DeltaReader(table, start, controls, limits.nesting, constrained)
-    channel, breaks = reader.plain_text()
+    channel, breaks = "", None  # the first step is read in full, which checks all its types
     skipped = 0  # tokens that took the first way, and that the reader has yet to count
     async for frame in frames:
         delta = frame[0] if len(frame) == 1 else None
         if breaks is not None and type(delta) is TokenDelta and delta.finish_reason is None:
             text, ids = delta.text, delta.token_ids
-            if controls is not None and not controls.words.issuperset(ids):
+            try:
+                count = len(ids)
+                if controls is not None and not controls.words.issuperset(ids):
+                    text = None
+                elif text is None and controls is not None:
+                    text = controls.text_of(ids)
+            except TypeError:  # the reader converts such ids, or refuses them
                 text = None
-            elif text is None and controls is not None:
-                text = controls.text_of(ids)
-            if text and breaks.isdisjoint(text):
-                skipped += len(ids)
+            if type(text) is str and text and breaks.isdisjoint(text):
+                skipped += count
                 if delta.logprobs is None and delta.usage is None:
                     yield [Text(text, channel)]
                 else:
-                    yield [*reader.extras(delta), Text(text, channel)]
+                    yield [*reader.extras(well_typed(delta)), Text(text, channel)]
                 continue
         out = reader.read(frame, skipped)
         skipped = 0

@@ -19,6 +19,7 @@ from unspool.runtime.logs import host_logger
 from unspool.runtime.runner import Delta, Source, Stream, function_of, iterator_of
 from unspool.runtime.stock_stages import snapshot_of
 from unspool.stages import assign_ids
+from unspool.stages.lexing.delta_types import well_typed
 from unspool.stages.lexing.vocabulary import Vocabulary, added_spaces
 
 
@@ -105,7 +106,7 @@ class _Tap:
             raise
         for item in delta if isinstance(delta, list | tuple) else [delta]:
             if isinstance(item, str | TokenDelta):
-                self._write_step(TokenDelta(item) if isinstance(item, str) else item)
+                self._write_step(TokenDelta(item) if isinstance(item, str) else well_typed(item))
         return delta
 
     def note_stop(self, stop: Stop) -> None:

@@ -18,6 +18,7 @@ from unspool.events import (
     UsageError,
 )
 from unspool.stages.lexing.aligner import Aligner
+from unspool.stages.lexing.delta_types import well_typed
 from unspool.stages.lexing.lexer import BARRIER, END, Lexer
 from unspool.stages.lexing.modes import Table
 from unspool.stages.lexing.span_tracker import SpanTracker
@@ -53,7 +54,7 @@ class DeltaReader:
         out: Frame = []
         for event in frame:
             if type(event) is TokenDelta:
-                self._step(event, out)
+                self._step(well_typed(event), out)
             else:
                 out.append(event)
         return out

@@ -97,3 +97,16 @@ def test_logprobs_and_usage_travel_through():
 def test_output_after_the_finish_is_the_callers_fault():
     with pytest.raises(UsageError, match="after"):
         frames_of("kimi_k2", [TokenDelta("a", (), "stop"), "b"])
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 5])
+@pytest.mark.parametrize(
+    "text",
+    ["a[EOS] b c d<|tool_call_section_begin|>", "a[EOS]b</think>c[EOS]d", "[EOS]a</think>[EOS]"],
+)
+def test_spans_after_an_ignored_end_token_do_not_depend_on_chunking(text, size):
+    ids = K2.encode(text)
+    deltas = [TokenDelta(None, group) for group in groups(ids, size)]
+    whole = unspool.pipeline_for("kimi_k2", tokenizer=K2).parse(ids)
+    assert whole.spans.reasoning
+    assert message_of("kimi_k2", deltas, tokenizer=K2).spans == whole.spans
