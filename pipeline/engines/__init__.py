@@ -1,9 +1,21 @@
-"""Sources of `TokenDelta`s: the raw completion streams of inference engines."""
+"""Sources of `TokenDelta`s: inference engines, over HTTP or in this process."""
 
 from unspool.engines.engine import Engine
 from unspool.engines.llama_server import LlamaServer
 from unspool.engines.sglang import Sglang
+from unspool.engines.sglang_outputs import from_sglang
+from unspool.engines.transformers_generate import from_transformers
 from unspool.engines.vllm import Vllm
+from unspool.engines.vllm_outputs import from_vllm
 from unspool.recordings.chunks import EngineError
 
-__all__ = ["Engine", "EngineError", "LlamaServer", "Sglang", "Vllm"]
+__all__ = [
+    "Engine",
+    "EngineError",
+    "LlamaServer",
+    "Sglang",
+    "Vllm",
+    "from_sglang",
+    "from_transformers",
+    "from_vllm",
+]
