@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from unspool.events import TokenDelta, UsageError
 from unspool.recordings.chunks import EngineError
 from unspool.requests.chat_request import Json
-from unspool.runtime.runner import close_all
+from unspool.runtime.closing import close_all
 from unspool.stages.lexing.delta_types import well_typed
 
 
