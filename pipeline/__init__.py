@@ -33,6 +33,7 @@ from unspool.events import (
 from unspool.formats import Format
 from unspool.prompts.prompt import Prompt
 from unspool.recordings import record, replay
+from unspool.rollouts.rollout import Rollout
 from unspool.runtime.compose import Pipeline, map_events
 from unspool.runtime.push import Parser
 from unspool.runtime.runner import Stage, Stream
@@ -64,6 +65,7 @@ __all__ = [
     "ReasoningDelta",
     "ReasoningEnd",
     "RequestError",
+    "Rollout",
     "Settings",
     "SourceError",
     "Spans",

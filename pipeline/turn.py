@@ -83,7 +83,7 @@ def prepare_turn(
     """`prepare`, for a server that has resolved its model. `settings` are fields of `Setup`."""
     prompt = model.render(request, image_prompts=image_prompts)
     # The prompt has the last word, since a template need not do as it was asked.
-    model, opening = model.read_prompt(prompt.own_text)
+    model, opening = model.read_turn(request, prompt)
     grammar = None
     if constrain:
         grammar = grammar_for(request, model, opening, after_reasoning)
@@ -139,9 +139,30 @@ def grammar_for(
     format, dialect = model.format, model.dialect
     if not needs_grammar(request):
         return None
+    if isinstance(request, ChatRequest) and not request.add_generation_prompt:
+        _check_start(request, format, opening)
+        after_reasoning = after_reasoning and opening == "reasoning"
     if dialect is None and format.dialects is not None:
         dialect = format.dialects.usual(model.name)
     return format.structural_tag(GrammarRequest(request, opening, after_reasoning, dialect))
+
+
+def _check_start(request: ChatRequest, format: Format, opening: Opening) -> None:
+    """Refuse a grammar that cannot begin where a prompt with no generation prompt ends."""
+    if request.continues is None:
+        problem = "cannot be false where tool_choice, tools or response_format need a grammar"
+        raise RequestError("add_generation_prompt", problem)
+    if opening != request.continues:
+        problem = f"cannot have a grammar: {format.name} has none from within {request.continues}"
+        raise RequestError("continue_final_message", problem)
+    if opening != "content":
+        return
+    if request.response_format != "text":
+        problem = 'must have the type "text" where continue_final_message has begun the answer'
+        raise RequestError("response_format", problem)
+    if request.tool_choice.forces_a_call and format.calls and not format.calls.entries():
+        problem = f"cannot require a call with continue_final_message: {format.name} has none"
+        raise RequestError("tool_choice", f"{problem} after text")
 
 
 def _refuse_constraints(request: OutputRules) -> None:

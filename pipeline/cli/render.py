@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> int:
         if options.template is None:
             opening = model.opening(request)
         else:
-            model, opening = model.read_prompt(model.render(request).own_text)
+            model, opening = model.read_turn(request, model.render(request))
         print_json(grammar_for(request, model, opening, options.after_reasoning), indent=2)
         return 0
     prompt = model.render(request)

@@ -1,16 +1,17 @@
 """Decodes an OpenAI chat body, once."""
 
-from collections.abc import Mapping
-from typing import Any, Final
+from collections.abc import Mapping, Sequence
+from typing import Any, Final, Literal
 
 from unspool.events import RequestError
-from unspool.requests.chat_request import ChatRequest, Effort, Json
+from unspool.requests.chat_request import ChatMessage, ChatRequest, Effort, Json, TextPart
 from unspool.requests.conversation import read_conversation
 from unspool.requests.fields import expect, one_of, plain_copy
 from unspool.requests.tools import check_tools, read_rules, read_tools
 
 _SWITCHES: Final = ("thinking", "enable_thinking")
 _EFFORTS: Final = ("thinking_effort", "reasoning_effort")
+ENDINGS: Final = ("add_generation_prompt", "continue_final_message")
 _KWARGS: Final = "chat_template_kwargs"
 
 
@@ -32,6 +33,10 @@ def read_request(request: Mapping[str, Any]) -> ChatRequest:
     thinking, effort = read_thinking(options, body)
     if isinstance(body.get("thinking"), dict) and body["thinking"].get("keep") == "all":
         options.setdefault("preserve_thinking", True)
+    adds_prompt, is_continued = _read_ending(options, body)
+    continues = _continued_part(conversation) if is_continued else None
+    if is_continued and continues is None:  # an empty message is a turn that has yet to begin
+        conversation, adds_prompt = conversation[:-1], True
     kind, schema = _read_response_format(body.get("response_format"))
     rules = read_rules(tuple(tools), body.get("tool_choice"), body.get("parallel_tool_calls"))
     return ChatRequest(
@@ -44,7 +49,11 @@ def read_request(request: Mapping[str, Any]) -> ChatRequest:
         top_level_tools=top_level,
         thinking=thinking,
         effort=effort,
-        template_options={k: v for k, v in options.items() if k not in (*_SWITCHES, *_EFFORTS)},
+        template_options={
+            k: v for k, v in options.items() if k not in (*_SWITCHES, *_EFFORTS, *ENDINGS)
+        },
+        add_generation_prompt=adds_prompt,
+        continues=continues,
     )
 
 
@@ -68,6 +77,29 @@ def read_thinking(options: Json, body: Json) -> tuple[bool | None, Effort | None
     ]
     thinking = given[0] if given else False if any(is_off) else None
     return thinking, next((e for e, off in zip(words, is_off, strict=True) if not off), None)
+
+
+def _read_ending(options: Json, body: Json) -> tuple[bool, bool]:
+    """`add_generation_prompt` and `continue_final_message`."""
+    adds, continues = (
+        expect(
+            options.get(name), bool, f"{_KWARGS}.{name}", expect(body.get(name), bool, name, None)
+        )
+        for name in ENDINGS
+    )
+    if adds and continues:
+        raise RequestError("continue_final_message", "cannot be true with add_generation_prompt")
+    return adds is not False and not continues, bool(continues)
+
+
+def _continued_part(conversation: Sequence[ChatMessage]) -> Literal["reasoning", "content"] | None:
+    field, last = "continue_final_message", conversation[-1]
+    if last.role != "assistant" or len(conversation) == 1:
+        raise RequestError(field, "needs an assistant's message last, and a message before it")
+    texts = [part.text for part in last.content if isinstance(part, TextPart)]
+    if last.calls or len(texts) < len(last.content):
+        raise RequestError(field, "can continue only text, not a message with calls or images")
+    return "content" if any(texts) else "reasoning" if last.reasoning else None
 
 
 def _read_response_format(value: Any) -> tuple[Any, Any]:

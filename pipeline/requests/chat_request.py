@@ -124,6 +124,9 @@ class ChatRequest(OutputRules, frozen=True, kw_only=True):
     effort: Effort | None = None
     template_options: Json = {}
     """The rest of `chat_template_kwargs`."""
+    add_generation_prompt: bool = True
+    continues: Literal["reasoning", "content"] | None = None
+    """The part of the last message that the model is to go on with, if any."""
 
     @property
     def messages(self) -> list[Json]:

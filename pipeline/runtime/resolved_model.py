@@ -14,11 +14,12 @@ from msgspec.structs import replace
 from unspool.events import UsageError
 from unspool.formats import Format
 from unspool.formats.choice import choose_format
+from unspool.prompts.prefill import prefilled
 from unspool.prompts.prompt import Prompt, Renderer, Template
 from unspool.prompts.templates import TemplateSource, find_template, with_call_writer
 from unspool.requests.chat_request import ChatRequest
 from unspool.stages.lexing.vocabulary import Vocabulary
-from unspool.syntax.sides import Opening
+from unspool.syntax.sides import Opening, start_mode
 from unspool.tokenizers.adapt import once_per_object, token_ids, vocabulary_of
 
 
@@ -62,13 +63,27 @@ class ResolvedModel(msgspec.Struct, frozen=True, dict=True):
         template = self.template
         if template is not None and (calls := self.spoken.calls) is not None:
             template = with_call_writer(template, calls.write)
-        return self._renderer.render(request, template, add_generation_prompt, image_prompts)
+
+        def render(request: ChatRequest, add_generation_prompt: bool) -> Prompt:
+            return self._renderer.render(request, template, add_generation_prompt, image_prompts)
+
+        if request.continues is not None:
+            return prefilled(request, self.spoken, render)
+        return render(request, add_generation_prompt and request.add_generation_prompt)
 
     def opening(self, request: ChatRequest) -> Opening:
         """What a request's prompt should leave open, for when the prompt is not at hand."""
+        if request.continues is not None:
+            can_start = start_mode(request.continues) in self.spoken.table.modes
+            return request.continues if can_start else "turn"
         renderer = self.format.prompt
         thinking = request.thinking if renderer is None else renderer.thinking(request)
         return self.format.start.opening(thinking)
+
+    def read_turn(self, request: ChatRequest, prompt: Prompt) -> tuple[Self, Opening]:
+        """`read_prompt`, for a request's own prompt. No marker need show that content has begun."""
+        model, opening = self.read_prompt(prompt.own_text)
+        return model, opening if request.continues is None else model.opening(request)
 
     def read_prompt(self, prompt: str | Sequence[int]) -> tuple[Self, Opening]:
         """This model with the dialect that a prompt shows, and what the prompt leaves open.

@@ -54,6 +54,7 @@ class Elements(Channels):
         return [
             Mode(start_mode("reasoning"), REASONING, otherwise=Rule(NOTHING, to=REASONING)),
             Mode(start_mode("turn"), CONTENT, otherwise=Rule(NOTHING, to=CONTENT)),
+            Mode(start_mode("content"), CONTENT, otherwise=Rule(NOTHING, to=CONTENT)),
             Mode(REASONING, REASONING, (end_think, respond, end_response, *exits)),
             Mode(_BEFORE_CONTENT, CONTENT, spaced([respond]), unopened),
             Mode(CONTENT, CONTENT, (end_response, think, *unclosed)),

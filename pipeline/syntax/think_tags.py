@@ -95,6 +95,7 @@ class ThinkTags(Channels):
             ]
         first += (Rule(terminal, to=_ANSWER) for terminal in lead)
         modes.append(Mode(start_mode("turn"), CONTENT, tuple(first), Rule(NOTHING, to=CONTENT)))
+        modes.append(Mode(start_mode("content"), CONTENT, otherwise=Rule(NOTHING, to=CONTENT)))
         for name, pair in self.extra.items():
             opening, closing = map(terminal_of, pair)
             content.append(Rule(opening, to=f"channel.{name}"))
@@ -125,6 +126,8 @@ class ThinkTags(Channels):
         return text + begin + message.content + end + calls_in(message, calls) + self.trail
 
     def grammar(self, request: GrammarRequest, calls: Calls | None) -> Json:
+        if request.opening == "content":
+            return self._rest_of_answer(request, calls)
         extra = (tags.optional(_channel(request, *pair)) for pair in self.extra.values())
         answer = request.answer
         if calls is not None and request.wants_text:
@@ -142,6 +145,13 @@ class ThinkTags(Channels):
         return tags.sequence(
             self._reasoning_grammar(request), *extra, body, optional_framing(self.trail)
         )
+
+    def _rest_of_answer(self, request: GrammarRequest, calls: Calls | None) -> Json:
+        end = tags.optional(loosely(self.answer[1])) if self.answer and self.answer[1] else None
+        section = calls.grammar(request) if calls and calls.entries() and request.may_call else None
+        if section is not None and not request.must_call:
+            section = tags.optional(section)
+        return tags.sequence(request.answer, end, section, optional_framing(self.trail))
 
     def _reasoning_grammar(self, request: GrammarRequest) -> Json | None:
         lead = None if request.in_reasoning else optional_framing(self.lead)

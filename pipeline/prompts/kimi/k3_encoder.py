@@ -57,7 +57,9 @@ class KimiEncoder(Renderer):
             out.notice(
                 "thinking-effort", texts.effort(request.effort.word if request.effort else "max")
             )
-        _write_history(out, request.conversation, thinking)
+        # The notices below come before the turn that the model writes, even one that is begun.
+        past = len(request.conversation) - (request.continues is not None)
+        _write_history(out, request.conversation[:past], thinking)
         if request.tool_choice.names is None and request.tool_choice.mode in texts.TOOL_CHOICE:
             out.notice("tool-choice", texts.TOOL_CHOICE[request.tool_choice.mode])
         if request.response_format != "text":
@@ -65,6 +67,7 @@ class KimiEncoder(Renderer):
                 "response-format",
                 texts.response_format(request.response_format, request.response_schema),
             )
+        _write_history(out, request.conversation[past:], thinking)
         if add_generation_prompt:
             out.open("message", role="assistant")
             out.open("think" if thinking else "response")

@@ -1,0 +1,1 @@
+"""Multi-turn token sequences that keep every sampled token."""

@@ -1,0 +1,145 @@
+"""One conversation as token ids, for training on what a model sampled."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from unspool.events import Message, RequestError, UsageError
+from unspool.prompts.cutting import new_landmark
+from unspool.prompts.prompt import Prompt
+from unspool.prompts.templates import TemplateSource
+from unspool.requests.chat_body import ENDINGS, read_request
+from unspool.requests.chat_request import ChatRequest, Json
+from unspool.requests.conversation import read_conversation
+from unspool.requests.fields import expect, plain_copy
+from unspool.rollouts.seams import Seams
+from unspool.rollouts.stand_ins import shortened, stand_in
+from unspool.runtime.compose import Pipeline
+from unspool.runtime.resolved_model import resolve
+from unspool.runtime.stock_stages import stock_stages
+from unspool.runtime.stream_setup import Setup
+from unspool.syntax.format import Format
+from unspool.tokenizers.adapt import token_ids, tokenizer_of
+
+
+class Rollout:
+    """The ids of a conversation, in which sampled tokens are never rendered or tokenized again.
+
+    Args:
+        request: An OpenAI chat body, which gives the first prompt.
+        model: A model's id or folder, a format's name or file, or a `Format`.
+        tokenizer: The model's tokenizer.
+        template: The chat template (Jinja text, its file or a folder), as for `render`.
+    """
+
+    def __init__(
+        self,
+        request: Mapping[str, Any],
+        model: str | Format,
+        *,
+        tokenizer: Any,
+        template: TemplateSource | None = None,
+    ) -> None:
+        self._tokenizer = tokenizer_of(tokenizer)
+        self._model = resolve(model, tokenizer=tokenizer, template=template)
+        self._ids: list[int] = []
+        self._mask: list[bool] = []
+        self._body: Json = plain_copy(request, "request")
+        first = read_request(self._body)
+        prompt = self._model.render(first)
+        self._begin_turn(first, prompt, 0, prompt.encode(self._tokenizer))
+        self._seams = Seams(self._model, self._tokenizer)
+
+        # Only the first prompt may end in another way than with a generation prompt.
+        for place in (self._body, self._body.get("chat_template_kwargs") or {}):
+            for name in ENDINGS:
+                place.pop(name, None)
+        self._is_prefilled = first.continues is not None
+        self._history: list[Json] = first.messages[: -1 if self._is_prefilled else None]
+        """What came before the latest output, with stand-ins for earlier outputs."""
+        self._message: Message | None = None
+        self._output = slice(0, 0)
+        """Where the latest output lies in the ids."""
+        self._added: list[Json] | None = None
+        """The messages since then; None until the next turn has been begun."""
+        self._next_history = self._history
+
+    @property
+    def ids(self) -> list[int]:
+        """All tokens so far: the engine's next prompt, and in the end the training sequence."""
+        return list(self._ids)
+
+    @property
+    def mask(self) -> list[bool]:
+        """For each of `ids`, whether it was sampled."""
+        return list(self._mask)
+
+    @property
+    def stop_token_ids(self) -> list[int]:
+        """The tokens at which the engine must stop."""
+        return list(self._seams.stop_ids)
+
+    def add_output(self, token_ids: Sequence[int], finish_reason: str = "stop") -> Message:
+        """Append what the engine sampled, with or without its stop token, and parse it.
+
+        Straight after an output that was cut, it continues that turn, and returns all of it.
+        """
+        sampled, start = _sampled(token_ids), len(self._ids)
+        if self._message is not None and self._added is None:
+            if self._seams.has_ended(self._ids[self._output], self._message):
+                raise UsageError("the turn has ended: call add_messages before the next add_output")
+            start = self._output.start
+        message = self._pipeline.parse(self._ids[start:] + sampled, finish_reason)
+        self._ids += sampled
+        self._mask += [True] * len(sampled)
+        self._message, self._output = message, slice(start, len(self._ids))
+        self._history, self._added = self._next_history, None
+        return message
+
+    def add_messages(self, messages: Sequence[Mapping[str, Any]]) -> None:
+        """Append tool results or a user's turn, and then the next generation prompt.
+
+        Several calls in a row give the same ids as one call with all their messages.
+        """
+        given = expect(plain_copy(messages, "messages"), list, "messages")
+        new = [message.given for message in read_conversation(given)] if given else []
+        added = [*(self._added or ()), *new]
+        if self._message is None:
+            if self._is_prefilled:
+                raise UsageError("the final message is to be continued: call add_output first")
+            history = [*self._history, *added]
+            request, prompt = self._render(history)
+            self._begin_turn(request, prompt, 0, prompt.encode(self._tokenizer))
+        else:
+            landmark = new_landmark()
+            turn = stand_in(self._message, added, landmark)
+            request, prompt = self._render([*self._history, turn, *added])
+            try:
+                alone = self._render([*self._history, turn], add_generation_prompt=False)[1]
+            except RequestError:
+                alone = None  # some templates refuse a conversation that ends with the assistant
+            ids, output = self._ids[: self._output.stop], self._ids[self._output]
+            seam = self._seams.between(ids, output, self._message, alone, prompt, landmark)
+            self._begin_turn(request, prompt, len(ids), seam)
+            history = [*self._history, *map(shortened, (turn, *added))]
+        self._added, self._next_history = added, history
+
+    def _render(
+        self, messages: list[Json], add_generation_prompt: bool = True
+    ) -> tuple[ChatRequest, Prompt]:
+        request = read_request(self._body | {"messages": messages})
+        return request, self._model.render(request, add_generation_prompt)
+
+    def _begin_turn(self, request: ChatRequest, prompt: Prompt, at: int, ids: list[int]) -> None:
+        """Put unsampled `ids` in the place of all from `at` on. They end as `prompt` does."""
+        self._model, opening = self._model.read_turn(request, prompt)
+        self._pipeline = Pipeline(*stock_stages(Setup(self._model, opening).under(request)))
+        self._ids[at:], self._mask[at:] = ids, [False] * len(ids)
+
+
+def _sampled(ids: Any) -> list[int]:
+    try:
+        if not isinstance(ids, str):
+            return token_ids(ids, "token_ids")
+    except UsageError:
+        pass
+    raise UsageError(f"token_ids must be a sequence of integers, not this {type(ids).__name__}")
