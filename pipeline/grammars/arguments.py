@@ -87,7 +87,7 @@ class ValueGrammars:
     def braced_arguments(self, parameters: Any, quote: str, excludes: Sequence[str]) -> Json:
         """{key:`quote`text`quote`,n:[1,2]}, in which nothing is escaped."""
         shapes = objects(self._read(parameters), read_schema(True))
-        bare = Quoting("", "", CONTROLS + "{}[],:" + quote[0], tuple(excludes))
+        bare = Quoting("", "", CONTROLS + "{}[](),:;='\"\u201c" + quote[0], tuple(excludes))
         notation = Notation(
             quotings=[Quoting(quote, quote, excludes=tuple(excludes))],
             # Jinja writes null as None, and its `dictsort` ignores case.

@@ -64,7 +64,7 @@ class _Object(Calls):
         def member(key: str, value: Json | str) -> Json:
             return tags.sequence(_BLANK, quote(key) + ":", tags.optional(tags.const(" ")), value)
 
-        id = member(self.id_key, tags.regex('"[A-Za-z0-9_-]{1,40}"'))
+        id = member(self.id_key, tags.regex('"[A-Za-z0-9_.:-]{1,64}"'))
         return tags.sequence(
             "{",
             tags.optional(tags.sequence(id, ",")) if self.id_position == "first" else None,

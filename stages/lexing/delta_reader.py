@@ -125,8 +125,9 @@ class DeltaReader:
             text = "".join(pieces)
         spans.count += len(ids)
         at, limit = offset, offset + len(text)
-        for piece in pieces:
-            spans.starts.append(at if at < limit else limit)
+        for token, piece in zip(ids, pieces, strict=True):
+            # An end token that was dropped from the text lies before whatever comes next.
+            spans.starts.append(min(at, limit) - (token in controls.unspoken))
             at += len(piece)
 
         fed, first = 0, len(out)

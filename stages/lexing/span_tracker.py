@@ -9,7 +9,7 @@ from unspool.events.stream import Span, Spans
 class SpanTracker:
     """Knows where the latest tokens begin. A token lies where its first character does."""
 
-    __slots__ = ("_since", "_texts", "count", "pins", "starts")
+    __slots__ = ("_marker_end", "_since", "_texts", "count", "pins", "starts")
 
     def __init__(self) -> None:
         self.count = 0
@@ -19,11 +19,12 @@ class SpanTracker:
         self.pins: dict[int, int] = {}
         """Offset -> position, at the edges of control tokens: exact even where text lags."""
         self._since = 0  # where the text after the latest marker began
+        self._marker_end = 0  # the same as an offset; -1 once text has been skipped
         self._texts: dict[str, list[Span]] = {REASONING: [], CONTENT: []}
 
     def skip(self, tokens: int) -> None:
         """Count tokens of plain text. No marker reaches back across them."""
-        self.count += tokens
+        self.count, self._marker_end = self.count + tokens, -1
         self.starts.clear()
         self.pins.clear()
 
@@ -32,8 +33,9 @@ class SpanTracker:
         if not self.count:
             return None
         first = max(self._position(start), self._since)
-        self._end_text(channel, first)
-        self._since = max(self._position(end), first)
+        if start != self._marker_end:  # tokens with no text, between two markers, make no span
+            self._end_text(channel, first)
+        self._since, self._marker_end = max(self._position(end), first), end
         return first, self._since
 
     def forget(self, offset: int) -> None:

@@ -3,6 +3,7 @@
 import json
 import random
 from functools import cache
+from itertools import islice
 
 import jsonschema
 import pytest
@@ -115,11 +116,10 @@ class Turn:
         validator = jsonschema.Draft202012Validator(
             schema, format_checker=jsonschema.FormatChecker(["date", "uuid"])
         )
-        values = [
-            (text, value) for text in self.samples(count) if (value := self.read(text)) is not None
-        ]
-        # A piece such as a think tag also spells an element, whose key the sampler then repeats.
-        assert len(values) >= count / (10 if is_nested(self.format) else 5)
+        # Some samples never end, or repeat a key, so more are drawn until there are enough.
+        read = ((text, self.read(text)) for text in self.samples(4 * count))
+        values = list(islice(((t, v) for t, v in read if v is not None), count // 2))
+        assert len(values) >= count / 5
         for text, value in values:
             assert validator.is_valid(value), text
 

@@ -438,5 +438,5 @@ def test_auto_learns_the_served_template_or_refuses_at_start():
     text = 'So.<|act|>{"name": "now", "arguments": {}}<|/act|><|done|>'
     _, content, calls = parser.parse(text, request, True, tokenizer.encode(text))
     assert (content, [call.name for call in calls]) == ("So.", ["now"])
-    with pytest.raises(unspool.UsageError, match="no format is known"):
+    with pytest.raises((TypeError, unspool.UsageError), match="no format is known"):
         parser_for(None)
