@@ -31,6 +31,7 @@ from unspool.events import (
     collect,
 )
 from unspool.formats import Format
+from unspool.hosted.cleaning import clean_chat
 from unspool.prompts.prompt import Prompt
 from unspool.recordings import record, replay
 from unspool.rollouts.rollout import Rollout
@@ -79,6 +80,7 @@ __all__ = [
     "Usage",
     "UsageError",
     "ValueDelta",
+    "clean_chat",
     "collect",
     "load_tokenizer",
     "map_events",

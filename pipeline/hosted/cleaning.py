@@ -1,0 +1,143 @@
+"""`clean_chat`: each field of a chat has a parser, and all their calls meet the provider's own.
+
+reasoning ──► FieldReader ──┬─► text
+content ────► FieldReader ──┴─► recovered calls ─┬─► CallMerger ─► assign_ids
+tool_calls ──────────────────────────────────────┘
+"""
+
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from unspool.events import (
+    ArgumentsDelta,
+    CallEnd,
+    CallStart,
+    Code,
+    Diagnostic,
+    Event,
+    Finish,
+    Frame,
+    ReasoningDelta,
+    ReasoningEnd,
+    TokenDelta,
+    UsageError,
+)
+from unspool.hosted.call_merger import CallMerger
+from unspool.hosted.chat_chunks import CallFragment, ChatChunks
+from unspool.hosted.field_reader import FieldReader
+from unspool.runtime.compose import Pipeline
+from unspool.runtime.resolved_model import resolve
+from unspool.runtime.runner import Stream
+from unspool.runtime.stream_setup import Setup, read_setup
+from unspool.stages import assign_ids
+from unspool.syntax.format import Format
+
+
+def clean_chat(
+    chunks: Iterable[Any] | AsyncIterable[Any],
+    model: str | Format,
+    tools: Sequence[Mapping[str, Any]] | None = None,
+    *,
+    starts_in_reasoning: bool = False,
+) -> Stream:
+    """The events of a chat completion, with the markup that its provider leaked parsed out.
+
+    Args:
+        chunks: Chat-completion chunks or one whole completion, as dicts or an SDK's objects.
+        model: A model's id or folder, a format's name or file, or a `Format`.
+        tools: The request's tools. They type the values of recovered calls.
+        starts_in_reasoning: The endpoint begins `content` with reasoning that has no opening tag.
+    """
+    setup = read_setup(resolve(model), tools=tools)
+    format = setup.model.format
+    if starts_in_reasoning and format.reasoning_markers is None:
+        raise UsageError(f"the output of {format.name} cannot start inside reasoning")
+    setup = replace(setup, opening="reasoning" if starts_in_reasoning else "turn")
+    pipeline = Pipeline(partial(_clean, setup=setup), assign_ids)
+    return pipeline(ChatChunks(chunks), log_context={"format": format.name})
+
+
+async def _clean(frames: AsyncIterable[Frame], *, setup: Setup) -> AsyncIterator[Frame]:
+    with closing(_Turn(setup)) as turn:
+        async for frame in frames:
+            out: Frame = []
+            for event in frame:
+                turn.read(event, out)
+            if out:
+                yield out
+
+
+class _Turn:
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._opening = setup, setup.opening
+        self._calls = CallMerger()
+        self._reasoning: FieldReader | None = None
+        self._content: FieldReader | None = None
+        self._in_reasoning = False
+
+    def read(self, event: Event, out: Frame) -> None:
+        if type(event) is ReasoningDelta:
+            self._read_reasoning(event, out)
+        elif type(event) is CallFragment:
+            self._end_reasoning(out)
+            self._release_space(out)
+            self._calls.given(event, out)
+        elif type(event) is not TokenDelta:
+            out.append(event)
+        elif event.finish_reason is not None:
+            self._finish(Finish(event.finish_reason, event.stop, event.usage), out)
+        elif event.text:
+            self._end_reasoning(out)
+            self._content = self._content or FieldReader(self._setup, self._opening)
+            self._opening = "turn"
+            self._take(self._content.feed(event.text), out)
+
+    def close(self) -> None:
+        for reader in filter(None, (self._reasoning, self._content)):
+            reader.close()
+
+    def _read_reasoning(self, delta: ReasoningDelta, out: Frame) -> None:
+        self._in_reasoning, self._opening = True, "turn"
+        if self._setup.model.format.reasoning_markers is None:
+            out.append(delta)
+        else:
+            self._reasoning = self._reasoning or FieldReader(self._setup, "reasoning")
+            self._take_from_reasoning(self._reasoning.feed(delta.text), out)
+
+    def _end_reasoning(self, out: Frame, reason: str = "stop", stop: str | None = None) -> None:
+        if self._reasoning is not None:
+            self._take_from_reasoning(self._reasoning.end(reason, stop), out)
+        elif self._in_reasoning:
+            out.append(ReasoningEnd())
+        self._reasoning, self._in_reasoning = None, False
+
+    def _release_space(self, out: Frame) -> None:
+        """Space that might have led to a marker belongs before the provider's call, not after."""
+        if self._content is not None and self._content.holds_only_space:
+            self._take(self._content.end(), out)
+            self._content = None
+
+    def _finish(self, finish: Finish, out: Frame) -> None:
+        self._end_reasoning(out, finish.reason, finish.stop)
+        if self._content is not None:
+            self._take(self._content.end(finish.reason, finish.stop), out)
+        self._calls.finish(finish.natural, out)
+        if finish.natural:
+            finish = replace(finish, reason="tool_calls" if self._calls.completed else "stop")
+        out.append(finish)
+
+    def _take_from_reasoning(self, frame: Frame, out: Frame) -> None:
+        """The field needs no closing tag."""
+        unclosed = Code.UNCLOSED_REASONING
+        self._take([e for e in frame if not (type(e) is Diagnostic and e.code == unclosed)], out)
+
+    def _take(self, frame: Frame, out: Frame) -> None:
+        for event in frame:
+            if type(event) is CallEnd:
+                self._calls.recovered(event)
+            elif type(event) is not CallStart and type(event) is not ArgumentsDelta:
+                out.append(event)

@@ -1,0 +1,94 @@
+"""Parses the text of one field of a chat, `content` or the reasoning, with the stock stages."""
+
+from collections.abc import AsyncIterable, AsyncIterator
+from functools import partial
+from typing import Final
+
+from unspool.events import Diagnostic, Finish, Frame, Marker, Role, Text, TokenDelta
+from unspool.events.lexical import CONTENT, REASONING
+from unspool.hosted.field_syntax import field_table
+from unspool.requests.tools import toolbox_for
+from unspool.runtime.logs import StreamLog
+from unspool.runtime.push import Parser
+from unspool.runtime.stream_setup import Setup
+from unspool.stages import drain_calls, route_channels, scan, split_reasoning
+from unspool.syntax.sides import Opening, start_mode
+
+_LONGEST_ACCIDENT: Final = 8
+"""Clean text may end in this many characters of a marker by chance, as "a <t" does."""
+
+
+class _Unlogged(StreamLog):
+    """The stream that the events go into logs them."""
+
+    def diagnostic(self, event: Diagnostic) -> None:
+        pass
+
+
+class FieldReader:
+    """Calls leave it whole, and with no id unless the model wrote one."""
+
+    def __init__(self, setup: Setup, opening: Opening) -> None:
+        format = setup.model.spoken
+        table, tools = field_table(format), toolbox_for(setup.tools, setup.tool_choice)
+        self._watch = _LeakWatch(table.tokens)
+        self._ends_in_space = False
+        stages = (
+            partial(scan, table=table, start=start_mode(opening)),
+            self._watch.keep_clean_text,
+            split_reasoning,
+            route_channels,
+            partial(drain_calls, reader=format.reader, tools=tools, mode="complete"),
+        )
+        self._parser = Parser(stages, _Unlogged({}, False))
+
+    @property
+    def holds_only_space(self) -> bool:
+        """Whether the field could end here without cutting any markup short."""
+        return self._ends_in_space and not self._watch.leaked
+
+    def feed(self, text: str) -> Frame:
+        self._ends_in_space = text[-1:].isspace()
+        return self._parser.feed(text)
+
+    def end(self, reason: str = "stop", stop: str | None = None) -> Frame:
+        frame = self._parser.feed(TokenDelta("", (), reason, stop)) + self._parser.finish()
+        return [event for event in frame if type(event) is not Finish]
+
+    def close(self) -> None:
+        self._parser.close()
+
+
+class _LeakWatch:
+    def __init__(self, tokens: frozenset[str]) -> None:
+        self._tokens = tokens
+        self.leaked = self._has_text = False
+
+    async def keep_clean_text(self, frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
+        """Until real markup shows, what could be framing is text: the provider took the framing."""
+        doubtful: Frame = []  # framing if markup comes next
+        async for frame in frames:
+            out: Frame = []
+            for event in frame:
+                if self.leaked:
+                    pass
+                elif type(event) is Marker and event.text:
+                    if self._may_be_text(event):
+                        doubtful.append(Text(event.text, event.channel))
+                        continue
+                    self.leaked = True
+                elif type(event) is Text or type(event) is Finish:
+                    self._has_text = True
+                    out += doubtful
+                    doubtful.clear()
+                out.append(event)
+            yield out
+
+    def _may_be_text(self, marker: Marker) -> bool:
+        if marker.channel != marker.next_channel or marker.channel not in (CONTENT, REASONING):
+            return False
+        if marker.role == Role.CUT:
+            return len(marker.text.strip()) <= _LONGEST_ACCIDENT
+        if marker.role != Role.FRAMING or any(token in marker.text for token in self._tokens):
+            return False
+        return self._has_text or marker.text.isspace()
