@@ -36,6 +36,8 @@ def compare_chunkings(
 
     recorded = [delta for _, delta in recording.steps]
     expected = parse(recorded)
+    if recording.chat is not None:  # its server has parsed it, and the raw output is gone
+        return expected, None
     body = [delta for delta in recorded if delta.text or delta.token_ids]
     ending = [TokenDelta("", (), d.finish_reason, d.stop) for d in recorded if d.finish_reason]
     others = {

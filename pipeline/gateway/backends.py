@@ -9,12 +9,12 @@ from unspool.engines import Engine
 from unspool.events import RequestError
 from unspool.gateway.protocol import Ask
 from unspool.recordings import Recording
+from unspool.recordings.recording import replay_pipeline
 from unspool.requests.chat_body import read_request
 from unspool.requests.conversation import refuse_media
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.resolved_model import ResolvedModel
 from unspool.runtime.runner import Source
-from unspool.runtime.stock_stages import stock_stages
 from unspool.runtime.stream_setup import Setup
 from unspool.stages.calls.outbox import CallMode
 from unspool.turn import prepare_turn
@@ -86,5 +86,5 @@ class ReplayBackend:
             setup = replace(setup, tool_choice=request.tool_choice)
         if self.recording.setup is None:
             setup = replace(setup, opening=setup.model.opening(request))
-        pipeline = Pipeline(*stock_stages(setup))
+        pipeline = replay_pipeline(self.recording, setup)
         return [(pipeline, self.recording.deltas(pace=True)) for _ in range(ask.n)]

@@ -95,10 +95,7 @@ class _Chunk(msgspec.Struct):
 
 
 class ChatChunks:
-    """A source of frames, in which `content` is a `TokenDelta`. Closing it closes the chunks.
-
-    The finish comes when the chunks end, since usage follows it and some providers repeat it.
-    """
+    """A source of frames, in which `content` is a `TokenDelta`. Closing it closes the chunks."""
 
     def __init__(self, chunks: Any) -> None:
         if isinstance(chunks, Mapping) or hasattr(chunks, "choices"):
@@ -113,25 +110,43 @@ class ChatChunks:
         await close_all(self._links)
 
     async def __aiter__(self) -> AsyncIterator[Frame | TokenDelta]:
-        reason = stop = usage = None
+        reader = ChatReader()
         async for item in self._chunks:
-            chunk = _read(item)
-            usage = _usage_of(chunk.usage) if chunk.usage else usage
-            for choice in chunk.choices or ():
-                if choice.finish_reason:
-                    reason, stop = choice.finish_reason, _stop_string(choice)
-                match list(_events_of(choice)):
-                    case [TokenDelta() as delta]:
-                        yield delta
-                    case [_, *_] as frame:
-                        yield frame
-        if reason is None:
+            for delta in reader.read(item):
+                yield delta
+        yield reader.finish()
+
+
+class ChatReader:
+    """Follows one stream of chunks.
+
+    The finish comes when the chunks end, since usage follows it and some providers repeat it.
+    """
+
+    def __init__(self) -> None:
+        self._reason: str | None = None
+        self._stop: str | None = None
+        self._usage: Usage | None = None
+
+    def read(self, item: object) -> Iterator[Frame | TokenDelta]:
+        chunk = _read(item)
+        self._usage = _usage_of(chunk.usage) if chunk.usage else self._usage
+        for choice in chunk.choices or ():
+            if choice.finish_reason:
+                self._reason, self._stop = choice.finish_reason, _stop_string(choice)
+            match list(_events_of(choice)):
+                case [TokenDelta() as delta]:
+                    yield delta
+                case [_, *_] as frame:
+                    yield frame
+
+    def finish(self) -> TokenDelta:
+        if self._reason is None:
             raise SourceError("the chat stream ended without a finish reason")
-        if reason == "error":
+        if self._reason == "error":
             raise SourceError('the provider ended the stream with the finish reason "error"')
-        yield TokenDelta(
-            "", (), "tool_calls" if reason == "function_call" else reason, stop, None, usage
-        )
+        reason = "tool_calls" if self._reason == "function_call" else self._reason
+        return TokenDelta("", (), reason, self._stop, None, self._usage)
 
 
 def _read(item: object) -> _Chunk:

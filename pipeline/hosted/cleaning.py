@@ -57,8 +57,12 @@ def clean_chat(
     if starts_in_reasoning and format.reasoning_markers is None:
         raise UsageError(f"the output of {format.name} cannot start inside reasoning")
     setup = replace(setup, opening="reasoning" if starts_in_reasoning else "turn")
-    pipeline = Pipeline(partial(_clean, setup=setup), assign_ids)
-    return pipeline(ChatChunks(chunks), log_context={"format": format.name})
+    return cleaning_pipeline(setup)(ChatChunks(chunks), log_context={"format": format.name})
+
+
+def cleaning_pipeline(setup: Setup) -> Pipeline:
+    """For what a `ChatReader` gives."""
+    return Pipeline(partial(_clean, setup=setup), partial(assign_ids, new_id=setup.new_id))
 
 
 async def _clean(frames: AsyncIterable[Frame], *, setup: Setup) -> AsyncIterator[Frame]:

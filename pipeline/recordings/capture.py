@@ -5,12 +5,21 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from unspool.events import SourceError, TokenDelta
+from unspool.events import SourceError, TokenDelta, UsageError
+from unspool.hosted.chat_chunks import ChatReader
 from unspool.recordings.chunks import ChunkReader
 from unspool.recordings.recording import Recording
 from unspool.recordings.text_files import UnreadableFile, json_fault
+from unspool.runtime.runner import Delta
 
 _OTHER_FIELDS = (":", "event:", "id:", "retry:")
+_PARSED_FIELDS = (
+    "reasoning",
+    "reasoning_content",
+    "reasoning_details",
+    "tool_calls",
+    "function_call",
+)
 
 
 def read_capture(lines: Iterator[tuple[int, str]], name: str) -> Recording:
@@ -24,8 +33,52 @@ def capture_of(chunks: Iterator[tuple[int, Any]], name: str) -> Recording:
     if first is not None and isinstance(first[1], dict):
         labels = (first[1].get("id"), first[1].get("model"))
         recording.id, recording.model = (v if isinstance(v, str) else None for v in labels)
-    recording.steps = _steps(chain([first] if first else [], chunks), recording, name)
+    chunks = chain([first] if first else [], chunks)
+    if first is not None and _is_chat(first[1]):
+        # Only the whole of a chat shows whether a parser has been at it.
+        read = list(chunks)
+        recording.chat = [] if any(_is_parsed(chunk) for _, chunk in read) else None
+        if recording.chat is not None:
+            _read_chat(read, recording.chat, recording, name)
+            return recording
+        recording.steps = list(_steps(iter(read), recording, name))
+        recording.may_be_parsed = not any(delta.token_ids for _, delta in recording.steps)
+    else:
+        recording.steps = _steps(chunks, recording, name)
     return recording
+
+
+def _message_of(chunk: Any) -> Any:
+    match chunk:
+        case {"choices": [{"delta": dict(message)} | {"message": dict(message)}, *_]}:
+            return message
+    return None
+
+
+def _is_chat(chunk: Any) -> bool:
+    kind = chunk.get("object") if isinstance(chunk, dict) else None
+    return _message_of(chunk) is not None or str(kind).startswith("chat.")
+
+
+def _is_parsed(chunk: Any) -> bool:
+    return any(map((_message_of(chunk) or {}).get, _PARSED_FIELDS))
+
+
+def _read_chat(
+    chunks: list[tuple[int, Any]], deltas: list[Delta], recording: Recording, name: str
+) -> None:
+    reader = ChatReader()
+    try:
+        for number, chunk in chunks:
+            try:
+                deltas += reader.read(chunk)
+            except UsageError as error:
+                raise UnreadableFile(name, number, str(error)) from None
+        deltas.append(reader.finish())
+    except UnreadableFile:
+        raise
+    except SourceError as error:
+        recording.ending, recording.error = "source_failed", f"{name}: {error}"
 
 
 def _steps(

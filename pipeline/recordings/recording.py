@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from unspool.events import Code, Diagnostic, SourceError, TokenDelta, UsageError
 from unspool.formats import Format
+from unspool.hosted.cleaning import cleaning_pipeline
 from unspool.prompts.templates import TemplateSource
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.resolved_model import ResolvedModel, resolve
@@ -61,6 +62,10 @@ class Recording:
     call_ids: list[str] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)
     """The arguments of `pipeline_for` that a row of a file of outputs gives."""
+    chat: list[Delta] | None = None
+    """In place of `steps`, where a server has parsed the output into a chat's fields."""
+    may_be_parsed: bool = False
+    """The steps are a chat's content, which is raw output or else a clean answer."""
 
     @property
     def incomplete(self) -> str | None:
@@ -71,7 +76,7 @@ class Recording:
         """The pipeline of the live stream, for one replay. Arguments of `pipeline_for` override."""
         tokenizer = options.pop("tokenizer", self.vocabulary)
         resolved = replay_model(self, model, tokenizer, options.pop("template", None))
-        return Pipeline(*stock_stages(replay_setup(self, resolved, **options)))
+        return replay_pipeline(self, replay_setup(self, resolved, **options))
 
     async def deltas(self, *, pace: bool = False) -> AsyncGenerator[Delta, None]:
         """A source that plays the stream, at once or at its recorded pace, and ends as it did."""
@@ -84,6 +89,7 @@ class Recording:
     def timed(self) -> Iterator[tuple[float, Delta]]:
         """The steps and then the ending, for callers with no event loop."""
         time, finished = 0.0, False
+        yield from ((time, item) for item in self.chat or ())
         for time, delta in self.steps:
             finished = finished or delta.finish_reason is not None
             yield time, delta
@@ -92,6 +98,17 @@ class Recording:
         if self.incomplete:
             note = Diagnostic(Code.INCOMPLETE_RECORDING, self.incomplete)
             yield time, [note] if finished else [note, TokenDelta("", finish_reason="abort")]
+
+
+def replay_pipeline(recording: Recording, setup: Setup) -> Pipeline:
+    """The stock stages for raw output, and those of `clean_chat` for a parsed chat."""
+    is_parsed = recording.chat is not None
+    if recording.may_be_parsed:
+        text = "".join(delta.text or "" for _, delta in recording.steps)
+        is_parsed = not any(token in text for token in setup.model.format.tokens_in(text))
+    if is_parsed:
+        return cleaning_pipeline(replace(setup, opening="turn"))
+    return Pipeline(*stock_stages(setup))
 
 
 def replay_model(

@@ -306,7 +306,6 @@ async def test_each_engines_shape(path, text):
         (CAPTURE[:700], "without a finish reason"),
         (events(choice(text="a"), {"error": {"message": "out of memory"}}), "out of memory"),
         (events(choice(text="a")) + "data: {oops\n\n" + CAPTURE, "line 3: its data is not JSON"),
-        (events(choice(delta={"tool_calls": [{}]})), "line 1: the engine has already parsed"),
         (events(choice(text="a", index=1)), "n > 1"),
         ('HTTP/1.1 400 Bad\n\n{"error": {"message": "too long"}}', "status 400: too long"),
         ("$ curl\n" + CAPTURE, "line 2: a capture"),
