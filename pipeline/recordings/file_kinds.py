@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, cast
 from unspool.recordings.chunks import error_message
 from unspool.recordings.foreign_files import binary_kind, table_kind
 from unspool.recordings.lines import TAG
-from unspool.recordings.responses import ID_FIELDS, TEXT_FIELDS, is_from_an_engine, is_whole
 from unspool.recordings.text_files import (
     Lines,
     UnreadableFile,
@@ -19,6 +18,7 @@ from unspool.recordings.text_files import (
     read_lines,
     valid,
 )
+from unspool.recordings.whole_responses import ID_FIELDS, TEXT_FIELDS, is_from_an_engine, is_whole
 
 _HEAD_LINES = 20
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Sequence
 
-from unspool.recordings.responses import TEXT_FIELDS
+from unspool.recordings.whole_responses import TEXT_FIELDS
 
 _UNPACK = "unpack it first"
 _EXPORT = "export the outputs as JSON Lines"
