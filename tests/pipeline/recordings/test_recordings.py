@@ -313,7 +313,7 @@ async def test_each_engines_shape(path, text):
         ("", "empty"),
         ('{"error": {"message": "no such model"}}', "no such model"),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 async def test_a_bad_capture_is_an_error(path, text, cause):
     path.write_bytes(text.encode(errors="surrogateescape"))
