@@ -4,9 +4,12 @@ Nothing is ever fetched: a `$ref` that leads outside its schema demands nothing,
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping
+from fractions import Fraction
 from functools import cache, lru_cache
 from itertools import pairwise
+from math import isfinite
 from typing import Any, Final
 
 import regex
@@ -15,6 +18,14 @@ from unspool.events import RequestError
 from unspool.runtime.extras import needs_extra
 
 _PATTERN_SECONDS: Final = 0.5
+_UNCHECKABLE: Final = (
+    RecursionError,
+    TimeoutError,
+    OverflowError,
+    regex.error,
+    re.error,  # `unevaluatedProperties` reads patterns with `re`
+    AttributeError,  # a `$ref` to something that is not a schema
+)
 
 
 class SchemaCheck:
@@ -31,13 +42,15 @@ class SchemaCheck:
             return "The tool was not offered."
         try:
             error = next(_validator(self._schemas[name]).iter_errors(arguments), None)
-        except (RecursionError, TimeoutError, OverflowError, regex.error):
+        except _UNCHECKABLE:
             return "The arguments cannot be checked against the tool's schema."
         if error is None:
             return None
         steps = list(error.absolute_schema_path)
         keys = [str(key) for word, key in pairwise(steps) if word == "properties"]
         subject = f"The argument {'.'.join(keys)}" if keys else "The object of arguments"
+        if error.validator is None:  # the schema `false`
+            return f"{subject} holds a value where its schema allows none."
         if error.validator == "required":
             return f"{subject} is incomplete: {error.message}."
         return f"{subject} breaks its schema's {error.validator}: {error.validator_value!r:.200}."
@@ -88,9 +101,42 @@ def _extended(kind: Any) -> Any:
             return
 
     def pattern(validator: Any, wanted: str, value: Any, schema: Any) -> Iterator[Any]:
-        # Unlike `re`, `regex` knows JavaScript's \p{L}, and can give up on a pattern that explodes.
-        if isinstance(value, str) and not regex.search(wanted, value, timeout=_PATTERN_SECONDS):
+        if isinstance(value, str) and not _matches(wanted, value):
             yield ValidationError("no match")
 
+    def by_pattern(validator: Any, patterns: Any, value: Any, schema: Any) -> Iterator[Any]:
+        for key in value if isinstance(value, dict) else ():
+            for wanted, inner in patterns.items():
+                if _matches(wanted, key):
+                    yield from validator.descend(value[key], inner, key, wanted)
+
+    def additional(validator: Any, inner: Any, value: Any, schema: Any) -> Iterator[Any]:
+        if isinstance(value, dict):
+            patterns = schema.get("patternProperties", ())
+            rest = {k: v for k, v in value.items() if not any(_matches(p, k) for p in patterns)}
+            named = {"properties": schema.get("properties", {})}
+            yield from kind.VALIDATORS["additionalProperties"](validator, inner, rest, named)
+
+    def multiple(validator: Any, step: float, value: Any, schema: Any) -> Iterator[Any]:
+        if validator.is_type(value, "number") and _as_written(value) % _as_written(step):
+            yield ValidationError("not a multiple")
+
     extend: Any = validators.extend
-    return extend(kind, {"$ref": reference, "pattern": pattern})
+    keywords = {
+        "$ref": reference,
+        "pattern": pattern,
+        "patternProperties": by_pattern,
+        "additionalProperties": additional,
+        "multipleOf": multiple,
+    }
+    return extend(kind, keywords)
+
+
+def _matches(pattern: str, text: str) -> bool:
+    # Unlike `re`, `regex` knows JavaScript's \p{L}, and can give up on a pattern that explodes.
+    return regex.search(pattern, text, timeout=_PATTERN_SECONDS) is not None
+
+
+def _as_written(number: float) -> Fraction:
+    """The decimal that JSON spelled: in binary, 19.99 is no multiple of 0.01."""
+    return Fraction(repr(number) if isinstance(number, float) and isfinite(number) else number)
