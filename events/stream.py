@@ -5,6 +5,7 @@ from typing import Any, Final, TypeAlias
 import msgspec
 
 from unspool.events.codes import Code
+from unspool.events.errors import UsageError
 
 Span: TypeAlias = tuple[int, int]
 """A half-open range of output tokens."""
@@ -157,6 +158,10 @@ class Stop(Event, frozen=True, tag="stop"):
 
     reason: str = "stop"
     stop: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.reason, str) or not isinstance(self.stop, str | None):
+            raise UsageError("Stop takes a finish reason, and a stop string or None")
 
 
 STOPPED: Final = "A stage ended the turn inside a call."

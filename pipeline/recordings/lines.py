@@ -7,7 +7,7 @@ from typing import Annotated, Any, Final, Literal
 
 import msgspec
 
-from unspool.events import Stop, Usage
+from unspool.events import Usage
 from unspool.runtime.saved_setup import SavedSetup
 
 VERSION: Final = 1
@@ -50,12 +50,20 @@ class CallId(_Line, tag="call_id"):
     id: str
 
 
+class Stopped(msgspec.Struct, frozen=True):
+    """How a stage ended the turn."""
+
+    reason: str
+    stop: str | None
+    calls: int | None
+    """How many complete calls it had let through; None if it stood before the drainer."""
+
+
 class End(_Line, tag="end"):
     time: float
     outcome: Outcome
     error: str | None = None
-    stop: Stop | None = None
-    """How a stage ended the turn, if one did."""
+    stopped: Stopped | None = None
 
 
 Line = Header | Step | CallId | End

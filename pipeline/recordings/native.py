@@ -39,9 +39,10 @@ def read_native(lines: Iterator[tuple[int, str]], name: str) -> Recording:
         elif isinstance(line, CallId):
             recording.call_ids.append(line.id)
         elif isinstance(line, End):
-            if line.stop is not None:
+            if (stopped := line.stopped) is not None:
+                recording.stopped = stopped
                 steps[:] = [(time, replace(d, finish_reason=None, stop=None)) for time, d in steps]
-                steps.append((line.time, TokenDelta("", (), line.stop.reason, line.stop.stop)))
+                steps.append((line.time, TokenDelta("", (), stopped.reason, stopped.stop)))
             recording.ending = line.outcome
             recording.error = line.error and f"the recorded source failed: {line.error}"
     return recording

@@ -1,17 +1,37 @@
 """A stream that was saved, and what it takes to run it again."""
 
-from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from typing import Any, Literal
 
 import anyio
 from msgspec.structs import replace
 
-from unspool.events import Code, Diagnostic, SourceError, TokenDelta, UsageError
+from unspool.events import (
+    CallAborted,
+    CallEnd,
+    Code,
+    Diagnostic,
+    Finish,
+    Frame,
+    SourceError,
+    Stop,
+    TokenDelta,
+    UsageError,
+)
 from unspool.formats import Format
 from unspool.hosted.cleaning import cleaning_pipeline
 from unspool.prompts.templates import TemplateSource
+from unspool.recordings.lines import Stopped
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.resolved_model import ResolvedModel, resolve
 from unspool.runtime.runner import Delta
@@ -62,6 +82,7 @@ class Recording:
     call_ids: list[str] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)
     """The arguments of `pipeline_for` that a row of a file of outputs gives."""
+    stopped: Stopped | None = None
     chat: list[Delta] | None = None
     """In place of `steps`, where a server has parsed the output into a chat's fields."""
     may_be_parsed: bool = False
@@ -108,7 +129,26 @@ def replay_pipeline(recording: Recording, setup: Setup) -> Pipeline:
         is_parsed = not any(token in text for token in setup.model.format.tokens_in(text))
     if is_parsed:
         return cleaning_pipeline(replace(setup, opening="turn"))
-    return Pipeline(*stock_stages(setup))
+    pipeline, stopped = Pipeline(*stock_stages(setup)), recording.stopped
+    if stopped is None or stopped.calls is None:
+        return pipeline
+    return pipeline | partial(_stop_again, stopped=stopped)
+
+
+async def _stop_again(frames: AsyncIterable[Frame], *, stopped: Stopped) -> AsyncIterator[Frame]:
+    """The last delta may hold more than the live stream let through, and no such call may stand."""
+    stop, calls = Stop(stopped.reason, stopped.stop), 0
+    async for frame in frames:
+        out: Frame = []
+        for event in frame:
+            calls += type(event) is CallEnd
+            is_cut = type(event) is CallAborted and event.code is Code.CUT_CALL
+            if is_cut or type(event) is Finish or calls > (stopped.calls or 0):
+                yield [*out, stop]
+                return
+            if not (type(event) is Diagnostic and event.code is Code.UNCLOSED_REASONING):
+                out.append(event)
+        yield out
 
 
 def replay_model(

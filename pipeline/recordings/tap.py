@@ -12,7 +12,7 @@ from typing import Self, TextIO
 import msgspec
 
 from unspool.events import CallStart, Frame, Stop, TokenDelta, UsageError
-from unspool.recordings.lines import VERSION, CallId, End, Header, Line, Outcome, Step
+from unspool.recordings.lines import VERSION, CallId, End, Header, Line, Outcome, Step, Stopped
 from unspool.runtime.closing import close_all
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.logs import host_logger
@@ -85,7 +85,7 @@ class _Tap:
         self._clock, self._began = clock, clock()
         self._outcome: Outcome = "consumer_left"
         self._error: str | None = None
-        self._stop: Stop | None = None
+        self._stop: Stopped | None = None
         self._broken = False
         self._owns_file = isinstance(file, str | os.PathLike)
         if isinstance(file, str | os.PathLike):
@@ -109,9 +109,9 @@ class _Tap:
                 self._write_step(TokenDelta(item) if isinstance(item, str) else well_typed(item))
         return delta
 
-    def note_stop(self, stop: Stop) -> None:
+    def note_stop(self, stop: Stop, calls: int | None) -> None:
         """A stage has ended the turn."""
-        self._outcome, self._stop = "finished", stop
+        self._outcome, self._stop = "finished", Stopped(stop.reason, stop.stop, calls)
 
     async def aclose(self) -> None:
         try:

@@ -55,8 +55,14 @@ class Stream:
         frames: AsyncIterable[Frame] = inlet.frames(checkpoints)
         self._links = inlet.links
         self._links.append(frames)
+        sees_calls = False
         for stage in stages:
-            guard = None if function_of(stage) in _NEVER_STOP else Guard(frames, inlet.halt)
+            sees_calls = sees_calls or function_of(stage) is drain_calls
+            guard = (
+                None
+                if function_of(stage) in _NEVER_STOP
+                else Guard(frames, partial(inlet.halt, sees_calls))
+            )
             if guard is not None:
                 self._links.append(frames := guard.watch())
             self._links.append(frames := stage(aiter(frames)))
@@ -166,12 +172,13 @@ class _Inlet:
         elif not finished:
             yield [TokenDelta("", finish_reason="error" if self.failure else "stop")]
 
-    async def halt(self, stage: object, stop: Stop) -> None:
+    async def halt(self, sees_calls: bool, stage: object, stop: Stop, calls: int) -> None:
         """Close a stage that has yielded `stop`, and the source."""
         closing = [*self.links[:2], stage] if not self._stops else [stage]
         if not self._stops:
             del self.links[:2]
-            getattr(self._source, "note_stop", lambda stop: None)(stop)  # for a recording
+            if note_stop := getattr(self._source, "note_stop", None):  # it is being recorded
+                note_stop(stop, calls if sees_calls else None)
         self._stops.append(stop)
         await close_all(closing)
 

@@ -38,10 +38,10 @@ _ENDINGS: Final = frozenset({Finish, Usage, TokenDelta})
 
 
 class Guard:
-    """`halt` closes the stage that it is given, and makes the source end."""
+    """`halt` closes the stage, and makes the source end. It is told how many calls are done."""
 
     def __init__(
-        self, upstream: AsyncIterable[Frame], halt: Callable[[object, Stop], Awaitable[None]]
+        self, upstream: AsyncIterable[Frame], halt: Callable[[object, Stop, int], Awaitable[None]]
     ) -> None:
         self._upstream, self._halt = upstream, halt
         self._ending: Finish | TokenDelta | None = None  # as upstream sent it
@@ -63,7 +63,7 @@ class Guard:
         async for frame in stage:
             for at, event in enumerate(frame if isinstance(frame, list | tuple) else ()):
                 if type(event) is Stop:
-                    await self._halt(stage, event)
+                    await self._halt(stage, event, self._completed)
                     yield await self._last_frame(list(frame[:at]), event)
                     return
                 if type(event) is not ContentDelta:

@@ -292,7 +292,7 @@ def choice(**fields):
         events(choice(delta={"content": "a\u2028b"}, finish_reason="length")),
         json.dumps(choice(text="a\u2028b", finish_reason="length"), indent=2),
     ],
-    ids=["vllm", "llama", "sglang", "unstreamed"],
+    ids=["vllm", "llama", "sglang", "chat", "unstreamed"],
 )
 async def test_each_engines_shape(path, text):
     path.write_text(text, encoding="utf-8")

@@ -148,3 +148,13 @@ async def test_a_recording_replays_to_the_same_end(deltas, tmp_path):
     again = await unspool.collect(unspool.replay(tmp_path / "r.jsonl"))
     assert (again.finish_reason, again.stop, again.usage) == ("stop", "So", live.usage)
     assert not again.diagnostics
+
+
+@pytest.mark.parametrize("deltas", [DELTAS, WHOLE])
+@pytest.mark.parametrize(("kind", "nth"), [(CallStart, 1), (ArgumentsDelta, 2), (CallEnd, 2)])
+async def test_a_replay_revives_no_call(deltas, kind, nth, tmp_path):
+    file = tmp_path / "r.jsonl"
+    live = await unspool.collect(unspool.record(stock() | stopping(kind, nth), deltas, file))
+    again = await unspool.collect(unspool.replay(file))
+    assert (again.finish_reason, again.tool_calls) == (live.finish_reason, live.tool_calls)
+    assert ChatEncoder("m").response(again)
