@@ -92,13 +92,13 @@ class _Turn:
             self._calls.given(event, out)
         elif type(event) is not TokenDelta:
             out.append(event)
-        elif event.finish_reason is not None:
-            self._finish(Finish(event.finish_reason, event.stop, event.usage), out)
         elif event.text:
             self._end_reasoning(out)
             self._content = self._content or FieldReader(self._setup, self._opening)
             self._opening = "turn"
             self._take(self._content.feed(event.text), out)
+        if type(event) is TokenDelta and event.finish_reason is not None:
+            self._finish(Finish(event.finish_reason, event.stop, event.usage), out)
 
     def close(self) -> None:
         for reader in filter(None, (self._reasoning, self._content)):

@@ -42,7 +42,10 @@ def capture_of(chunks: Iterator[tuple[int, Any]], name: str) -> Recording:
             _read_chat(read, recording.chat, recording, name)
             return recording
         recording.steps = list(_steps(iter(read), recording, name))
-        recording.may_be_parsed = not any(delta.token_ids for _, delta in recording.steps)
+        deltas = [delta for _, delta in recording.steps]
+        # Raw output that is cut short may hold no marker either.
+        is_whole = any(delta.finish_reason == "stop" for delta in deltas)
+        recording.may_be_parsed = is_whole and not any(delta.token_ids for delta in deltas)
     else:
         recording.steps = _steps(chunks, recording, name)
     return recording

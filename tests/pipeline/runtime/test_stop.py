@@ -147,7 +147,7 @@ async def test_a_recording_replays_to_the_same_end(deltas, tmp_path):
     (tmp_path / "r.jsonl").write_text(file.getvalue())
     again = await unspool.collect(unspool.replay(tmp_path / "r.jsonl"))
     assert (again.finish_reason, again.stop, again.usage) == ("stop", "So", live.usage)
-    assert not again.diagnostics
+    assert {diagnostic.code for diagnostic in again.diagnostics} <= {"cut_call"}
 
 
 @pytest.mark.parametrize("deltas", [DELTAS, WHOLE])
