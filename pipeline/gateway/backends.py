@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from unspool.engines import Engine
 from unspool.events import RequestError
+from unspool.gateway.image_policy import ImagePolicy
 from unspool.gateway.protocol import Ask
 from unspool.recordings import Recording
 from unspool.recordings.recording import replay_pipeline
@@ -33,7 +34,7 @@ class EngineBackend:
     calls: CallMode
 
     def __call__(self, ask: Ask) -> Runs:
-        request = read_request(ask.chat)
+        request = ImagePolicy().admit(read_request(ask.chat), "this server takes no images")
         refuse_media(request.conversation)
         for i, tool in enumerate(request.top_level_tools):
             if tool.function is None:
@@ -78,7 +79,8 @@ class ReplayBackend:
     """That of a plain replay. A request may bring tools of its own, or forbid calls."""
 
     def __call__(self, ask: Ask) -> Runs:
-        request, setup = read_request(ask.chat), self.setup
+        request = ImagePolicy().admit(read_request(ask.chat), "a replay takes no images")
+        setup = self.setup
         refuse_media(request.conversation)
         if request.functions:
             setup = replace(setup, tools=request.all_tools)

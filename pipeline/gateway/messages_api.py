@@ -3,13 +3,13 @@
 from typing import Any, Final
 
 from unspool.events import RequestError
+from unspool.gateway.image_parts import image_part, result_content
 from unspool.gateway.protocol import (
     Ask,
     Protocol,
     function_call,
     function_tool,
     read_sampling,
-    text_of,
     text_parts,
 )
 from unspool.requests.chat_request import Json
@@ -21,7 +21,7 @@ _HINTS: Final = ("context_management", "chat_template_kwargs")
 _CHOICES: Final = {"auto": "auto", "any": "required", "none": "none", "tool": None}
 _BLOCKS: Final = {
     "system": ("text",),
-    "user": ("text", "tool_result"),
+    "user": ("text", "image", "tool_result"),
     "assistant": ("text", "thinking", "redacted_thinking", "tool_use"),
 }
 _ERRORS: Final = {401: "authentication_error", 413: "request_too_large", 429: "rate_limit_error"}
@@ -90,6 +90,8 @@ def _messages(message: Json, field: str) -> list[Json]:
         kind = one_of(expect(block, dict, at).get("type"), _BLOCKS[role], f"{at}.type")
         if kind == "text":
             own["content"].append(expect(block.get("text"), str, f"{at}.text"))
+        elif kind == "image":
+            own["content"].append(image_part(block, at))
         elif kind == "thinking":
             own["reasoning"] += expect(block.get("thinking"), str, f"{at}.thinking")
         elif kind == "tool_use":
@@ -98,7 +100,7 @@ def _messages(message: Json, field: str) -> list[Json]:
             )
         elif kind == "tool_result":
             # No prompt has a place for the flag, and an empty result would read as a success.
-            text = text_of(
+            text = result_content(
                 block.get("content") or "Error" * bool(block.get("is_error")), f"{at}.content"
             )
             results.append(

@@ -90,7 +90,7 @@ def read_sampling(body: Json, known: Collection[str], limit: str, stop: str | No
 
 
 def text_parts(content: Any, field: str, kinds: Collection[str] = ("text",)) -> str | list[Json]:
-    """Content as a chat body has it. Only text can be passed on to an engine's completions."""
+    """Content as a chat body has it, where only text may stand."""
     if isinstance(expect(content, (str, list), field), str):
         return str(content)
     parts = []
@@ -98,7 +98,7 @@ def text_parts(content: Any, field: str, kinds: Collection[str] = ("text",)) -> 
         kind = expect(part, dict, f"{field}[{i}]").get("type")
         if kind not in kinds:
             raise RequestError(
-                f"{field}[{i}].type", f"is {kind!r:.40}; this server takes only text"
+                f"{field}[{i}].type", f"is {kind!r:.40}; this server cannot take that here"
             )
         text = part.get("refusal" if kind == "refusal" else "text")
         parts.append({"type": "text", "text": expect(text, str, f"{field}[{i}].text")})

@@ -3,6 +3,7 @@
 from typing import Any, Final
 
 from unspool.events import RequestError
+from unspool.gateway.image_parts import mixed_content, result_content
 from unspool.gateway.protocol import (
     Ask,
     Protocol,
@@ -10,7 +11,6 @@ from unspool.gateway.protocol import (
     function_tool,
     read_sampling,
     text_of,
-    text_parts,
 )
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect, one_of
@@ -77,7 +77,7 @@ def _messages(items: str | list[Any]) -> list[Json]:
             call = function_call(item.get("call_id"), item.get("name"), item.get("arguments"))
             assistant()["tool_calls"].append(call)
         elif kind == "function_call_output":
-            output = text_of(item.get("output"), f"{at}.output", _TEXTS)
+            output = result_content(item.get("output"), f"{at}.output", _TEXTS)
             messages.append(
                 {"role": "tool", "tool_call_id": item.get("call_id"), "content": output}
             )
@@ -88,7 +88,10 @@ def _messages(items: str | list[Any]) -> list[Json]:
                 item.get("role"), ("system", "developer", "user", "assistant"), f"{at}.role"
             )
             messages.append(
-                {"role": role, "content": text_parts(item.get("content"), f"{at}.content", _TEXTS)}
+                {
+                    "role": role,
+                    "content": mixed_content(item.get("content"), f"{at}.content", _TEXTS),
+                }
             )
     return messages
 

@@ -60,6 +60,12 @@ def refuse_media(conversation: Iterable[ChatMessage], allowed: Collection[str] =
                 raise RequestError(f"{part.field}.type", problem)
 
 
+def with_content(message: ChatMessage, parts: Iterable[ContentPart]) -> ChatMessage:
+    content = tuple(parts)
+    given = message.given | {"content": list(map(_part_as_json, content))}
+    return msgspec.structs.replace(message, content=content, given=given)
+
+
 def _read_message(message: Any, field: str) -> ChatMessage:
     role = one_of(expect(message, dict, field).get("role"), _ROLES, f"{field}.role")
     role = "system" if role == "developer" else role
