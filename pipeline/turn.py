@@ -55,7 +55,8 @@ def prepare(
     """Read an OpenAI chat body, and give its prompt, its grammar and its pipeline.
 
     With `constrain=False`, for an engine that takes no grammar, what only a grammar can
-    enforce is refused. Other arguments are those of `render`, `structural_tag` and `pipeline_for`.
+    enforce is refused, and calls of strict tools are validated after the fact.
+    Other arguments are those of `render`, `structural_tag` and `pipeline_for`.
     """
     resolved = resolve(model, tokenizer=tokenizer, template=template)
     return prepare_turn(
@@ -89,6 +90,8 @@ def prepare_turn(
         grammar = grammar_for(request, model, opening, after_reasoning)
     else:
         _refuse_constraints(request)
+        settings["validate_strict"] = any(f.get("strict") for f in request.callable_functions)
+    settings["taken_ids"] = request.call_ids
     setup = Setup(model, opening, constrained=grammar is not None, **settings).under(request)
     return Turn(prompt, grammar, Pipeline(*stock_stages(setup)), model.spoken.table.tokens)
 
@@ -172,5 +175,3 @@ def _refuse_constraints(request: OutputRules) -> None:
         raise RequestError("tool_choice", f'must be "auto" or "none", since {reason}')
     if request.response_format != "text":
         raise RequestError("response_format", f'must have the type "text", since {reason}')
-    if any(function.get("strict") for function in request.callable_functions):
-        raise RequestError("tools", f"must not be strict, since {reason}")

@@ -57,6 +57,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-tokens", metavar="N", type=int, default=32_768, help="where a request has none")
     add("--after-reasoning", action="store_true", help="the engine runs a reasoning parser")
     add("--calls", choices=CALL_MODES, default="incremental", help="when a call leaves")
+    add("--resample", metavar="N", type=int, default=0, help="tries after a turn's calls all fail")
+    add("--effort", metavar="WORD", help="the reasoning effort, where a request has none")
+    add("--template-options", metavar="JSON", type=json.loads, help="default chat_template_kwargs")
     add("--reasoning-field", metavar="NAME", default="reasoning", help="default: %(default)s")
     add("--record", metavar="DIR", help="save streams here, for unspool replay")
     add("--record-when", choices=("all", "abnormal"), default="all", help="default: %(default)s")
@@ -124,6 +127,9 @@ def _create(options: argparse.Namespace) -> Any:
         "record",
         "record_when",
         "keep_alive",
+        "resample",
+        "effort",
+        "template_options",
     )
     settings = {name: getattr(options, name) for name in passed}
     tokenizer = folder and load_tokenizer(folder)

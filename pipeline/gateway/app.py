@@ -4,7 +4,9 @@ import hmac
 import json
 import os
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Final, Literal, NoReturn
 
@@ -21,6 +23,7 @@ from unspool.events import RequestError, UsageError
 from unspool.formats import Format
 from unspool.gateway.backends import Backend, EngineBackend, ReplayBackend, Runs
 from unspool.gateway.chat_api import Chat
+from unspool.gateway.defaults import Defaults
 from unspool.gateway.exchange import Exchange, Refusal
 from unspool.gateway.messages_api import Messages
 from unspool.gateway.observer import Observer, Recorder
@@ -38,6 +41,7 @@ from unspool.runtime.stream_setup import read_setup
 from unspool.stages.calls.outbox import CallMode
 from unspool.stages.ids import random_id
 
+_MAX_RESAMPLES: Final = 8
 _INLINE_BYTES: Final = 32_768
 """A larger request is rendered and tokenized in a thread, so that open streams do not wait."""
 
@@ -56,6 +60,9 @@ def create_app(
     record_when: Literal["all", "abnormal"] = "all",
     keep_alive: float = 10,
     max_body_bytes: int = 16 * 2**20,
+    resample: int = 0,
+    effort: str | None = None,
+    template_options: Mapping[str, Any] | None = None,
 ) -> Starlette:
     """The gateway as an ASGI app, to serve or to mount. docs/gateway.md describes the options.
 
@@ -63,6 +70,11 @@ def create_app(
     """
     if not keep_alive > 0:
         raise UsageError(f"keep_alive must be a positive number of seconds, not {keep_alive}")
+    if not 0 <= resample <= _MAX_RESAMPLES:
+        raise UsageError(f"resample must be from 0 to {_MAX_RESAMPLES}, not {resample}")
+    if resample and calls == "incremental":
+        calls = "complete"  # a call that the client has begun to see cannot be taken back
+    defaults = Defaults(effort, template_options)
     backend: Backend
     if isinstance(engine, Recording):
         resolved = replay_model(
@@ -81,13 +93,27 @@ def create_app(
     stock_stages(setup)  # a mistake should not wait for a client
     observer = Observer(None if record is None else _recorder(Path(record), record_when))
     gateway = _Gateway(
-        resolved.name, backend, observer, api_key, keep_alive, max_body_bytes, int(time.time())
+        resolved.name,
+        backend,
+        observer,
+        api_key,
+        keep_alive,
+        max_body_bytes,
+        int(time.time()),
+        resample,
+        defaults,
     )
     protocols = Chat(reasoning_field), Responses(), Messages()
     return Starlette(
         routes=[
             *(Route(p.path, _Endpoint(gateway, p), methods=["POST"]) for p in protocols),
+            Route(
+                "/v1/messages/count_tokens",
+                _Endpoint(gateway, Messages(), counts=True),
+                methods=["POST"],
+            ),
             Route("/v1/models", gateway.models),
+            Route("/v1/models/{id:path}", gateway.models),
             Route("/metrics", gateway.metrics),
             Route("/health", gateway.health),
         ]
@@ -113,6 +139,8 @@ class _Gateway:
     keep_alive: float
     max_body_bytes: int
     created: int
+    resample: int
+    defaults: Defaults
 
     def admits(self, request: Request) -> bool:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
@@ -126,15 +154,15 @@ class _Gateway:
         return JSONResponse({"status": "ok"})
 
     async def models(self, request: Request) -> Response:
-        model = {
-            "id": self.model,
-            "object": "model",
-            "created": self.created,
-            "owned_by": "unspool",
-        }
-        return (
-            JSONResponse({"object": "list", "data": [model]}) if self.admits(request) else _LOCKED
-        )
+        """In OpenAI's fields and Anthropic's. Any id is the served model, as in a request."""
+        if not self.admits(request):
+            return _LOCKED
+        id = request.path_params.get("id") or self.model
+        model = {"id": id, "object": "model", "created": self.created, "owned_by": "unspool"}
+        created_at = datetime.fromtimestamp(self.created, UTC).isoformat()
+        model |= {"type": "model", "display_name": self.model, "created_at": created_at}
+        listing = {"object": "list", "data": [model], "has_more": False}
+        return JSONResponse(model if request.path_params.get("id") else listing)
 
     async def metrics(self, request: Request) -> Response:
         if not self.admits(request):
@@ -152,10 +180,14 @@ class _Endpoint:
 
     gateway: _Gateway
     protocol: Protocol
+    counts: bool = False
+    """It only counts the prompt's tokens."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         gateway = self.gateway
-        exchange = Exchange(self.protocol, gateway.observer, gateway.keep_alive, send)
+        exchange = Exchange(
+            self.protocol, gateway.observer, gateway.keep_alive, gateway.resample, send
+        )
         try:
             data = await self._receive(Request(scope, receive))
             if len(data) > _INLINE_BYTES:
@@ -167,7 +199,9 @@ class _Endpoint:
         except Exception as error:
             await exchange.refuse(error)
         else:
-            await exchange.answer(*prepared, receive)
+            await (
+                exchange.count(prepared[1]) if self.counts else exchange.answer(*prepared, receive)
+            )
         gateway.observer.requests.labels(self.protocol.name, exchange.status or 499).inc()
 
     async def _receive(self, request: Request) -> bytearray:
@@ -193,6 +227,7 @@ class _Endpoint:
             raise RequestError("request", f"must be JSON: {error}") from None
         body: Json = expect(plain_copy(decoded, "request"), dict, "request")
         ask = self.protocol.read(body, self.gateway.model)
+        ask = replace(ask, chat=self.gateway.defaults.filled_in(ask.chat))
         return ask, self.gateway.backend(ask), expect(body.get("stream"), bool, "stream", False)
 
 

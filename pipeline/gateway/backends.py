@@ -1,7 +1,10 @@
 """Where a request's deltas come from: an engine, or a file that stands in for one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,6 +15,7 @@ from unspool.gateway.protocol import Ask
 from unspool.recordings import Recording
 from unspool.recordings.recording import replay_pipeline
 from unspool.requests.chat_body import read_request
+from unspool.requests.chat_request import ChatRequest
 from unspool.requests.conversation import refuse_media
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.resolved_model import ResolvedModel
@@ -19,9 +23,23 @@ from unspool.runtime.runner import Source
 from unspool.runtime.stream_setup import Setup
 from unspool.stages.calls.outbox import CallMode
 from unspool.turn import prepare_turn
+from unspool.wire.encoder import to_json
 
-Runs = list[tuple[Pipeline, Source]]
-"""For each choice, its pipeline and a source that has not started."""
+_BYTES_A_TOKEN: Final = 3
+"""For an estimate with no tokenizer. It errs high on prose, which is the safer side."""
+
+
+class Run(NamedTuple):
+    """One choice of a request. Its source has not started."""
+
+    pipeline: Pipeline
+    source: Source
+    prompt_tokens: int
+    again: "Callable[[int], Run] | None" = None
+    """Makes the run that follows so many whose calls were invalid."""
+
+
+Runs = list[Run]
 
 Backend = Callable[[Ask], Runs]
 
@@ -39,6 +57,18 @@ class EngineBackend:
         for i, tool in enumerate(request.top_level_tools):
             if tool.function is None:
                 raise RequestError(f"tools[{i}].type", 'must be "function"')
+        return self._runs(request, ask, range(ask.n))
+
+    def _again(self, request: ChatRequest, ask: Ask, choice: int, failures: int) -> Run:
+        """The model meant to call, so where there is a grammar it now must, and validly."""
+        seeds = [choice + failures * ask.n]
+        if self.engine.takes_grammar and not request.tool_choice.forces_a_call:
+            required = request.tool_choice._replace(mode="required")
+            with suppress(RequestError):  # no grammar can be made for these tools
+                return self._runs(replace(request, tool_choice=required), ask, seeds)[0]
+        return self._runs(request, ask, seeds)[0]
+
+    def _runs(self, request: ChatRequest, ask: Ask, choices: Iterable[int]) -> Runs:
         turn = prepare_turn(
             request,
             self.model,
@@ -54,8 +84,9 @@ class EngineBackend:
             problem = f"spell the control token {quoted[0]}, which is safe only with --tokenizer"
             raise RequestError("messages", problem)
 
+        size = _estimate(prompt) if isinstance(prompt, str) else len(prompt)
         runs: Runs = []
-        for choice in range(ask.n):
+        for choice in choices:
             sampling = dict(ask.sampling)
             if "seed" in sampling:
                 sampling["seed"] += choice  # or the choices would all be the same
@@ -66,7 +97,8 @@ class EngineBackend:
                 detokenizes=self.model.vocabulary is not None,
                 **sampling,
             )
-            runs.append((turn.pipeline, source))
+            again = partial(self._again, request, ask, choice) if request.functions else None
+            runs.append(Run(turn.pipeline, source, size, again))
         return runs
 
 
@@ -88,5 +120,10 @@ class ReplayBackend:
             setup = replace(setup, tool_choice=request.tool_choice)
         if self.recording.setup is None:
             setup = replace(setup, opening=setup.model.opening(request))
-        pipeline = replay_pipeline(self.recording, setup)
-        return [(pipeline, self.recording.deltas(pace=True)) for _ in range(ask.n)]
+        pipeline = replay_pipeline(self.recording, replace(setup, taken_ids=request.call_ids))
+        size = _estimate([request.messages, request.tools])
+        return [Run(pipeline, self.recording.deltas(pace=True), size) for _ in range(ask.n)]
+
+
+def _estimate(prompt: object) -> int:
+    return len(to_json(prompt)) // _BYTES_A_TOKEN + 1

@@ -10,9 +10,10 @@ import anyio
 from starlette.types import Receive, Send
 
 from unspool.events import Frame, Logprobs, MessageBuilder, RequestError, SourceError
-from unspool.gateway.backends import Runs
+from unspool.gateway.backends import Run, Runs
 from unspool.gateway.observer import Observer
 from unspool.gateway.protocol import Ask, Protocol
+from unspool.gateway.resampling import Attempts
 from unspool.recordings.chunks import EngineError
 from unspool.requests.chat_request import Json
 from unspool.runtime.logs import host_logger
@@ -38,8 +39,9 @@ class Exchange:
     """The headers wait for the first output or keep-alive, so an early failure gets its status."""
 
     def __init__(
-        self, protocol: Protocol, observer: Observer, keep_alive: float, send: Send
+        self, protocol: Protocol, observer: Observer, keep_alive: float, retries: int, send: Send
     ) -> None:
+        self._retries = retries
         self._protocol, self._observer, self._keep_alive, self._send = (
             protocol,
             observer,
@@ -67,6 +69,9 @@ class Exchange:
                         last=True,
                     )
             group.cancel_scope.cancel()
+
+    async def count(self, runs: Runs) -> None:
+        await self._json(200, {"input_tokens": runs[0].prompt_tokens})
 
     async def refuse(self, error: Exception) -> None:
         description = _describe(error)
@@ -124,7 +129,7 @@ class Exchange:
             nonlocal running
             id = ask.encoder.id + (f"-{choice}" if choice else "")
             try:
-                await self._observer.run(*runs[choice], id, partial(deliver, choice))
+                await self._run_one(runs[choice], id, partial(deliver, choice))
             except Exception as error:
                 failures.append(error)
             running -= 1
@@ -137,6 +142,25 @@ class Exchange:
                 group.start_soon(run, choice)
         if failures and not ask.encoder.ended:
             raise failures[0]
+
+    async def _run_one(
+        self, run: Run, id: str, deliver: Callable[[Frame], Awaitable[None]]
+    ) -> None:
+        if run.again is None or not self._retries:
+            return await self._observer.run(run.pipeline, run.source, id, deliver)
+        attempts, again = Attempts(self._retries), run.again
+
+        async def pass_on(frame: Frame) -> None:
+            if frame := attempts.passed_on(frame):
+                await deliver(frame)
+
+        for number in range(self._retries + 1):
+            if number:
+                run = await anyio.to_thread.run_sync(again, number)
+            label = f"{id}-retry{number}" if number else id
+            await self._observer.run(run.pipeline, run.source, label, pass_on)
+            if attempts.failures == number:
+                break
 
     async def _write(self, data: bytes, last: bool = False) -> None:
         async with self._lock:

@@ -188,6 +188,9 @@ def replay_setup(recording: Recording, model: ResolvedModel, **options: Any) -> 
         return read_setup(model, **recording.options | options)
     kept = ("tools", "tool_choice", "calls", "constrained", "limits", "validate")
     setup = read_setup(model, **{name: getattr(saved, name) for name in kept} | options)
+    setup = replace(
+        setup, validate_strict=saved.validate_strict, taken_ids=frozenset(saved.taken_ids)
+    )
     if model.format.name == saved.format and not setup.model.dialect:
         setup = replace(setup, model=replace(model, dialect=saved.dialect))
     restarted = options.get("thinking") is not None or options.get("prompt") is not None

@@ -129,6 +129,12 @@ class ChatRequest(OutputRules, frozen=True, kw_only=True):
     """The part of the last message that the model is to go on with, if any."""
 
     @property
+    def call_ids(self) -> frozenset[str]:
+        """Those that the history holds, in calls or in results."""
+        found = ((m.call_id, *(call.id for call in m.calls)) for m in self.conversation)
+        return frozenset(id for ids in found for id in ids if isinstance(id, str))
+
+    @property
     def messages(self) -> list[Json]:
         return [message.given for message in self.conversation]
 

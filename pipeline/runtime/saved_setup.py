@@ -35,6 +35,8 @@ class SavedSetup(msgspec.Struct, frozen=True):
     declaration: dict[str, Any] | None = None
     """The format itself, unless it is built in or holds code."""
     validate: bool = False
+    validate_strict: bool = False
+    taken_ids: tuple[str, ...] = ()
 
     @property
     def lacks_format(self) -> bool:
@@ -67,6 +69,8 @@ def take_snapshot(setup: Setup) -> Snapshot:
         constrained=setup.constrained,
         limits=setup.limits,
         validate=setup.validate,
+        validate_strict=setup.validate_strict,
+        taken_ids=tuple(sorted(setup.taken_ids)),
         unregistered=is_shadow(model.format),
         declaration=_declaration_of(model.format),
     )

@@ -82,7 +82,11 @@ def stock_settings(setup: Setup) -> Settings:
         "limits": setup.limits,
         "origin": origin,
     }
-    assigning = {"new_id": setup.new_id, "report_repeats": not setup.constrained}
+    assigning = {
+        "new_id": setup.new_id,
+        "report_repeats": not setup.constrained,
+        "taken": setup.taken_ids,
+    }
     return Settings(scanning, draining, assigning)
 
 
@@ -94,16 +98,18 @@ def stock_stages(setup: Setup) -> tuple[Stage, ...]:
         route_channels,
         partial(drain_calls, **settings.drain_calls),
         partial(assign_ids, **settings.assign_ids),
-        *([_validator(setup)] if setup.validate else []),
+        *([_validator(setup)] if setup.validate or setup.validate_strict else []),
     )
 
 
 def _validator(setup: Setup) -> Stage:
     if setup.tools is None:
         raise UsageError("validate=True needs tools=, which have the schemas")
-    return partial(
-        check_calls, check=SchemaCheck(toolbox_for(setup.tools, setup.tool_choice).schemas)
-    )
+    schemas = toolbox_for(setup.tools, setup.tool_choice).schemas
+    if not setup.validate:
+        functions = (tool.function for tool in setup.tools)
+        schemas = {f["name"]: schemas[f["name"]] for f in functions if f and f.get("strict")}
+    return partial(check_calls, check=SchemaCheck(schemas, others_pass=not setup.validate))
 
 
 def _keywords_of(stage: Stage) -> dict[str, Any]:

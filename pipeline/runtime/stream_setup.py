@@ -36,6 +36,10 @@ class Setup(msgspec.Struct, frozen=True):
     new_id: Callable[[], str] = random_id
     validate: bool = False
     """Calls are checked against their tools' schemas."""
+    validate_strict: bool = False
+    """Only those of strict tools are, in place of a grammar."""
+    taken_ids: frozenset[str] = frozenset()
+    """The ids of the calls in the conversation so far."""
 
     def __post_init__(self) -> None:
         if self.calls not in CALL_MODES:

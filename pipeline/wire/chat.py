@@ -27,7 +27,6 @@ _HOLE = "\0hole\0"
 
 @dataclass
 class _Choice:
-    started: bool = False
     finished: bool = False
     positions: dict[int, int] = field(default_factory=dict)
     """A stage may have dropped a call, and clients allow no gap in the indexes."""
@@ -59,11 +58,9 @@ class ChatEncoder(Encoder):
             "model": model,
         }
         self._choices = [_Choice() for _ in range(n)]
+        self._started = False
         self._include_usage, self._reasoning_field = include_usage, reasoning_field
         self._templates: dict[tuple[type, int, int], tuple[bytes, bytes]] = {}
-
-    def start(self) -> list[Json]:
-        return [chunk for choice in range(len(self._choices)) for chunk in self.feed([], choice)]
 
     def feed(self, frame: Frame, choice: int = 0) -> list[Json]:
         if self.ended:
@@ -91,9 +88,10 @@ class ChatEncoder(Encoder):
         chunks = [self._chunk(choice, delta) for delta in deltas or ([{}] if logprobs else [])]
         if logprobs:
             chunks[0]["choices"][0]["logprobs"] = {"content": logprobs}
-        if not state.started:
-            state.started = True
-            chunks.insert(0, self._chunk(choice, {"role": "assistant"}))
+        if not self._started:
+            # OpenAI's SDK needs the first chunks to come in the order of their choices.
+            self._started = True
+            chunks[:0] = (self._chunk(i, {"role": "assistant"}) for i in range(len(self._choices)))
         if finish is not None:
             state.finished = True
             try:

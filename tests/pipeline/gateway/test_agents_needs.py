@@ -1,0 +1,91 @@
+"""Fresh ids, sampling again, operators' defaults, and the routes that agents call."""
+
+import anthropic
+import openai
+import pytest
+
+import unspool
+from support import tool
+from support.gateways import ANSWER, gateway, written
+from unspool import Message, ToolCall
+from unspool.engines import LlamaServer
+from unspool.wire import ChatEncoder
+
+TOOLS = [tool("weather", days="integer")]
+ASK = {"model": "m", "messages": [{"role": "user", "content": "?"}], "tools": TOOLS}
+GOOD = Message("Again.", "Once more.", [ToolCall("", "weather", '{"days": 3}')])
+BAD = written(Message("First.", "Checking.", GOOD.tool_calls)).replace('key="days"', "")
+
+
+def chat(url):
+    return openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="k", max_retries=0).chat.completions
+
+
+async def test_an_id_in_the_history_is_not_given_again(tmp_path):
+    call = {"id": "functions.weather:0", "function": {"name": "weather", "arguments": "{}"}}
+    history = [*ASK["messages"], {"role": "assistant", "tool_calls": [call]}]
+    turn = unspool.prepare({"messages": history}, "kimi_k2_instruct", template="{{ messages }}")
+    output = written(Message(tool_calls=GOOD.tool_calls * 2), "kimi_k2_instruct")
+    live = await unspool.collect(unspool.record(turn.pipeline, [output], tmp_path / "r"))
+    assert live.tool_calls[0].id.startswith("call_")
+    assert live.tool_calls[1].id == "functions.weather:1"
+    assert await unspool.collect(unspool.replay(tmp_path / "r")) == live
+
+
+@pytest.mark.parametrize("streams", [False, True])
+async def test_an_invalid_call_is_sampled_again_under_a_grammar(streams):
+    async with gateway(BAD, BAD, GOOD, resample=2) as (url, engine):
+        if streams:
+            async with chat(url).stream(model="m", messages=ASK["messages"], extra_body=ASK) as s:
+                reply = await s.get_final_completion()
+        else:
+            reply = await chat(url).create(**ASK)
+    [choice] = reply.choices
+    assert (choice.message.content, choice.finish_reason) == ("Checking.", "tool_calls")
+    assert [call.function.arguments for call in choice.message.tool_calls] == ['{"days": 3}']
+    assert ["response_format" in body for _, body in engine.requests] == [False, True, True]
+
+
+async def test_sampling_again_is_bounded():
+    async with gateway(BAD, resample=1) as (url, engine):
+        with pytest.raises(openai.InternalServerError, match="invalid_tool_call"):
+            await chat(url).create(**ASK)
+    assert len(engine.requests) == 2
+
+
+async def test_with_no_grammar_a_strict_tool_is_validated():
+    strict = [{"type": "function", "function": TOOLS[0]["function"] | {"strict": True}}]
+    wrong = Message(tool_calls=[ToolCall("", "weather", '{"days": "three"}')])
+    async with gateway(wrong, GOOD, kind=LlamaServer, resample=1) as (url, engine):
+        reply = await chat(url).create(**ASK | {"tools": strict})
+    assert reply.choices[0].message.tool_calls[0].function.arguments == '{"days": 3}'
+    assert len(engine.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("fields", "shown"),
+    [({}, "low None blue"), ({"reasoning_effort": "high"}, "high None blue"),
+     ({"chat_template_kwargs": {"colour": "red"}}, "low None red")],
+)  # fmt: skip
+async def test_the_operators_defaults(fields, shown):
+    template = "{{ reasoning_effort }} None {{ colour }} {{ messages }}"
+    options = {"template": template, "effort": "low", "template_options": {"colour": "blue"}}
+    async with gateway(ANSWER, model="hermes", **options) as (url, engine):
+        await chat(url).create(**ASK, extra_body=fields)
+    assert engine.prompt(0).startswith(shown)
+
+
+async def test_counting_tokens_and_one_model():
+    question = {"model": "m", "messages": ASK["messages"]}
+    async with gateway(ANSWER) as (url, engine):
+        client = anthropic.AsyncAnthropic(base_url=url, api_key="k")
+        counted = await client.messages.count_tokens(**question)
+        assert not engine.requests
+        await client.messages.create(**question, max_tokens=99)
+        assert (await client.models.retrieve("acme/k3")).display_name == "kimi_k3"
+    assert counted.input_tokens == len(engine.requests[0][1]["prompt"])
+
+
+def test_every_choice_gets_its_role_first_and_in_order():
+    chunks = ChatEncoder("m", n=3).feed([unspool.ContentDelta("a")], choice=2)
+    assert [chunk["choices"][0]["index"] for chunk in chunks] == [0, 1, 2, 2]
