@@ -1,5 +1,7 @@
 """Exceptions. A model's faults are never among them: those are events."""
 
+CONTEXT_LENGTH_EXCEEDED = "context_length_exceeded"
+
 
 class UnspoolError(Exception):
     """The base of every exception that unspool raises."""
@@ -11,6 +13,9 @@ class UsageError(UnspoolError, ValueError):
 
 class SourceError(UnspoolError):
     """A source of deltas broke: an engine failed, or a file could not be read."""
+
+    code = "engine_error"
+    """What a client is told, beside the message."""
 
 
 class RequestError(UsageError):

@@ -1,26 +1,26 @@
 """What all engines share: the request, the event stream, and the ways it can break."""
 
+import dataclasses
 import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Collection, Sequence
-from contextlib import aclosing, nullcontext, suppress
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Final
 
+import anyio
 from msgspec.structs import replace
 
+from unspool.engines.connection import Connection, Disconnected, NotReady
+from unspool.engines.context_window import ContextOverflow, fit, is_overflow, refit
 from unspool.events import RequestError, TokenDelta, UsageError
-from unspool.recordings.chunks import ChunkReader, EngineError, error_message
+from unspool.recordings.chunks import ChunkReader, EngineError
 from unspool.requests.chat_request import Json
-from unspool.runtime.extras import needs_extra
-from unspool.wire.encoder import to_json
 
 COMMON_OPTIONS: Final = frozenset(
     {"max_tokens", "temperature", "top_p", "top_k", "min_p", "seed", "stop", "logprobs"}
     | {"frequency_penalty", "presence_penalty", "repetition_penalty", "logit_bias", "ignore_eos"}
 )
-_MAX_ERROR_BYTES: Final = 65_536
-_MAX_EVENT_BYTES: Final = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ class Engine(ABC):
         timeout: float = 600,
         max_tokens: int = 32_768,
         client: Any = None,
+        context_length: int | None = None,
     ) -> None:
         """
         Args:
@@ -59,21 +60,16 @@ class Engine(ABC):
             timeout: Seconds of silence, prefill included, after which the engine has stalled.
             max_tokens: For a request that sets none, where the engine's own default is 16.
             client: An `httpx2.AsyncClient`, for a proxy or a private certificate.
+            context_length: The window that limits are fitted to. By default the engine is asked.
         """
-        with needs_extra("serve"):
-            import httpx2
-
-        if not url.startswith(("http://", "https://")):
-            raise UsageError(f"an engine's URL must begin with http:// or https://, not {url!r}")
-        self._url = url.rstrip("/").removesuffix("/v1")
+        if context_length is not None and context_length < 2:
+            raise UsageError(f"the context length must be at least 2, not {context_length}")
+        self._connection = Connection(url, api_key, timeout, client)
         self._model = {"model": model} if model else {}
         self._max_tokens = max_tokens
-        self._headers = {"content-type": "application/json"}
-        if api_key:
-            self._headers["authorization"] = f"Bearer {api_key}"
-        self._timeout = httpx2.Timeout(timeout, connect=min(timeout, 10))
-        self._client = client
-        self._tls = httpx2.create_ssl_context()  # slow to make, so made once
+        self._context_length = context_length
+        self._must_ask = context_length is None
+        self._asking = anyio.Lock()
 
     @abstractmethod
     def request(self, completion: Completion) -> tuple[str, Json]:
@@ -109,66 +105,58 @@ class Engine(ABC):
         """Whether the engine's text is so unreliable that the pipeline should make its own."""
         return False
 
-    async def _stream(self, completion: Completion) -> AsyncGenerator[TokenDelta, None]:
-        import httpx2
+    async def context_length(self) -> int | None:
+        """The context window in tokens, or None if the engine cannot say. It is asked once."""
+        if self._must_ask:
+            async with self._asking:
+                if self._must_ask:
+                    with suppress(NotReady):
+                        with suppress(LookupError, TypeError, AttributeError):
+                            found = await self._ask_context_length()
+                            if type(found) is int and found > 1:
+                                self._context_length = found
+                        self._must_ask = False
+        return self._context_length
 
+    async def _ask_context_length(self) -> object:
+        models = (await self._connection.look_up("/v1/models"))["data"]
+        named = [model for model in models if model.get("id") == self._model.get("model")]
+        # An adapter has no window of its own, and its base model is listed first.
+        return (named or models)[0].get("max_model_len") or models[0]["max_model_len"]
+
+    async def _stream(self, completion: Completion) -> AsyncGenerator[TokenDelta, None]:
+        """Ask with a limit that fits, and with a smaller one if the engine counts otherwise."""
+        wanted = completion.sampling.get("max_tokens", self._max_tokens)
+        limit, started = fit(wanted, completion.prompt, await self.context_length()), False
+        while True:
+            try:
+                async with aclosing(self._attempt(_limited(completion, limit))) as deltas:
+                    async for delta in deltas:
+                        started = True
+                        yield delta
+                return
+            except EngineError as error:
+                if not is_overflow(error):
+                    raise
+                if started:
+                    raise ContextOverflow(str(error)) from error
+                limit = refit(limit, str(error))
+
+    async def _attempt(self, completion: Completion) -> AsyncGenerator[TokenDelta, None]:
         reader = ChunkReader(logprobs="logprobs" in completion.sampling)
         ids_alone = self.reads_ids_alone(completion)
+        events = self._connection.events(*self.request(completion))
         try:
-            async with (
-                self._connect() as client,
-                aclosing(await self._open(client, completion)) as response,
-            ):
-                events: Any = aiter(httpx2.EventSource(response, max_event_size=_MAX_EVENT_BYTES))
-                async with aclosing(events):
-                    async for event in events:
-                        if event.data == "[DONE]":
-                            break
-                        if event.data and (delta := reader.read(json.loads(event.data))):
-                            yield _without_text(delta) if ids_alone else delta
-        except httpx2.TimeoutException as error:
+            async with aclosing(events):
+                async for data in events:
+                    if delta := reader.read(json.loads(data)):
+                        yield _without_text(delta) if ids_alone else delta
+        except Disconnected:
             if not reader.finished:
-                raise EngineError(f"the engine stalled ({type(error).__name__})", 504) from error
-        except httpx2.HTTPError as error:
-            if not reader.finished:
-                cause = str(error) or type(error).__name__
-                raise EngineError(f"the connection to the engine failed: {cause}") from error
+                raise
         except ValueError as error:
             raise EngineError(f"the engine sent an event that cannot be read: {error}") from error
         yield _without_text(reader.finish()) if ids_alone else reader.finish()
-
-    def _connect(self) -> Any:
-        """A client for each stream: a shared pool looks at all its connections for each request."""
-        import httpx2
-
-        if self._client is not None:
-            return nullcontext(self._client)
-        return httpx2.AsyncClient(verify=self._tls, trust_env=False)
-
-    async def _open(self, client: Any, completion: Completion) -> Any:
-        path, body = self.request(completion)
-        request = client.build_request(
-            "POST",
-            self._url + path,
-            content=to_json(body),
-            headers=self._headers,
-            timeout=self._timeout,
-        )
-        response = await client.send(request, stream=True)
-        if response.status_code == 200:
-            return response
-        data = b""
-        async with aclosing(response), aclosing(response.aiter_bytes()) as blocks:
-            async for block in blocks:
-                if len(data := data + block) > _MAX_ERROR_BYTES:
-                    break
-        said: Any = data.decode(errors="replace")
-        with suppress(ValueError):
-            said = json.loads(said)
-        message = (
-            f"the engine refused the request ({response.status_code}): {error_message(said):.1000}"
-        )
-        raise EngineError(message, response.status_code)
 
     def _openai_body(self, completion: Completion) -> Json:
         """The request to `/v1/completions` that vLLM and SGLang share."""
@@ -180,6 +168,13 @@ class Engine(ABC):
         }
         body |= {"skip_special_tokens": False, "return_token_ids": True}
         return body | ({"response_format": completion.grammar} if completion.grammar else {})
+
+
+def _limited(completion: Completion, limit: int) -> Completion:
+    sampling = completion.sampling | {"max_tokens": limit}
+    if limit != completion.sampling.get("max_tokens") and sampling.get("min_tokens", 0) > limit:
+        sampling["min_tokens"] = limit
+    return dataclasses.replace(completion, sampling=sampling)
 
 
 def _without_text(delta: TokenDelta) -> TokenDelta:

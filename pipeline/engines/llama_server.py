@@ -20,3 +20,6 @@ class LlamaServer(Engine):
             body["stop"] = [body["stop"]]
         body |= {"prompt": completion.prompt, "stream": True, "return_tokens": True, **self._model}
         return "/completion", body | {"preserved_tokens": sorted(completion.markers)}
+
+    async def _ask_context_length(self) -> object:
+        return (await self._connection.look_up("/props"))["default_generation_settings"]["n_ctx"]

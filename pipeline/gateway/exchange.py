@@ -201,7 +201,7 @@ def _describe(error: Exception) -> tuple[int, str, str | None, str | None]:
         return 502, str(error), None, error.code
     if isinstance(error, SourceError):
         status = _PASSED_ON.get(error.status, 502) if isinstance(error, EngineError) else 502
-        return status, str(error), None, "engine_error"
+        return status, str(error), None, error.code
     if (logger := host_logger()) is not None:
         logger.error("request failed", exc_info=error)
     return 500, "The request failed on the server.", None, "server_error"

@@ -3,6 +3,7 @@
 from typing import Any, Final
 
 from unspool.events import RequestError
+from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
 from unspool.gateway.image_parts import image_part, result_content
 from unspool.gateway.protocol import (
     Ask,
@@ -74,7 +75,8 @@ class Messages(Protocol):
 
     def error(self, status: int, message: str, field: str | None, code: str | None) -> Json:
         kind = _ERRORS.get(status, "api_error" if status >= 500 else "invalid_request_error")
-        return {"type": "error", "error": {"type": kind, "message": message}}
+        named = {"code": code} if code == CONTEXT_LENGTH_EXCEEDED else {}
+        return {"type": "error", "error": {"type": kind, "message": message, **named}}
 
 
 def _messages(message: Json, field: str) -> list[Json]:

@@ -19,6 +19,7 @@ from unspool.events import (
     ReasoningDelta,
     Usage,
 )
+from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
 from unspool.requests.chat_request import Json
 from unspool.wire.encoder import Encoder, TurnFailed, outcome, outcome_of, to_json
 
@@ -114,9 +115,8 @@ class ChatEncoder(Encoder):
         if self.ended:
             return []
         self.ended = True
-        return [
-            {"error": {"message": message, "type": "server_error", "param": None, "code": code}}
-        ]
+        kind = "invalid_request_error" if code == CONTEXT_LENGTH_EXCEEDED else "server_error"
+        return [{"error": {"message": message, "type": kind, "param": None, "code": code}}]
 
     def sse(self, events: Iterable[Json]) -> bytes:
         return b"".join(b"data: %b\n\n" % to_json(event) for event in events)

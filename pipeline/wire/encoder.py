@@ -116,7 +116,7 @@ class Encoder(ABC):
             if data := finish():
                 yield data
         except SourceError as error:
-            yield convert(self.fail(str(error)))
+            yield convert(self.fail(str(error), error.code))
         except Exception:
             # To the SDKs a stream that merely stops is a success, so they are told first.
             yield convert(self.fail("The stream failed on the server.", "server_error"))

@@ -15,6 +15,7 @@ from unspool.events import (
     ReasoningDelta,
     Usage,
 )
+from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
 from unspool.requests.chat_request import Json
 from unspool.wire.encoder import Encoder, TurnFailed, outcome, outcome_of
 
@@ -115,7 +116,10 @@ class MessagesEncoder(Encoder):
         if self.ended:
             return []
         self.ended = True
-        return [{"type": "error", "error": {"type": "api_error", "message": message}}]
+        error = {"type": "api_error", "message": message}
+        if code == CONTEXT_LENGTH_EXCEEDED:
+            error |= {"type": "invalid_request_error", "code": code}
+        return [{"type": "error", "error": error}]
 
     def response(self, message: Message) -> Json:
         """The unstreamed response. May raise `TurnFailed`."""

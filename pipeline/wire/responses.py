@@ -16,6 +16,7 @@ from unspool.events import (
     ReasoningDelta,
     Usage,
 )
+from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
 from unspool.requests.chat_request import Json
 from unspool.wire.encoder import Encoder, TurnFailed, outcome, outcome_of
 
@@ -130,7 +131,10 @@ class ResponsesEncoder(Encoder):
         if self.ended:
             return []
         out = self._close_all("incomplete")
-        error = {"code": "server_error", "message": message}
+        error = {
+            "code": code if code == CONTEXT_LENGTH_EXCEEDED else "server_error",
+            "message": message,
+        }
         response = self._response("failed", self._output) | {"error": error}
         return [*out, self._event("failed", response=response)]
 

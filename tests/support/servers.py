@@ -7,6 +7,7 @@ import socket
 
 import uvicorn
 from starlette.requests import Request
+from starlette.responses import JSONResponse
 
 from support.streams import with_text
 
@@ -49,12 +50,14 @@ class ScriptedEngine:
     """Answers as vLLM, SGLang and llama-server do, with their defaults and their habits.
 
     `ending` is what follows the output: "stop", "abort", "error", "eof", "die", "stall", "flood".
+    With a `window` it refuses what does not fit, and tells its size unless `tells_window` is off.
     """
 
     def __init__(self, tokenizer, *outputs, spaces=False):
         self.tokenizer, self.outputs, self.spaces = tokenizer, list(outputs), spaces
         self.ending, self.refusal, self.delay = "stop", None, 0
         self.requests, self.open, self.flooded = [], 0, 0
+        self.window, self.tells_window, self.lookups = None, True, []
 
     def prompt(self, number):
         body = self.requests[number][1]
@@ -62,8 +65,12 @@ class ScriptedEngine:
         return prompt if isinstance(prompt, str) else self.tokenizer.decode(prompt)
 
     async def __call__(self, scope, receive, send):
+        if scope["method"] == "GET":
+            return await self._look_up(scope["path"])(scope, receive, send)
         body = await Request(scope, receive).json()
         self.requests.append((scope["path"], body))
+        if refusal := self._overflow(body):
+            return await refusal(scope, receive, send)
         headers = [(b"content-type", b"text/event-stream")]
         await send(
             {"type": "http.response.start", "status": self.refusal or 200, "headers": headers}
@@ -81,6 +88,28 @@ class ScriptedEngine:
         leaving.cancel()
         if not writing.cancel():
             writing.result()
+
+    def _look_up(self, path):
+        self.lookups.append(path)
+        pages = {
+            "/v1/models": {"data": [{"id": "served", "max_model_len": self.window}]},
+            "/props": {"default_generation_settings": {"n_ctx": self.window}},
+        }
+        if self.window and self.tells_window and path in pages:
+            return JSONResponse(pages[path])
+        return JSONResponse({"detail": "Not Found"}, 404)
+
+    def _overflow(self, body):
+        if self.window is None:
+            return None
+        settings = body.get("sampling_params", body)
+        limit = sum(settings.get(name, 0) for name in ("max_tokens", "max_new_tokens", "n_predict"))
+        prompt = body.get("prompt") or body.get("input_ids") or body["text"]
+        used = len(self.tokenizer.encode(prompt) if isinstance(prompt, str) else prompt)
+        if used + limit <= self.window:
+            return None
+        message = f"The maximum context length is {self.window}; you sent {used} input tokens."
+        return JSONResponse({"error": {"message": message, "code": 400}}, 400)
 
     async def _write(self, path, body, send):
         async def emit(chunk):
