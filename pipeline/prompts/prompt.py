@@ -74,8 +74,12 @@ class Prompt:
 
     def quoted(self, tokens: Collection[str]) -> list[str]:
         """Those of `tokens` that the caller's text spells, in whole or in part."""
+        return [self.text[start:end] for start, end in self.quoted_spans(tokens)]
+
+    def quoted_spans(self, tokens: Collection[str]) -> list[tuple[int, int]]:
+        """Where in `text` each of `quoted` starts and ends."""
         occurrences = _any_of(tuple(tokens)).finditer(self.text)
-        return [found[0] for found in occurrences if not self._is_own(found)]
+        return [found.span() for found in occurrences if not self._is_own(found)]
 
     @cached_property
     def _spelling(self) -> list[Segment]:
@@ -138,6 +142,10 @@ class Renderer(Part, ABC):
     def thinking(self, request: ChatRequest) -> bool | None:
         """Whether the model will think; None is its default."""
         return request.thinking
+
+    def image_placeholder(self, template: Template | None) -> str | None:
+        """What its prompts have in an image's place; None if they show no images."""
+        return None
 
     @abstractmethod
     def render(

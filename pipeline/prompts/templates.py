@@ -12,10 +12,12 @@ from unspool.prompts.history import calls_of, in_call_order, parse_arguments
 from unspool.prompts.jinja import run_template
 from unspool.prompts.probing.fitting import fit
 from unspool.prompts.probing.habits import Habits, habits_of
+from unspool.prompts.probing.image_habits import image_habits_of
 from unspool.prompts.probing.written_calls import CallWriter
 from unspool.prompts.prompt import Prompt, Renderer, Template
-from unspool.requests.chat_request import ChatMessage, ChatRequest, Json, TextPart
-from unspool.requests.conversation import refuse_media
+from unspool.prompts.template_images import TemplateImages
+from unspool.requests.chat_request import IMAGE_PARTS, ChatMessage, ChatRequest, Json, TextPart
+from unspool.requests.conversation import images_of, refuse_media
 from unspool.tokenizers.adapt import tokenizer_of
 from unspool.tokenizers.load import model_files, read_config
 
@@ -37,7 +39,10 @@ class ChatTemplate(Renderer):
     eos_token: str | None = None
     """The family's usual ones, for a template that comes without its tokenizer's settings."""
     media: Sequence[str] = ()
-    """The kinds of content part, other than text, that the template shows."""
+    """The kinds of content part, other than text, that the template takes as they are.
+
+    Images need not be named, since the template is tried on them.
+    """
 
     def history(self, messages: list[Json]) -> list[Json]:
         parse_arguments(messages)
@@ -52,6 +57,10 @@ class ChatTemplate(Renderer):
             variables["reasoning_effort"] = request.effort.word
         return variables
 
+    def image_placeholder(self, template: Template | None) -> str | None:
+        found = template and image_habits_of(habits_of(template.source))
+        return found.placeholder if found else None
+
     def render(
         self,
         request: ChatRequest,
@@ -62,20 +71,28 @@ class ChatTemplate(Renderer):
         assert template is not None
         if image_prompts:
             raise UsageError("image_prompts is not for this format: its template shows images")
-        refuse_media(request.conversation, self.media)
+        source = _named(template.config, "default") if not request.all_tools else None
+        habits = habits_of(source := source or template.source)
+        conversation: Sequence[ChatMessage] = request.conversation
+        images = None
+        if images_of(conversation) and (image_habits := image_habits_of(habits)):
+            images = TemplateImages(image_habits, self.media)
+            conversation = images.placed(conversation)
+        refuse_media(conversation, dict.fromkeys((*(IMAGE_PARTS if images else ()), *self.media)))
         # A template knows only one list of tools, so dynamic ones join it.
-        history = self.history([_tidy(message) for message in request.conversation])
+        history = self.history([_tidy(message) for message in conversation])
         messages = [message for message in history if not message.get("tools")]
         variables = self.variables(request, [tool.given for tool in request.all_tools])
         trusted = {"add_generation_prompt": add_generation_prompt, "documents": None}
         for name in _TOKEN_NAMES:
             if token := template.config.get(name, getattr(self, name, None)):
                 trusted[name] = token["content"] if isinstance(token, dict) else token
-        source = _named(template.config, "default") if not request.all_tools else None
-        habits = habits_of(source := source or template.source)
         fitted = fit(messages, variables.pop("tools", None), habits, template.config.get(_WRITER))
         untrusted = _with_thinking(request, variables, habits) | fitted
-        return run_template(source, trusted, untrusted)
+        if images is None:
+            return run_template(source, trusted, untrusted)
+        untrusted["messages"] = images.reshaped(untrusted["messages"])
+        return images.marked(run_template(source, trusted, untrusted))
 
 
 def with_call_writer(template: Template, write: CallWriter) -> Template:

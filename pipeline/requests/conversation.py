@@ -60,6 +60,10 @@ def refuse_media(conversation: Iterable[ChatMessage], allowed: Collection[str] =
                 raise RequestError(f"{part.field}.type", problem)
 
 
+def images_of(conversation: Iterable[ChatMessage]) -> list[ImagePart]:
+    return [part for m in conversation for part in m.content if isinstance(part, ImagePart)]
+
+
 def with_content(message: ChatMessage, parts: Iterable[ContentPart]) -> ChatMessage:
     content = tuple(parts)
     given = message.given | {"content": list(map(_part_as_json, content))}

@@ -41,6 +41,9 @@ class KimiEncoder(Renderer):
             one_of(request.effort.word, self.efforts, request.effort.field)
         return thinking
 
+    def image_placeholder(self, template: Template | None) -> str:
+        return _IMAGE
+
     def render(
         self,
         request: ChatRequest,

@@ -71,6 +71,12 @@ class Habits(ChatHabits):
     def _after_a_call(self, *messages: Json) -> str:
         return self._try([ASKED, self._calling() if self.shows_calls else ANSWERED, *messages])
 
+    def with_message(self, message: Json) -> str:
+        return self._try([message])
+
+    def with_result(self, content: list[Json]) -> str:
+        return self._after_a_call(trial_result() | {"content": content})
+
     def _result(self, id: str = CALL_ID) -> Json:
         result = trial_result(id)
         return places.all_as_parts([result])[0] if self.results_as_parts else result

@@ -1,0 +1,85 @@
+"""Gives a conversation's images to a chat template, and finds their places in what it writes."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from unspool.events import RequestError
+from unspool.prompts.probing.image_habits import ImageHabits
+from unspool.prompts.prompt import Prompt
+from unspool.prompts.segments import AnySegment, ImageSegment, Segment
+from unspool.requests.chat_request import ChatMessage, ContentPart, ImagePart, Json, TextPart
+from unspool.requests.conversation import images_of, read_conversation, with_content
+
+
+class TemplateImages:
+    """The images of one request. Its three methods are called in the order of their definition."""
+
+    def __init__(self, habits: ImageHabits, declared: Collection[str]) -> None:
+        """`declared` are the kinds of part that the format says its template takes as they are."""
+        self._habits, self._declared = habits, declared
+        self._images: dict[int, ImagePart] = {}  # by the identity of their JSON
+        self._in_order: list[ImagePart] = []
+
+    def placed(self, conversation: Sequence[ChatMessage]) -> Sequence[ChatMessage]:
+        """The conversation, with each image in a message where the template shows one."""
+        self._images = {id(image.given): image for image in images_of(conversation)}
+        return conversation if self._habits.in_results else list(_out_of_results(conversation))
+
+    def reshaped(self, messages: list[Json]) -> list[Json]:
+        """The fitted messages, with each image as the part that the template knows."""
+        return [
+            message | {"content": list(map(self._reshaped, message["content"]))}
+            if isinstance(message.get("content"), list)
+            else message
+            for message in messages
+        ]
+
+    def marked(self, prompt: Prompt) -> Prompt:
+        """`prompt`, with an `ImageSegment` for each placeholder that the template itself wrote."""
+        placeholder = self._habits.placeholder
+        written = sum(s.text.count(placeholder) for s in _own(prompt.segments))
+        if not written == len(self._in_order) == len(self._images):
+            for image in self._images.values():
+                if image.type not in self._declared:
+                    problem = f"cannot be shown: the chat template writes {written} placeholders"
+                    raise RequestError(image.field, f"{problem} for {len(self._images)} images")
+            return prompt
+        segments, images = list[AnySegment](), iter(self._in_order)
+        for segment in prompt.segments:
+            if not (isinstance(segment, Segment) and segment.is_control):
+                segments.append(segment)
+                continue
+            for i, text in enumerate(segment.text.split(placeholder)):
+                if i:
+                    segments.append(ImageSegment(next(images), placeholder))
+                if text:
+                    segments.append(Segment(text, True))
+        return replace(prompt, segments=segments)
+
+    def _reshaped(self, part: Json) -> Json:
+        if (image := self._images.get(id(part))) is None:
+            return part
+        self._in_order.append(image)
+        return part if image.type in self._declared else self._habits.part
+
+
+def _own(segments: Sequence[AnySegment]) -> Iterator[Segment]:
+    return (s for s in segments if isinstance(s, Segment) and s.is_control)
+
+
+def _out_of_results(conversation: Sequence[ChatMessage]) -> Iterator[ChatMessage]:
+    """The images of each run of tool results move to a user's message that follows it."""
+    [user] = read_conversation([{"role": "user"}])
+    for role, run in groupby(conversation, lambda message: message.role):
+        moved: list[ContentPart] = []
+        for message in run:
+            parts = list(message.content)
+            for i, part in enumerate(parts):
+                if role == "tool" and isinstance(part, ImagePart):
+                    name = f"Image {len(moved) // 2 + 1}"
+                    parts[i] = TextPart(f"[{name} follows the results.]")
+                    moved += TextPart(f"{name} of the results:"), part
+            yield with_content(message, parts) if moved else message
+        if moved:
+            yield with_content(user, moved)
