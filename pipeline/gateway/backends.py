@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from unspool.engines import Engine
 from unspool.events import RequestError
+from unspool.gateway.efforts import with_known_effort
 from unspool.gateway.image_policy import ImagePolicy
 from unspool.gateway.protocol import Ask
 from unspool.recordings import Recording
@@ -54,9 +55,7 @@ class EngineBackend:
     def __call__(self, ask: Ask) -> Runs:
         request = ImagePolicy().admit(read_request(ask.chat), "this server takes no images")
         refuse_media(request.conversation)
-        for i, tool in enumerate(request.top_level_tools):
-            if tool.function is None:
-                raise RequestError(f"tools[{i}].type", 'must be "function"')
+        request = with_known_effort(request, self.model)
         return self._runs(request, ask, range(ask.n))
 
     def _again(self, request: ChatRequest, ask: Ask, choice: int, failures: int) -> Run:
@@ -112,7 +111,7 @@ class ReplayBackend:
 
     def __call__(self, ask: Ask) -> Runs:
         request = ImagePolicy().admit(read_request(ask.chat), "a replay takes no images")
-        setup = self.setup
+        request, setup = with_known_effort(request, self.setup.model), self.setup
         refuse_media(request.conversation)
         if request.functions:
             setup = replace(setup, tools=request.all_tools)

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from unspool.events import Message, RequestError
+from unspool.gateway.offer import Offer, name_of
 from unspool.gateway.protocol import Ask, Protocol, read_sampling
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect
 from unspool.wire import ChatEncoder
+from unspool.wire.callees import Callee
+from unspool.wire.chat_custom import CustomToolsChatEncoder
 
 MAX_CHOICES: Final = 32
 _PROMPT: Final = (
@@ -15,6 +18,7 @@ _PROMPT: Final = (
     *("thinking", "enable_thinking", "reasoning_effort", "thinking_effort", "chat_template_kwargs"),
     *("add_generation_prompt", "continue_final_message"),
 )
+_TOOLS: Final = ("function", "custom")
 _OWN: Final = ("n", "stream_options", "logprobs", "top_logprobs", "max_tokens")
 
 
@@ -40,13 +44,41 @@ class Chat(Protocol):
         if not 1 <= n <= MAX_CHOICES:
             raise RequestError("n", f"must be from 1 to {MAX_CHOICES}")
         usage = expect(body.get("stream_options"), dict, "stream_options", {}).get("include_usage")
-        encoder = ChatEncoder(
-            model, n=n, include_usage=bool(usage), reasoning_field=self._reasoning_field
-        )
-        return Ask({name: body[name] for name in _PROMPT if name in body}, sampling, encoder, n)
+        chat: Json = {name: body[name] for name in _PROMPT if name in body}
+        options: Json = {"include_usage": bool(usage), "reasoning_field": self._reasoning_field}
+        if custom := _flatten_tools(chat):
+            return Ask(chat, sampling, CustomToolsChatEncoder(model, custom, n, **options), n)
+        return Ask(chat, sampling, ChatEncoder(model, n=n, **options), n)
 
     def respond(
         self, encoder: Any, messages: Sequence[Message], logprobs: list[list[Json]]
     ) -> Json:
         response: Json = encoder.response(*messages, logprobs=logprobs if any(logprobs) else None)
         return response
+
+
+def _flatten_tools(chat: Json) -> dict[str, Callee]:
+    """Rewrite custom tools and their calls as functions, and give those tools."""
+    offer = Offer()
+    for i, message in enumerate(expect(chat.get("messages"), list, "messages")):
+        field = f"messages[{i}].tool_calls"
+        calls = expect(expect(message, dict, f"messages[{i}]").get("tool_calls"), list, field, [])
+        for j, call in enumerate(calls):
+            if expect(call, dict, f"{field}[{j}]").get("type") == "custom":
+                at = f"{field}[{j}].custom"
+                custom = expect(call.get("custom"), dict, at)
+                calls[j] = offer.past_custom_call(custom, call.get("id"), at)
+    tools = expect(chat.get("tools"), list, "tools", [])
+    kinds = [expect(t, dict, f"tools[{i}]").get("type", "function") for i, t in enumerate(tools)]
+    if all(kind == "function" for kind in kinds):
+        return {}  # they reach the prompt just as the client wrote them
+    for i, (kind, tool) in enumerate(zip(kinds, tools, strict=True)):
+        if kind in _TOOLS:
+            at = f"tools[{i}].{kind}"
+            fields = expect(tool.get(kind, tool), dict, at)
+            offer.declare(Callee(name_of(fields, at), kind=kind), fields, "parameters", at)
+        else:
+            offer.leave_out(kind, _TOOLS, f"tools[{i}]")
+    chat["tool_choice"] = offer.choice(chat.get("tool_choice"))
+    chat["tools"] = offer.functions()
+    return {name: callee for name, callee in offer.callees.items() if callee.kind == "custom"}

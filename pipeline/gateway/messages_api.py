@@ -1,24 +1,29 @@
 """Requests to `/v1/messages`."""
 
+import re
 from typing import Any, Final
 
 from unspool.events import RequestError
 from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
 from unspool.gateway.image_parts import image_part, result_content
+from unspool.gateway.offer import Offer, loaded_note, name_of
 from unspool.gateway.protocol import (
     Ask,
     Protocol,
-    function_call,
-    function_tool,
     read_sampling,
     text_parts,
 )
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect, one_of
 from unspool.wire import MessagesEncoder
+from unspool.wire.callees import Callee
+from unspool.wire.signatures import carried
 
 _OWN: Final = ("messages", "system", "tools", "tool_choice", "thinking", "output_config")
-_HINTS: Final = ("context_management", "chat_template_kwargs")
+_HINTS: Final = ("chat_template_kwargs", "betas", "diagnostics", "fallbacks", "billing_policy")
+_THINKING: Final = ("enabled", "adaptive", "between_tools", "disabled")
+_BILLING_LINE: Final = re.compile(r"\Ax-anthropic-billing-header:.*\n?")
+"""Claude Code's differs in each conversation, so no two prompts would share a cached prefix."""
 _CHOICES: Final = {"auto": "auto", "any": "required", "none": "none", "tool": None}
 _BLOCKS: Final = {
     "system": ("text",),
@@ -34,44 +39,38 @@ class Messages(Protocol):
 
     def read(self, body: Json, model: str) -> Ask:
         sampling = read_sampling(body, (*_OWN, *_HINTS), "max_tokens", "stop_sequences")
-        messages = []
-        if body.get("system"):
-            messages.append({"role": "system", "content": text_parts(body["system"], "system")})
+        offer = Offer()
+        for i, tool in enumerate(expect(body.get("tools"), list, "tools", [])):
+            _declare(offer, expect(tool, dict, f"tools[{i}]"), f"tools[{i}]")
+        messages = _system(body.get("system"))
         for i, message in enumerate(expect(body.get("messages"), list, "messages")):
-            messages += _messages(expect(message, dict, f"messages[{i}]"), f"messages[{i}]")
-        if messages and messages[-1]["role"] == "assistant":
-            raise RequestError(
-                "messages", "must not end with the assistant's: prefill is not supported"
-            )
-        tools = expect(body.get("tools"), list, "tools", [])
-        for i, tool in enumerate(tools):
-            one_of(
-                expect(tool, dict, f"tools[{i}]").get("type") or "custom",
-                ["custom"],
-                f"tools[{i}].type",
-            )
+            messages += _messages(expect(message, dict, f"messages[{i}]"), f"messages[{i}]", offer)
 
         output = expect(body.get("output_config"), dict, "output_config", {})
         chat: Json = {
             "messages": messages,
-            "tools": [function_tool(tool, "input_schema") for tool in tools],
             "reasoning_effort": output.get("effort"),
             "chat_template_kwargs": body.get("chat_template_kwargs"),
         }
+        if messages and messages[-1]["role"] == "assistant":
+            if len(messages) == 1 or messages[-1].get("tool_calls"):
+                problem = "may end with a prefill only if it is text, and follows another message"
+                raise RequestError("messages", problem)
+            chat["continue_final_message"] = True
         if format := expect(output.get("format"), dict, "output_config.format", None):
             chat["response_format"] = {"type": format.get("type"), "json_schema": format}
         if thinking := expect(body.get("thinking"), dict, "thinking", None):
-            kind = one_of(
-                thinking.get("type"), ("enabled", "adaptive", "disabled"), "thinking.type"
-            )
+            kind = one_of(thinking.get("type"), _THINKING, "thinking.type")
             chat["thinking"] = kind != "disabled"
             if kind == "disabled":
                 chat["reasoning_effort"] = None  # here an effort does not imply thinking
         if choice := expect(body.get("tool_choice"), dict, "tool_choice", None):
             mode = _CHOICES[one_of(choice.get("type"), _CHOICES, "tool_choice.type")]
-            chat["tool_choice"] = mode or {"type": "function", "name": choice.get("name")}
+            chat["tool_choice"] = mode or offer.choice({"name": choice.get("name")})
             chat["parallel_tool_calls"] = not choice.get("disable_parallel_tool_use")
-        return Ask(chat, sampling, MessagesEncoder(model))
+        chat["tools"] = offer.functions()
+        omits = bool(thinking) and thinking.get("display") == "omitted"
+        return Ask(chat, sampling, MessagesEncoder(model, omit_thinking=omits))
 
     def error(self, status: int, message: str, field: str | None, code: str | None) -> Json:
         kind = _ERRORS.get(status, "api_error" if status >= 500 else "invalid_request_error")
@@ -79,7 +78,38 @@ class Messages(Protocol):
         return {"type": "error", "error": {"type": kind, "message": message, **named}}
 
 
-def _messages(message: Json, field: str) -> list[Json]:
+def _declare(offer: Offer, tool: Json, field: str) -> None:
+    if (tool.get("type") or "custom") != "custom":  # Anthropic's word for a function
+        offer.leave_out(tool["type"], ("custom",), field)
+        return
+    name = offer.declare(Callee(name_of(tool, field)), tool, "input_schema", field)
+    if tool.get("defer_loading"):
+        offer.defer(name)
+
+
+def _system(system: Any) -> list[Json]:
+    content = text_parts(system or "", "system")
+    if isinstance(content, str):
+        content = _BILLING_LINE.sub("", content)
+    else:
+        parts = [part | {"text": _BILLING_LINE.sub("", part["text"])} for part in content]
+        content = [part for part in parts if part["text"]]
+    return [{"role": "system", "content": content}] if content else []
+
+
+def _load_references(content: Any, field: str, offer: Offer) -> Any:
+    """A result's content, with a note in the place of each tool that it loads."""
+    if not isinstance(content, list):
+        return content
+    blocks = list(content)
+    for i, block in enumerate(content):
+        if isinstance(block, dict) and block.get("type") == "tool_reference":
+            name = offer.load(expect(block.get("tool_name"), str, f"{field}[{i}].tool_name"))
+            blocks[i] = {"type": "text", "text": loaded_note([name])}
+    return blocks
+
+
+def _messages(message: Json, field: str, offer: Offer) -> list[Json]:
     """One message, and before it a tool message for each result that it carries."""
     role = one_of(message.get("role"), _BLOCKS, f"{field}.role")
     content = expect(message.get("content"), (str, list), f"{field}.content")
@@ -95,12 +125,15 @@ def _messages(message: Json, field: str) -> list[Json]:
         elif kind == "image":
             own["content"].append(image_part(block, at))
         elif kind == "thinking":
-            own["reasoning"] += expect(block.get("thinking"), str, f"{at}.thinking")
+            signature = expect(block.get("signature"), str, f"{at}.signature", "")
+            shown = expect(block.get("thinking"), str, f"{at}.thinking")
+            own["reasoning"] += shown or carried(signature, f"{at}.signature")
         elif kind == "tool_use":
             own["tool_calls"].append(
-                function_call(block.get("id"), block.get("name"), block.get("input"))
+                offer.past_call(block, block.get("id"), block.get("input"), at)
             )
         elif kind == "tool_result":
+            block["content"] = _load_references(block.get("content"), f"{at}.content", offer)
             # No prompt has a place for the flag, and an empty result would read as a success.
             text = result_content(
                 block.get("content") or "Error" * bool(block.get("is_error")), f"{at}.content"

@@ -31,6 +31,8 @@ LABELS: Final = (
     "store",
     "service_tier",
     "safety_identifier",
+    "user_profile_id",
+    "workspace_id",
 )
 CACHE_HINTS: Final = (
     "prompt_cache_key",
@@ -38,6 +40,18 @@ CACHE_HINTS: Final = (
     "prompt_cache_options",
     "cache_control",
 )
+HINTS: Final = ("verbosity", "speed", "prediction", "context_management", "inference_geo")
+"""Wishes about style, speed or place. An answer that ignores them is still a right answer."""
+_IDLE: Final[Json] = {
+    "modalities": ["text"],
+    "background": False,
+    "truncation": "disabled",
+    "top_logprobs": 0,
+    "logprobs": False,
+    "mcp_servers": [],
+    "function_call": "none",
+}
+"""Options that we lack, each with the value that asks for nothing."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +86,7 @@ def read_sampling(body: Json, known: Collection[str], limit: str, stop: str | No
     """The sampling options. A field that is not one of them, and not `known`, is refused."""
     sampling: Json = {}
     for name, value in body.items():
-        if value is None or name in (*known, *LABELS, *CACHE_HINTS):
+        if value in (None, _IDLE.get(name)) or name in (*known, *LABELS, *CACHE_HINTS, *HINTS):
             continue
         if name == limit:
             if expect(value, int, name) < 1:

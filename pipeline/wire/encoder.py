@@ -55,7 +55,7 @@ class Encoder(ABC):
 
     id: str
     keep_alive = b": keep-alive\n\n"
-    """What to send during a silence. Both official SDKs skip it."""
+    """What to send during a silence. Read it anew each time. It disturbs neither official SDK."""
 
     def __init__(self) -> None:
         self.ended = False

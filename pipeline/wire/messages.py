@@ -18,6 +18,7 @@ from unspool.events import (
 from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
 from unspool.requests.chat_request import Json
 from unspool.wire.encoder import Encoder, TurnFailed, outcome, outcome_of
+from unspool.wire.signatures import sign
 
 _STOP_REASONS = {
     "stop": "end_turn",
@@ -32,6 +33,8 @@ class MessagesEncoder(Encoder):
 
     With `stream_calls`, arguments flow as they are written. A call that then fails makes the
     turn an error, unless the stop reason `max_tokens` warns of it.
+
+    With `omit_thinking`, a thinking block is empty, and its signature carries the text.
     """
 
     keep_alive = b'event: ping\ndata: {"type":"ping"}\n\n'
@@ -43,11 +46,14 @@ class MessagesEncoder(Encoder):
         id: str | None = None,
         input_tokens: int = 0,
         stream_calls: bool = False,
+        omit_thinking: bool = False,
     ) -> None:
         super().__init__()
         self.id = id or f"msg_{secrets.token_hex(12)}"
         self._head = {"id": self.id, "type": "message", "role": "assistant", "model": model}
         self._input_tokens, self._stream_calls = input_tokens, stream_calls
+        self._omit_thinking = omit_thinking
+        self._thinking: list[str] = []  # the text of the open thinking block
         self._started = False
         self._index = -1
         self._open: str | None = None  # the type of the block at `_index`, until it stops
@@ -74,7 +80,10 @@ class MessagesEncoder(Encoder):
                 kind = "text" if isinstance(event, ContentDelta) else "thinking"
                 if self._open != kind:
                     self._begin(_text_block(kind, ""), out)
-                self._delta({"type": f"{kind}_delta", kind: event.text}, out)
+                if kind == "thinking":
+                    self._thinking.append(event.text)
+                if kind == "text" or not self._omit_thinking:
+                    self._delta({"type": f"{kind}_delta", kind: event.text}, out)
             elif isinstance(event, CallStart) and self._stream_calls:
                 self._begin(_call_block(event.id, event.name, {}), out)
             elif isinstance(event, ArgumentsDelta) and self._open == "tool_use":
@@ -124,8 +133,12 @@ class MessagesEncoder(Encoder):
     def response(self, message: Message) -> Json:
         """The unstreamed response. May raise `TurnFailed`."""
         ending = _ending(outcome_of(message), message.stop)
-        texts = ("thinking", message.reasoning), ("text", message.content)
-        content = [_text_block(kind, text) for kind, text in texts if text]
+        content: list[Json] = []
+        if message.reasoning:
+            block = _text_block("thinking", "" if self._omit_thinking else message.reasoning)
+            content.append(block | {"signature": sign(message.reasoning, self._omit_thinking)})
+        if message.content:
+            content.append(_text_block("text", message.content))
         try:
             content += [
                 _call_block(c.id, c.name, json.loads(c.arguments)) for c in message.tool_calls
@@ -145,6 +158,10 @@ class MessagesEncoder(Encoder):
         out.append({"type": "content_block_delta", "index": self._index, "delta": delta})
 
     def _stop(self, out: list[Json]) -> None:
+        if self._open == "thinking":
+            signature = sign("".join(self._thinking), self._omit_thinking)
+            self._thinking.clear()
+            self._delta({"type": "signature_delta", "signature": signature}, out)
         if self._open is not None:
             self._open = None
             out.append({"type": "content_block_stop", "index": self._index})

@@ -1,7 +1,9 @@
 """OpenAI Responses."""
 
+import json
 import secrets
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from unspool.events import (
@@ -18,14 +20,27 @@ from unspool.events import (
 )
 from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
 from unspool.requests.chat_request import Json
+from unspool.wire.callees import Callee, Callees
 from unspool.wire.encoder import Encoder, TurnFailed, outcome, outcome_of
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
-_PREFIXES = {"reasoning": "rs", "message": "msg", "function_call": "fc"}
+_PREFIXES = {
+    "reasoning": "rs",
+    "message": "msg",
+    "function_call": "fc",
+    "custom_tool_call": "ctc",
+    "tool_search_call": "tsc",
+}
+_CALLS = {
+    "function": "function_call",
+    "custom": "custom_tool_call",
+    "tool_search": "tool_search_call",
+}
 _DELTAS = {
     "reasoning": "reasoning_text",
     "message": "output_text",
     "function_call": "function_call_arguments",
+    "custom_tool_call": "custom_tool_call_input",
 }
 
 
@@ -47,16 +62,25 @@ class _Item:
         part: Json = {"type": _DELTAS[self.kind], "text": "".join(self.parts)}
         return part | {"annotations": [], "logprobs": []} if self.kind == "message" else part
 
+    def payload(self) -> Json:
+        text = "".join(self.parts)
+        if self.kind == "tool_search_call":
+            return {"arguments": json.loads(text or "{}")}
+        return {"input" if self.kind == "custom_tool_call" else "arguments": text}
+
     def item(self, status: str) -> Json:
         item: Json = {"id": self.id, "type": self.kind, "status": status}
         if self.call:
-            return item | self.call | {"arguments": "".join(self.parts)}
+            return item | self.call | self.payload()
         item["content"] = [self.part()] if self.parts else []
         return item | {"role": "assistant"} if self.kind == "message" else item | {"summary": []}
 
 
 class ResponsesEncoder(Encoder):
-    """`echo` holds the fields of the request that a response repeats, such as `tools`."""
+    """`echo` holds the fields of the request that a response repeats, such as `tools`.
+
+    `callees` is for the gateway: the client's tools, by the names that the model knows.
+    """
 
     def __init__(
         self,
@@ -65,6 +89,7 @@ class ResponsesEncoder(Encoder):
         id: str | None = None,
         created: int | None = None,
         echo: Json | None = None,
+        callees: Mapping[str, Callee] | None = None,
     ) -> None:
         super().__init__()
         self.id = id or f"resp_{secrets.token_hex(12)}"
@@ -76,6 +101,7 @@ class ResponsesEncoder(Encoder):
         }
         self._head |= {"id": self.id, "object": "response", "model": model, "store": False}
         self._head["created_at"] = int(time.time()) if created is None else created
+        self._callees = Callees(callees or {})
         self._sequence = self._items = self._completed = 0
         self._text: _Item | None = None
         self._calls: dict[int | None, _Item] = {}
@@ -84,9 +110,20 @@ class ResponsesEncoder(Encoder):
         self._reason: str | None = None
         self._usage: Usage | None = None
 
+    @property
+    def keep_alive(self) -> bytes:  # type: ignore[override]
+        """An event, since Codex does not count a comment as a sign of life."""
+        if self.ended or not self._sequence:
+            return Encoder.keep_alive
+        return self.sse([self._event("in_progress", response=self._response("in_progress", []))])
+
     def feed(self, frame: Frame) -> list[Json]:
         if self.ended:
             return []
+        try:
+            frame = self._callees.convert(frame)
+        except TurnFailed as failure:
+            return self.fail(str(failure), failure.code)
         out: list[Json] = []
         if not self._sequence:
             for name in ("created", "in_progress"):
@@ -98,8 +135,7 @@ class ResponsesEncoder(Encoder):
                     self._text = self._open(kind, {}, out)
                 self._write(self._text, event.text, out)
             elif isinstance(event, CallStart):
-                call = {"call_id": event.id, "name": event.name}
-                self._calls[event.index] = self._open("function_call", call, out)
+                self._calls[event.index] = self._open(*self._call(event.id, event.name), out)
             elif isinstance(event, ArgumentsDelta) and event.index in self._calls:
                 self._write(self._calls[event.index], event.text, out)
             elif isinstance(event, CallEnd) and (item := self._calls.pop(event.index, None)):
@@ -144,13 +180,20 @@ class ResponsesEncoder(Encoder):
         texts = ("reasoning", message.reasoning), ("message", message.content)
         items = [_Item(kind, parts=[text]) for kind, text in texts if text]
         for call in message.tool_calls:
-            items.append(
-                _Item("function_call", 0, {"call_id": call.id, "name": call.name}, [call.arguments])
-            )
+            kind, fields = self._call(call.id, call.name)
+            items.append(_Item(kind, 0, fields, [self._callees.payload(call.name, call.arguments)]))
         output = [item.item("completed") for item in items]
         if reason in _INCOMPLETE and output and not (message.tool_calls or message.aborted_calls):
             output[-1]["status"] = "incomplete"
         return self._final(reason, output, message.usage)
+
+    def _call(self, id: str, name: str) -> tuple[str, Json]:
+        """The type of a call's item, and the fields that say what it calls."""
+        callee = self._callees[name]
+        fields = {"execution": "client"} if callee.kind == "tool_search" else {"name": callee.name}
+        if callee.namespace is not None:
+            fields["namespace"] = callee.namespace
+        return _CALLS[callee.kind], {"call_id": id, **fields}
 
     def _open(self, kind: str, call: Json, out: list[Json]) -> _Item:
         if self._text is not None:
@@ -169,19 +212,20 @@ class ResponsesEncoder(Encoder):
 
     def _write(self, item: _Item, text: str, out: list[Json]) -> None:
         item.parts.append(text)
-        out.append(
-            self._event(f"{_DELTAS[item.kind]}.delta", **item.address, delta=text, **item.extras)
-        )
+        if name := _DELTAS.get(item.kind):
+            out.append(self._event(f"{name}.delta", **item.address, delta=text, **item.extras))
 
     def _close(self, item: _Item, status: str, out: list[Json]) -> None:
-        done, text = f"{_DELTAS[item.kind]}.done", "".join(item.parts)
+        done, text = f"{_DELTAS.get(item.kind)}.done", "".join(item.parts)
         withdrawn = bool(item.call) and status != "completed"
         if withdrawn:
             # Clients read empty arguments as `{}`, so it gets some that cannot parse.
             item.parts = [text or "{"]
-        elif item.call:
+        elif item.kind == "custom_tool_call":
+            out.append(self._event(done, **item.address, input=text))
+        elif item.kind == "function_call":
             out.append(self._event(done, **item.address, name=item.call["name"], arguments=text))
-        else:
+        elif not item.call:
             out.append(self._event(done, **item.address, text=text, **item.extras))
         if item.kind == "message":
             out.append(self._event("content_part.done", **item.address, part=item.part()))

@@ -16,7 +16,7 @@ _SWITCHES: Final[tuple[tuple[Json, Json], ...]] = (
     ({"thinking_budget": -1}, {"thinking_budget": 0}),
 )
 _EFFORT_VARIABLES: Final = ("reasoning_effort", "thinking_effort", "reasoning_strength")
-_RANKS: Final = {
+RANKS: Final = {
     **{"none": 0, "no_think": 0, "minimal": 1, "low": 2},
     **{"medium": 3, "high": 4, "xhigh": 5, "max": 6},
 }
@@ -26,9 +26,9 @@ _NO_WORD: Final = "zqeffort"
 
 def nearest_effort(word: str, known: Collection[str]) -> str:
     """Of two that are as near, the higher. A word of no known rank is left to the template."""
-    if word in known or word not in _RANKS or not known:
+    if word in known or word not in RANKS or not known:
         return word
-    return min(known, key=lambda other: (abs(_RANKS[other] - _RANKS[word]), -_RANKS[other]))
+    return min(known, key=lambda other: (abs(RANKS[other] - RANKS[word]), -RANKS[other]))
 
 
 @dataclass
@@ -63,7 +63,7 @@ class ThinkingControls:
     @cached_property
     def _effort_variable(self) -> str | None:
         for variable in _EFFORT_VARIABLES:
-            if len({self._with_effort(variable, word) for word in (*_RANKS, _NO_WORD)}) > 1:
+            if len({self._with_effort(variable, word) for word in (*RANKS, _NO_WORD)}) > 1:
                 return variable
         return None
 
@@ -71,7 +71,7 @@ class ThinkingControls:
     def _words(self) -> list[str]:
         """A template that takes any word is held to the usual ones and those that it acts on."""
         assert self._effort_variable is not None
-        texts = {word: self._with_effort(self._effort_variable, word) for word in _RANKS}
+        texts = {word: self._with_effort(self._effort_variable, word) for word in RANKS}
         unknown = self._with_effort(self._effort_variable, _NO_WORD)
         if not unknown:
             return [word for word, text in texts.items() if text]
