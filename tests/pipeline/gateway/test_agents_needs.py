@@ -48,7 +48,7 @@ async def test_an_invalid_call_is_sampled_again_under_a_grammar(streams):
 
 async def test_sampling_again_is_bounded():
     async with gateway(BAD, resample=1) as (url, engine):
-        with pytest.raises(openai.InternalServerError, match="invalid_tool_call"):
+        with pytest.raises(openai.InternalServerError, match="failed: malformed_call"):
             await chat(url).create(**ASK)
     assert len(engine.requests) == 2
 
