@@ -3,6 +3,7 @@ SECONDS_EACH ?= 60
 VENV ?= .venv
 BIN := $(VENV)/bin
 ENGINES := .venv-engines
+CLIENTS := .venv-clients
 LLAMA_SERVER ?= .venv-llama/bin/llama-server
 
 # An editable install in strict mode is a tree of links, which mypy can follow. It must be
@@ -10,7 +11,7 @@ LLAMA_SERVER ?= .venv-llama/bin/llama-server
 SOURCES := $(shell find pipeline stages events -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 INSTALL := -m pip install --quiet --config-settings editable_mode=strict --editable
 
-.PHONY: demo test test-engines test-lowest lint format bench costs fuzz load clean
+.PHONY: demo test test-engines test-clients test-lowest lint format bench costs fuzz load clean
 
 demo: $(VENV)/core-$(SOURCES)
 	@$(BIN)/unspool replay --pace docs/examples/demo.jsonl
@@ -20,6 +21,9 @@ test: $(VENV)/dev-$(SOURCES)
 
 test-engines: $(ENGINES)/unspool-$(SOURCES) $(LLAMA_SERVER)
 	LLAMA_SERVER=$(LLAMA_SERVER) $(ENGINES)/bin/python -m pytest -q tests/engines
+
+test-clients: $(CLIENTS)/unspool-$(SOURCES)
+	$(CLIENTS)/bin/python tests/support/namespace.py $(CLIENTS)/bin/python -m pytest -q tests/clients
 
 # Every dependency at the lowest version that pyproject.toml allows.
 test-lowest:
@@ -69,6 +73,14 @@ $(ENGINES)/ready: tests/benchmarks/setup.sh
 $(ENGINES)/unspool-$(SOURCES): pyproject.toml $(ENGINES)/ready
 	$(ENGINES)/bin/python $(INSTALL) '.[serve]' anthropic gguf hypothesis pytest pytest-asyncio 'ray[data]==2.61.0' sentencepiece
 	@rm -f $(ENGINES)/unspool-* && touch $@
+
+$(CLIENTS)/ready: tests/clients/setup.sh
+	PYTHON=$(PYTHON) sh tests/clients/setup.sh $(CLIENTS)
+	@touch $@
+
+$(CLIENTS)/unspool-$(SOURCES): pyproject.toml $(CLIENTS)/ready
+	$(CLIENTS)/bin/python $(INSTALL) '.[serve]' hypothesis pytest pytest-asyncio
+	@rm -f $(CLIENTS)/unspool-* && touch $@
 
 # Without micromamba, name a build of your own: make test-engines LLAMA_SERVER=/path/to/llama-server
 .venv-llama/bin/llama-server:
