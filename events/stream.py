@@ -25,6 +25,8 @@ class Usage(Event, frozen=True, tag="usage"):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     reasoning_tokens: int | None = None
+    cached_tokens: int | None = None
+    """How many of the prompt's tokens the engine found in its cache."""
 
 
 class Spans(msgspec.Struct, frozen=True):

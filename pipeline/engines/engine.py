@@ -15,7 +15,10 @@ from unspool.engines.connection import Connection, Disconnected, NotReady
 from unspool.engines.context_window import ContextOverflow, fit, is_overflow, refit
 from unspool.events import RequestError, TokenDelta, UsageError
 from unspool.recordings.chunks import ChunkReader, EngineError
+from unspool.recordings.logprob_entries import LogprobEntries
 from unspool.requests.chat_request import Json
+from unspool.stages.lexing.vocabulary import Vocabulary
+from unspool.tokenizers.adapt import vocabulary_of
 
 COMMON_OPTIONS: Final = frozenset(
     {"max_tokens", "temperature", "top_p", "top_k", "min_p", "seed", "stop", "logprobs"}
@@ -32,6 +35,7 @@ class Completion:
     grammar: Json | None
     markers: Collection[str]
     detokenizes: bool
+    vocabulary: Vocabulary | None = None
 
 
 class Engine(ABC):
@@ -82,6 +86,7 @@ class Engine(ABC):
         grammar: Json | None = None,
         markers: Collection[str] = (),
         detokenizes: bool = False,
+        tokenizer: Any = None,
         **sampling: Any,
     ) -> AsyncGenerator[TokenDelta, None]:
         """One completion. Closing it closes the connection, which stops the engine.
@@ -90,6 +95,7 @@ class Engine(ABC):
             grammar: A structural tag, such as `Turn.grammar`.
             markers: The control tokens to keep in the text, such as `Turn.markers`.
             detokenizes: The pipeline has a tokenizer, and so can do without the engine's text.
+            tokenizer: Gives logprobs the right bytes for tokens that are part of a character.
             sampling: Options by OpenAI's and vLLM's names. `logprobs` counts the alternatives.
         """
         sampling = {name: value for name, value in sampling.items() if value is not None}
@@ -99,7 +105,10 @@ class Engine(ABC):
         if grammar is not None and not self.takes_grammar:
             raise UsageError(f"{self.name} takes no structural tags")
         ids = prompt if isinstance(prompt, str) else list(prompt)
-        return self._stream(Completion(ids, sampling, grammar, markers, detokenizes))
+        vocabulary = None if tokenizer is None else vocabulary_of(tokenizer)
+        return self._stream(
+            Completion(ids, sampling, grammar, markers, detokenizes, vocabulary=vocabulary)
+        )
 
     def reads_ids_alone(self, completion: Completion) -> bool:
         """Whether the engine's text is so unreliable that the pipeline should make its own."""
@@ -143,7 +152,9 @@ class Engine(ABC):
                 limit = refit(limit, str(error))
 
     async def _attempt(self, completion: Completion) -> AsyncGenerator[TokenDelta, None]:
-        reader = ChunkReader(logprobs="logprobs" in completion.sampling)
+        alternatives = completion.sampling.get("logprobs")
+        entries = LogprobEntries(alternatives, completion.vocabulary)
+        reader = ChunkReader(alternatives is not None, entries)
         ids_alone = self.reads_ids_alone(completion)
         events = self._connection.events(*self.request(completion))
         try:

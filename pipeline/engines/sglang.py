@@ -6,6 +6,7 @@ chunk, so it serves only where the text is needed.
 """
 
 import json
+from dataclasses import replace
 
 from unspool.engines.engine import COMMON_OPTIONS, Completion, Engine
 from unspool.requests.chat_request import Json
@@ -29,6 +30,8 @@ class Sglang(Engine):
         }
 
     def request(self, completion: Completion) -> tuple[str, Json]:
+        if completion.sampling.get("top_k") == 0:  # "all tokens" to the other engines
+            completion = replace(completion, sampling=completion.sampling | {"top_k": -1})
         if self.reads_ids_alone(completion) or "logprobs" in completion.sampling:
             return "/v1/completions", self._openai_body(completion)
         sampling = {"max_tokens": self._max_tokens} | completion.sampling

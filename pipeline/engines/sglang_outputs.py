@@ -56,7 +56,8 @@ class _SglangSource(OutputSource):
             text, ids = text and text[self._characters :], ids[self._tokens :]
         self._characters += len(text or "")
         self._tokens += len(ids)
-        usage = Usage(meta.get("prompt_tokens"), total) if finish else None
+        cached = meta.get("cached_tokens")
+        usage = Usage(meta.get("prompt_tokens"), total, None, cached) if finish else None
         return TokenDelta(text, ids, finish, None, _logprobs(meta, len(ids)), usage)
 
     def _repeats(self, ids: list[int], total: int | None) -> bool:

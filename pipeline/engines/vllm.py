@@ -18,4 +18,6 @@ class Vllm(Engine):
     def request(self, completion: Completion) -> tuple[str, Json]:
         # A rendered prompt already has its BOS, if it needs one.
         own = {"spaces_between_special_tokens": False, "add_special_tokens": False}
+        if "logprobs" in completion.sampling and completion.vocabulary is not None:
+            own["return_tokens_as_token_ids"] = True  # as text, parts of characters are all alike
         return "/v1/completions", self._openai_body(completion) | own

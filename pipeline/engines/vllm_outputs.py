@@ -29,6 +29,7 @@ class _VllmSource(OutputSource):
         self._cumulative = cumulative
         self._request_id: object = None
         self._prompt_tokens: int | None = None
+        self._cached_tokens: int | None = None
         self._characters = self._tokens = 0
         self._latest_ids: list[int] = []
         self._ids_object: object = None
@@ -44,6 +45,8 @@ class _VllmSource(OutputSource):
         self._request_id = request_id
         if (prompt := getattr(output, "prompt_token_ids", None)) is not None:
             self._prompt_tokens = len(prompt)
+        if (cached := getattr(output, "num_cached_tokens", None)) is not None:
+            self._cached_tokens = cached
         chosen = [choice for choice in output.outputs if self._is_chosen(choice.index)]
         return self._delta(chosen[0], alone=len(output.outputs) == 1) if chosen else None
 
@@ -61,7 +64,8 @@ class _VllmSource(OutputSource):
         entries = list(map(_entry, ids, logprobs)) if logprobs else None
         if choice.finish_reason is None:
             return TokenDelta(text, ids, logprobs=entries)
-        stop, usage = getattr(choice, "stop_reason", None), Usage(self._prompt_tokens, self._tokens)
+        stop = getattr(choice, "stop_reason", None)
+        usage = Usage(self._prompt_tokens, self._tokens, None, self._cached_tokens)
         return TokenDelta(text, ids, choice.finish_reason, stop, entries, usage)
 
     def _check_continues(self, choice: Any, alone: bool) -> None:

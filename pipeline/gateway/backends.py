@@ -94,6 +94,7 @@ class EngineBackend:
                 grammar=turn.grammar,
                 markers=turn.markers,
                 detokenizes=self.model.vocabulary is not None,
+                tokenizer=self.model.vocabulary,
                 **sampling,
             )
             again = partial(self._again, request, ask, choice) if request.functions else None

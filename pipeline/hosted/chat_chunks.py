@@ -79,11 +79,16 @@ class _UsageDetails(msgspec.Struct):
     reasoning_tokens: int | None = None
 
 
+class _PromptDetails(msgspec.Struct):
+    cached_tokens: int | None = None
+
+
 class _Usage(msgspec.Struct):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     reasoning_tokens: int | None = None
     completion_tokens_details: _UsageDetails | None = None
+    prompt_tokens_details: _PromptDetails | None = None
 
 
 class _Chunk(msgspec.Struct):
@@ -209,4 +214,5 @@ def _stop_string(choice: _Choice) -> str | None:
 def _usage_of(usage: _Usage) -> Usage:
     details = usage.completion_tokens_details
     reasoning = details.reasoning_tokens if details else usage.reasoning_tokens
-    return Usage(usage.prompt_tokens, usage.completion_tokens, reasoning)
+    cached = (usage.prompt_tokens_details or _PromptDetails()).cached_tokens
+    return Usage(usage.prompt_tokens, usage.completion_tokens, reasoning, cached)

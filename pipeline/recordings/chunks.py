@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from unspool.events import SourceError, TokenDelta, Usage
+from unspool.recordings.logprob_entries import LogprobEntries, from_columns
 from unspool.requests.chat_request import Json
 
 
@@ -23,8 +24,8 @@ class EngineError(SourceError):
 class ChunkReader:
     """Follows one stream. The finishing delta is held until `finish`, to take the usage along."""
 
-    def __init__(self, logprobs: bool = True) -> None:
-        self._logprobs = logprobs
+    def __init__(self, logprobs: bool = True, entries: LogprobEntries | None = None) -> None:
+        self._entries = (entries or LogprobEntries()) if logprobs else None
         self._last: TokenDelta | None = None
         self._usage: Usage | None = None
         self._cumulative = True
@@ -76,7 +77,8 @@ class ChunkReader:
 
     def _completion(self, chunk: Json) -> TokenDelta | None:
         if usage := chunk.get("usage"):
-            self._count(usage.get("prompt_tokens"), usage.get("completion_tokens"))
+            cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+            self._count(usage.get("prompt_tokens"), usage.get("completion_tokens"), cached)
         if not chunk["choices"]:
             return None
         choice = chunk["choices"][0]
@@ -89,7 +91,7 @@ class ChunkReader:
             text = chat.get("content")
         ids, entries = choice.get("token_ids"), None
         if logprobs := choice.get("logprobs"):
-            entries = logprobs.get("content") or _from_columns(logprobs)
+            entries = logprobs.get("content") or from_columns(logprobs)
             ids = ids or [entry["id"] for entry in entries if "id" in entry]
         stop = choice.get("stop_reason") or choice.get("matched_stop")
         return self._delta(text or "", ids, choice.get("finish_reason"), stop, entries)
@@ -99,14 +101,16 @@ class ChunkReader:
         if chunk.get("stop"):
             limited = chunk.get("stop_type") == "limit" or chunk.get("stopped_limit")
             reason = "length" if limited else "stop"
-            self._count(chunk.get("tokens_evaluated"), chunk.get("tokens_predicted"))
+            # `tokens_cached` is what the cache holds now, and not what this request found there.
+            cached = (chunk.get("timings") or {}).get("cache_n")
+            self._count(chunk.get("tokens_evaluated"), chunk.get("tokens_predicted"), cached)
         stop, entries = chunk.get("stopping_word"), chunk.get("completion_probabilities")
         return self._delta(chunk["content"], chunk.get("tokens"), reason, stop, entries)
 
     def _sglang(self, chunk: Json) -> TokenDelta:
         meta, text, ids = chunk["meta_info"], chunk.get("text", ""), chunk.get("output_ids") or []
         total = meta.get("completion_tokens")
-        self._count(meta.get("prompt_tokens"), total)
+        self._count(meta.get("prompt_tokens"), total, meta.get("cached_tokens"))
         # Unless the server is told otherwise, each chunk repeats all that came before.
         self._cumulative &= len(ids) == total if ids else text.startswith(self._text)
         if self._cumulative:
@@ -117,15 +121,16 @@ class ChunkReader:
             raise EngineError(f"the engine gave up: {finish.get('message')}", finish["status_code"])
         return self._delta(text, ids, finish.get("type"), finish.get("matched"), None)
 
-    def _count(self, prompt: object, completion: object) -> None:
-        self._usage = Usage(*(n if type(n) is int else None for n in (prompt, completion)))
+    def _count(self, prompt: object, completion: object, cached: object) -> None:
+        counts = prompt, completion, None, cached
+        self._usage = Usage(*(n if type(n) is int else None for n in counts))
 
     def _delta(
         self, text: str, ids: Any, reason: Any, stop: object, entries: list[Json] | None
     ) -> TokenDelta:
         # A stop that is an id is the model's own end token.
         matched = stop if stop and isinstance(stop, str) else None
-        logprobs = list(map(_entry, entries)) if entries and self._logprobs else None
+        logprobs = self._entries.read(entries, ids or ()) if entries and self._entries else None
         return TokenDelta(text, ids or (), reason or None, matched, logprobs)
 
 
@@ -135,28 +140,3 @@ def error_message(body: Any) -> str:
     return str(
         error.get("message") or error.get("detail") or error if isinstance(error, dict) else error
     )
-
-
-def _from_columns(logprobs: Json) -> list[Json]:
-    tokens = logprobs.get("tokens") or []
-    tops = logprobs.get("top_logprobs") or [None] * len(tokens)
-    return [
-        {
-            "token": token,
-            "logprob": logprob,
-            "top_logprobs": [{"token": t, "logprob": p} for t, p in (top or {}).items()],
-        }
-        for token, logprob, top in zip(
-            tokens, logprobs.get("token_logprobs") or (), tops, strict=False
-        )
-    ]
-
-
-def _entry(entry: Json) -> Json:
-    """One token's log probability in the shape of OpenAI's chat API."""
-
-    def token(item: Json) -> Json:
-        raw = item.get("bytes") or list(item["token"].encode(errors="replace"))
-        return {"token": item["token"], "logprob": item.get("logprob"), "bytes": raw}
-
-    return token(entry) | {"top_logprobs": [token(top) for top in entry.get("top_logprobs") or ()]}

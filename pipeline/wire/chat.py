@@ -202,6 +202,9 @@ def _usage(usages: Sequence[Usage | None]) -> Json:
         "completion_tokens": completion,
         "total_tokens": prompt + completion,
     }
+    if cached := [u.cached_tokens for u in known if u.cached_tokens is not None]:
+        # The prompt counts once, and later choices find in the cache what the first put there.
+        usage["prompt_tokens_details"] = {"cached_tokens": min(cached)}
     if reasoning := [u.reasoning_tokens for u in known if u.reasoning_tokens is not None]:
         usage["completion_tokens_details"] = {"reasoning_tokens": sum(reasoning)}
     return usage

@@ -172,6 +172,9 @@ class MessagesEncoder(Encoder):
             "input_tokens": usage.prompt_tokens or self._input_tokens,
             "output_tokens": usage.completion_tokens or 0,
         }
+        if usage.cached_tokens is not None:  # here `input_tokens` are only those not cached
+            counts["input_tokens"] = max(counts["input_tokens"] - usage.cached_tokens, 0)
+            counts["cache_read_input_tokens"] = usage.cached_tokens
         if usage.reasoning_tokens is not None:
             counts["output_tokens_details"] = {"thinking_tokens": usage.reasoning_tokens}
         return counts

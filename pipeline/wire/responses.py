@@ -264,7 +264,10 @@ class ResponsesEncoder(Encoder):
         prompt, completion = usage.prompt_tokens or 0, usage.completion_tokens or 0
         response["usage"] = {
             "input_tokens": prompt,
-            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "input_tokens_details": {
+                "cached_tokens": usage.cached_tokens or 0,
+                "cache_write_tokens": 0,
+            },
             "output_tokens": completion,
             "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens or 0},
             "total_tokens": prompt + completion,

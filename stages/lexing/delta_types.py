@@ -72,10 +72,12 @@ def _usage(usage: object) -> Usage | None:
     names = Usage.__struct_fields__
     if not any(n in usage if isinstance(usage, Mapping) else hasattr(usage, n) for n in names):
         raise _wrong("usage", "a Usage, or have prompt_tokens or completion_tokens", usage)
-    prompt, completion, reasoning = (_field(usage, name) for name in names)
+    prompt, completion, reasoning, cached = (_field(usage, name) for name in names)
     if reasoning is None:
         reasoning = _field(_field(usage, "completion_tokens_details"), "reasoning_tokens")
-    counts = prompt, completion, reasoning
+    if cached is None:
+        cached = _field(_field(usage, "prompt_tokens_details"), "cached_tokens")
+    counts = prompt, completion, reasoning, cached
     return Usage(*(n if n is None else _integer(n, "usage", "made of integers") for n in counts))
 
 

@@ -11,6 +11,8 @@ from support.streams import calls_of
 from support.vocabularies import stand_in
 from unspool.engines import EngineError, LlamaServer, Sglang, Vllm
 from unspool.recordings.chunks import ChunkReader
+from unspool.recordings.logprob_entries import LogprobEntries
+from unspool.wire import ChatEncoder, MessagesEncoder, ResponsesEncoder
 
 TOKENIZER = stand_in("kimi_k3")
 
@@ -70,3 +72,58 @@ def test_an_incremental_stream_is_never_taken_for_a_cumulative_one_again():
         {"text": t, "output_ids": i, "meta_info": {"completion_tokens": n}} for t, i, n in steps
     )
     assert "".join(reader.read(chunk).text for chunk in chunks) == "The endThe"
+
+
+async def test_sglang_is_told_its_own_word_for_all_tokens():
+    assert (await run(Sglang, top_k=0, detokenizes=True))[2]["top_k"] == -1
+    assert (await run(Sglang, top_k=0))[2]["sampling_params"]["top_k"] == -1
+
+
+@pytest.mark.parametrize(
+    "chunk",
+    [
+        {
+            "choices": [{"finish_reason": "stop"}],
+            "usage": {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 6}},
+        },
+        {"meta_info": {"prompt_tokens": 9, "cached_tokens": 6, "finish_reason": {"type": "stop"}}},
+        {"content": "", "stop": True, "tokens_evaluated": 9, "timings": {"cache_n": 6}},
+    ],
+)
+def test_cached_tokens_reach_every_protocol(chunk):
+    reader = ChunkReader()
+    reader.read(chunk)
+    with unspool.pipeline_for("kimi_k2").parser() as parser:
+        builder = unspool.MessageBuilder()
+        builder.add(parser.feed(reader.finish()) + parser.finish())
+    chat, responses, messages = (
+        kind("m").response(builder.message())["usage"]
+        for kind in (ChatEncoder, ResponsesEncoder, MessagesEncoder)
+    )
+    assert (chat["prompt_tokens"], chat["prompt_tokens_details"]["cached_tokens"]) == (9, 6)
+    assert (responses["input_tokens"], responses["input_tokens_details"]["cached_tokens"]) == (9, 6)
+    assert (messages["input_tokens"], messages["cache_read_input_tokens"]) == (3, 6)
+
+
+@pytest.mark.parametrize(("count", "kept"), [(0, []), (2, ["a", "b"]), (5, ["a", "b", "c"])])
+def test_only_the_alternatives_that_were_asked_for_are_kept(count, kept):
+    tops = {"c": -9, "a": -1, "b": -2}
+    columns = {"tokens": ["c"], "token_logprobs": [-9], "top_logprobs": [tops]}
+    reader = ChunkReader(entries=LogprobEntries(count))
+    [entry] = reader.read({"choices": [{"text": "c", "logprobs": columns}]}).logprobs
+    assert [top["token"] for top in entry["top_logprobs"]] == kept
+
+
+@pytest.mark.parametrize("kind", [Vllm, Sglang])
+async def test_the_bytes_of_logprobs_spell_the_text(kind):
+    async with serving(ScriptedEngine(TOKENIZER, "a 🌸 𓀀")) as url:
+        deltas = kind(url).complete([1], tokenizer=TOKENIZER, logprobs=1)
+        entries = [entry async for delta in deltas for entry in delta.logprobs or ()]
+    assert b"".join(bytes(entry["bytes"]) for entry in entries).decode() == "a 🌸 𓀀"
+
+
+def test_an_alternative_that_is_named_by_its_id_gets_its_bytes():
+    part = TOKENIZER.encode("𓀀")[0]
+    entry = {"token": "a", "top_logprobs": [{"token": f"token_id:{part}", "logprob": -1}]}
+    [read] = LogprobEntries(1, TOKENIZER).read([entry], ())
+    assert bytes(read["top_logprobs"][0]["bytes"]) == TOKENIZER.piece(part)
