@@ -74,6 +74,8 @@ def _flatten_tools(chat: Json) -> dict[str, Callee]:
         return {}  # they reach the prompt just as the client wrote them
     for i, (kind, tool) in enumerate(zip(kinds, tools, strict=True)):
         if kind in _TOOLS:
+            if kind not in tool and "name" not in tool:
+                raise RequestError(f"tools[{i}].type", f'is "{kind}", so it needs that field')
             at = f"tools[{i}].{kind}"
             fields = expect(tool.get(kind, tool), dict, at)
             offer.declare(Callee(name_of(fields, at), kind=kind), fields, "parameters", at)

@@ -25,10 +25,15 @@ _THINKING: Final = ("enabled", "adaptive", "between_tools", "disabled")
 _BILLING_LINE: Final = re.compile(r"\Ax-anthropic-billing-header:.*\n?")
 """Claude Code's differs in each conversation, so no two prompts would share a cached prefix."""
 _CHOICES: Final = {"auto": "auto", "any": "required", "none": "none", "tool": None}
+_HOSTED_BLOCKS: Final = (
+    *("server_tool_use", "web_search_tool_result", "web_fetch_tool_result"),
+    *("code_execution_tool_result", "tool_search_tool_result"),
+)
+"""Another server ran these. They are passed over, and the text after them says what came of it."""
 _BLOCKS: Final = {
     "system": ("text",),
     "user": ("text", "image", "tool_result"),
-    "assistant": ("text", "thinking", "redacted_thinking", "tool_use"),
+    "assistant": ("text", "thinking", "redacted_thinking", "tool_use", *_HOSTED_BLOCKS),
 }
 _ERRORS: Final = {401: "authentication_error", 413: "request_too_large", 429: "rate_limit_error"}
 

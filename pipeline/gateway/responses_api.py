@@ -118,10 +118,12 @@ def _messages(items: str | list[Any], offer: Offer) -> list[Json]:
                 search = {"name": SEARCH.name}
                 call = offer.past_call(search, item.get("call_id"), item.get("arguments"), at)
                 assistant()["tool_calls"].append(call)
-        elif kind in ("additional_tools", "tool_search_output"):
+        elif kind == "additional_tools":
+            _declare(offer, item.get("tools"), f"{at}.tools")
+        elif kind == "tool_search_output":
             found = _declare(offer, item.get("tools"), f"{at}.tools")
             names = [offer.load(callee.name, callee.namespace) for callee in found]
-            if kind == "tool_search_output" and item.get("execution") != "server":
+            if item.get("execution") != "server":
                 note = loaded_note(names)
                 messages.append(
                     {"role": "tool", "tool_call_id": item.get("call_id"), "content": note}
