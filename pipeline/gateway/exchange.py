@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import anyio
+import anyio.lowlevel
 from starlette.types import Receive, Send
 
 from unspool.events import Frame, Logprobs, MessageBuilder, RequestError, SourceError
@@ -95,6 +96,8 @@ class Exchange:
             while True:
                 due = self._last_write + self._keep_alive
                 await anyio.sleep(max(due - time.monotonic(), 0))
+                # A keep-alive that is numbered and then not sent would leave a gap.
+                await anyio.lowlevel.checkpoint_if_cancelled()
                 if self._last_write + self._keep_alive == due:
                     await self._write(encoder.sse(encoder.start()) + encoder.keep_alive)
 

@@ -6,6 +6,7 @@ import logging
 
 import openai
 import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from support.gateways import ANSWER, gateway, written
 from unspool import Message, RequestError, ToolCall
@@ -99,7 +100,7 @@ async def test_a_custom_tool_in_chat(stream):
     async with connected(turn) as (sdk, engine):
         body = {"model": "m", "messages": HI, "tools": tools, "n": 2}
         if stream:
-            state = openai.lib.streaming.chat.ChatCompletionStreamState()
+            state = ChatCompletionStreamState()
             async for chunk in await sdk.chat.completions.create(**body, stream=True):
                 state.handle_chunk(chunk)
             completion = state.current_completion_snapshot
