@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--keep-alive", metavar="S", type=float, default=10, help="default: %(default)s")
     add("--max-tokens", metavar="N", type=int, default=32_768, help="where a request has none")
     add("--context-length", metavar="N", type=int, help="in tokens; default: ask the engine")
-    add("--after-reasoning", action="store_true", help="the engine runs a reasoning parser")
+    add("--after-reasoning", action="store_true", help="rarely needed; see the manual")
     add("--calls", choices=CALL_MODES, default="incremental", help="when a call leaves")
     add("--resample", metavar="N", type=int, default=0, help="tries after a turn's calls all fail")
     add("--effort", metavar="WORD", help="the reasoning effort, where a request has none")

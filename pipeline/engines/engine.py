@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from unspool.engines.connection import Connection, Disconnected, NotReady
 from unspool.engines.context_window import ContextOverflow, fit, is_overflow, refit
+from unspool.engines.grammar_start import TurnGrammar
 from unspool.events import RequestError, TokenDelta, UsageError
 from unspool.recordings.chunks import ChunkReader, EngineError
 from unspool.recordings.logprob_entries import LogprobEntries
@@ -83,7 +84,7 @@ class Engine(ABC):
         self,
         prompt: str | Sequence[int],
         *,
-        grammar: Json | None = None,
+        grammar: Json | TurnGrammar | None = None,
         markers: Collection[str] = (),
         detokenizes: bool = False,
         tokenizer: Any = None,
@@ -106,9 +107,9 @@ class Engine(ABC):
             raise UsageError(f"{self.name} takes no structural tags")
         ids = prompt if isinstance(prompt, str) else list(prompt)
         vocabulary = None if tokenizer is None else vocabulary_of(tokenizer)
-        return self._stream(
-            Completion(ids, sampling, grammar, markers, detokenizes, vocabulary=vocabulary)
-        )
+        tag = grammar.expected if isinstance(grammar, TurnGrammar) else grammar
+        completion = Completion(ids, sampling, tag, markers, detokenizes, vocabulary=vocabulary)
+        return self._stream(completion, grammar if isinstance(grammar, TurnGrammar) else None)
 
     def reads_ids_alone(self, completion: Completion) -> bool:
         """Whether the engine's text is so unreliable that the pipeline should make its own."""
@@ -133,10 +134,19 @@ class Engine(ABC):
         # An adapter has no window of its own, and its base model is listed first.
         return (named or models)[0].get("max_model_len") or models[0]["max_model_len"]
 
-    async def _stream(self, completion: Completion) -> AsyncGenerator[TokenDelta, None]:
+    async def _holds_grammar_back(self, completion: Completion, opening: str) -> bool | None:
+        """Whether a grammar would start only after reasoning. None if that cannot be found out."""
+        return None
+
+    async def _stream(
+        self, completion: Completion, grammar: TurnGrammar | None = None
+    ) -> AsyncGenerator[TokenDelta, None]:
         """Ask with a limit that fits, and with a smaller one if the engine counts otherwise."""
         wanted = completion.sampling.get("max_tokens", self._max_tokens)
         limit, started = fit(wanted, completion.prompt, await self.context_length()), False
+        if grammar is not None:
+            held = await self._holds_grammar_back(completion, grammar.opening)
+            completion = dataclasses.replace(completion, grammar=await grammar.starting(held))
         while True:
             try:
                 async with aclosing(self._attempt(_limited(completion, limit))) as deltas:

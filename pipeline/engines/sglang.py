@@ -41,3 +41,6 @@ class Sglang(Engine):
             settings["structural_tag"] = json.dumps(completion.grammar)
         field = "text" if isinstance(completion.prompt, str) else "input_ids"
         return "/generate", {field: completion.prompt, "sampling_params": settings, "stream": True}
+
+    async def _holds_grammar_back(self, completion: Completion, opening: str) -> bool:
+        return False  # it would only under `require_reasoning`, which is never sent

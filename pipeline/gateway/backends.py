@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 from msgspec.structs import replace
 
 from unspool.engines import Engine
+from unspool.engines.grammar_start import TurnGrammar
 from unspool.events import RequestError
 from unspool.gateway.efforts import with_known_effort
 from unspool.gateway.image_policy import ImagePolicy
@@ -23,7 +24,7 @@ from unspool.runtime.resolved_model import ResolvedModel
 from unspool.runtime.runner import Source
 from unspool.runtime.stream_setup import Setup
 from unspool.stages.calls.outbox import CallMode
-from unspool.turn import prepare_turn
+from unspool.turn import Turn, grammar_for, prepare_turn
 from unspool.wire.encoder import to_json
 
 _BYTES_A_TOKEN: Final = 3
@@ -84,6 +85,7 @@ class EngineBackend:
             raise RequestError("messages", problem)
 
         size = _estimate(prompt) if isinstance(prompt, str) else len(prompt)
+        grammar = self._grammar(request, turn)
         runs: Runs = []
         for choice in choices:
             sampling = dict(ask.sampling)
@@ -91,7 +93,7 @@ class EngineBackend:
                 sampling["seed"] += choice  # or the choices would all be the same
             source = self.engine.complete(
                 prompt,
-                grammar=turn.grammar,
+                grammar=grammar,
                 markers=turn.markers,
                 detokenizes=self.model.vocabulary is not None,
                 tokenizer=self.model.vocabulary,
@@ -100,6 +102,13 @@ class EngineBackend:
             again = partial(self._again, request, ask, choice) if request.functions else None
             runs.append(Run(turn.pipeline, source, size, again))
         return runs
+
+    def _grammar(self, request: ChatRequest, turn: Turn) -> TurnGrammar | None:
+        if turn.grammar is None:
+            return None
+        model, opening = self.model.read_turn(request, turn.prompt)
+        make = partial(grammar_for, request, model, opening)
+        return TurnGrammar(opening, self.after_reasoning, turn.grammar, make)
 
 
 @dataclass(frozen=True)

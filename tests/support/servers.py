@@ -58,6 +58,7 @@ class ScriptedEngine:
         self.ending, self.refusal, self.delay = "stop", None, 0
         self.requests, self.open, self.flooded = [], 0, 0
         self.window, self.tells_window, self.lookups = None, True, []
+        self.version = None
 
     def prompt(self, number):
         body = self.requests[number][1]
@@ -91,6 +92,8 @@ class ScriptedEngine:
 
     def _look_up(self, path):
         self.lookups.append(path)
+        if path == "/version" and self.version:
+            return JSONResponse({"version": self.version})
         pages = {
             "/v1/models": {"data": [{"id": "served", "max_model_len": self.window}]},
             "/props": {"default_generation_settings": {"n_ctx": self.window}},
