@@ -12,6 +12,7 @@ from typing import Any
 from unspool.engines import Engine, LlamaServer, Sglang, Vllm
 from unspool.events import UsageError
 from unspool.recordings import Recording, open_recording
+from unspool.requests.image_policy import MAX_IMAGE_BYTES, MAX_IMAGES
 from unspool.runtime.extras import needs_extra
 from unspool.runtime.stream_setup import CALL_MODES
 from unspool.tokenizers import load_tokenizer
@@ -62,6 +63,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--effort", metavar="WORD", help="the reasoning effort, where a request has none")
     add("--template-options", metavar="JSON", type=json.loads, help="default chat_template_kwargs")
     add("--reasoning-field", metavar="NAME", default="reasoning", help="default: %(default)s")
+    add("--max-images", metavar="N", type=int, default=MAX_IMAGES, help="default: %(default)s")
+    add("--max-image-bytes", metavar="N", type=int, default=MAX_IMAGE_BYTES, help="default: 10 MiB")
+    add("--allow-image-urls", action="store_true", help="let the engine fetch http(s) images")
     add("--record", metavar="DIR", help="save streams here, for unspool replay")
     add("--record-when", choices=("all", "abnormal"), default="all", help="default: %(default)s")
 
@@ -128,6 +132,9 @@ def _create(options: argparse.Namespace) -> Any:
         "record",
         "record_when",
         "keep_alive",
+        "max_images",
+        "max_image_bytes",
+        "allow_image_urls",
         "resample",
         "effort",
         "template_options",

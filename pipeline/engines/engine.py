@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Collection, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Final
@@ -37,6 +37,7 @@ class Completion:
     markers: Collection[str]
     detokenizes: bool
     vocabulary: Vocabulary | None = None
+    images: Sequence[str] = ()
 
 
 class Engine(ABC):
@@ -46,6 +47,11 @@ class Engine(ABC):
     options: ClassVar[frozenset[str]]
     """The sampling options that it honours."""
     takes_grammar: ClassVar[bool] = True
+    takes_images: ClassVar[bool] = False
+    image_placeholders: ClassVar[Mapping[str, str]] = {}
+    """What it wants in an image's place, where that is not the model's own placeholder."""
+    retokenizes_images: ClassVar[bool] = False
+    """It may turn a prompt with images back into text, and so find control tokens in any of it."""
 
     def __init__(
         self,
@@ -88,6 +94,7 @@ class Engine(ABC):
         markers: Collection[str] = (),
         detokenizes: bool = False,
         tokenizer: Any = None,
+        images: Sequence[str] = (),
         **sampling: Any,
     ) -> AsyncGenerator[TokenDelta, None]:
         """One completion. Closing it closes the connection, which stops the engine.
@@ -97,6 +104,7 @@ class Engine(ABC):
             markers: The control tokens to keep in the text, such as `Turn.markers`.
             detokenizes: The pipeline has a tokenizer, and so can do without the engine's text.
             tokenizer: Gives logprobs the right bytes for tokens that are part of a character.
+            images: A URL for each placeholder in a prompt of ids. They are not checked here.
             sampling: Options by OpenAI's and vLLM's names. `logprobs` counts the alternatives.
         """
         sampling = {name: value for name, value in sampling.items() if value is not None}
@@ -105,10 +113,12 @@ class Engine(ABC):
                 raise RequestError(name, f"is not an option that can be passed to {self.name}")
         if grammar is not None and not self.takes_grammar:
             raise UsageError(f"{self.name} takes no structural tags")
+        if images and (isinstance(prompt, str) or not self.takes_images):
+            raise UsageError("images need a prompt of token ids, and vLLM or SGLang")
         ids = prompt if isinstance(prompt, str) else list(prompt)
         vocabulary = None if tokenizer is None else vocabulary_of(tokenizer)
         tag = grammar.expected if isinstance(grammar, TurnGrammar) else grammar
-        completion = Completion(ids, sampling, tag, markers, detokenizes, vocabulary=vocabulary)
+        completion = Completion(ids, sampling, tag, markers, detokenizes, vocabulary, tuple(images))
         return self._stream(completion, grammar if isinstance(grammar, TurnGrammar) else None)
 
     def reads_ids_alone(self, completion: Completion) -> bool:

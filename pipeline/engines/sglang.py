@@ -2,13 +2,15 @@
 
 The first cannot be told to leave out the spaces that some tokenizers put around control tokens,
 so there the ids are read and the text is not. The second can, but repeats all its text in every
-chunk, so it serves only where the text is needed.
+chunk, so it serves only where the text is needed, and for images, which only it takes.
 """
 
 import json
 from dataclasses import replace
+from types import MappingProxyType
 
 from unspool.engines.engine import COMMON_OPTIONS, Completion, Engine
+from unspool.events import RequestError
 from unspool.requests.chat_request import Json
 
 _NATIVE_NAMES = {
@@ -20,6 +22,8 @@ _NATIVE_NAMES = {
 
 class Sglang(Engine):
     name = "sglang"
+    takes_images = retokenizes_images = True
+    image_placeholders = MappingProxyType({"<|kimi_image_placeholder|>": "<|media_pad|>"})
     options = COMMON_OPTIONS | {"min_tokens", "stop_token_ids"}
 
     def reads_ids_alone(self, completion: Completion) -> bool:
@@ -32,7 +36,10 @@ class Sglang(Engine):
     def request(self, completion: Completion) -> tuple[str, Json]:
         if completion.sampling.get("top_k") == 0:  # "all tokens" to the other engines
             completion = replace(completion, sampling=completion.sampling | {"top_k": -1})
-        if self.reads_ids_alone(completion) or "logprobs" in completion.sampling:
+        images = {"image_data": list(completion.images)} if completion.images else {}
+        if images and "logprobs" in completion.sampling:
+            raise RequestError("logprobs", "cannot be combined with images on sglang")
+        if not images and (self.reads_ids_alone(completion) or "logprobs" in completion.sampling):
             return "/v1/completions", self._openai_body(completion)
         sampling = {"max_tokens": self._max_tokens} | completion.sampling
         settings = {_NATIVE_NAMES.get(name, name): value for name, value in sampling.items()}
@@ -40,7 +47,8 @@ class Sglang(Engine):
         if completion.grammar is not None:
             settings["structural_tag"] = json.dumps(completion.grammar)
         field = "text" if isinstance(completion.prompt, str) else "input_ids"
-        return "/generate", {field: completion.prompt, "sampling_params": settings, "stream": True}
+        body = {field: completion.prompt, "sampling_params": settings, "stream": True}
+        return "/generate", body | images
 
     async def _holds_grammar_back(self, completion: Completion, opening: str) -> bool:
         return False  # it would only under `require_reasoning`, which is never sent

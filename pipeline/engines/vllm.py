@@ -7,6 +7,7 @@ import anyio
 
 from unspool.engines.connection import NotReady
 from unspool.engines.engine import COMMON_OPTIONS, Completion, Engine
+from unspool.engines.vllm_images import IMAGE_PATH, image_body
 from unspool.grammars import tags
 from unspool.recordings.chunks import EngineError
 from unspool.requests.chat_request import Json
@@ -18,6 +19,7 @@ _TRIAL_GRAMMAR: Final = {"type": "structural_tag", "format": tags.const(_UNLIKEL
 
 class Vllm(Engine):
     name = "vllm"
+    takes_images = True
     options = COMMON_OPTIONS | {
         "min_tokens",
         "stop_token_ids",
@@ -28,6 +30,8 @@ class Vllm(Engine):
     }
 
     def request(self, completion: Completion) -> tuple[str, Json]:
+        if completion.images:
+            return IMAGE_PATH, self._model | image_body(completion)
         # A rendered prompt already has its BOS, if it needs one.
         own = {"spaces_between_special_tokens": False, "add_special_tokens": False}
         if "logprobs" in completion.sampling and completion.vocabulary is not None:

@@ -22,9 +22,11 @@ from unspool.engines import Engine
 from unspool.events import RequestError, UsageError
 from unspool.formats import Format
 from unspool.gateway.backends import Backend, EngineBackend, ReplayBackend, Runs
+from unspool.gateway.body_limit import BodyLimit
 from unspool.gateway.chat_api import Chat
 from unspool.gateway.defaults import Defaults
 from unspool.gateway.exchange import Exchange, Refusal
+from unspool.gateway.image_route import ImageRoute
 from unspool.gateway.messages_api import Messages
 from unspool.gateway.observer import Observer, Recorder
 from unspool.gateway.protocol import Ask, Protocol
@@ -35,6 +37,7 @@ from unspool.recordings import Recording
 from unspool.recordings.recording import replay_model, replay_setup
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect, plain_copy
+from unspool.requests.image_policy import MAX_IMAGE_BYTES, MAX_IMAGES, ImagePolicy
 from unspool.runtime.resolved_model import resolve
 from unspool.runtime.stock_stages import stock_stages
 from unspool.runtime.stream_setup import read_setup
@@ -63,6 +66,9 @@ def create_app(
     resample: int = 0,
     effort: str | None = None,
     template_options: Mapping[str, Any] | None = None,
+    max_images: int = MAX_IMAGES,
+    max_image_bytes: int = MAX_IMAGE_BYTES,
+    allow_image_urls: bool = False,
 ) -> Starlette:
     """The gateway as an ASGI app, to serve or to mount. docs/gateway.md describes the options.
 
@@ -75,6 +81,7 @@ def create_app(
     if resample and calls == "incremental":
         calls = "complete"  # a call that the client has begun to see cannot be taken back
     defaults = Defaults(effort, template_options)
+    image_policy = ImagePolicy(max_images, max_image_bytes, allow_image_urls)
     backend: Backend
     if isinstance(engine, Recording):
         resolved = replay_model(
@@ -89,7 +96,8 @@ def create_app(
         setup = read_setup(resolved, calls=calls)
         if resolved.template is not None:
             compile_template(resolved.template.source)
-        backend = EngineBackend(resolved, engine, after_reasoning, calls)
+        images = ImageRoute(resolved, engine, image_policy)
+        backend = EngineBackend(resolved, engine, after_reasoning, calls, images)
     stock_stages(setup)  # a mistake should not wait for a client
     observer = Observer(None if record is None else _recorder(Path(record), record_when))
     gateway = _Gateway(
@@ -98,7 +106,7 @@ def create_app(
         observer,
         api_key,
         keep_alive,
-        max_body_bytes,
+        BodyLimit(max_body_bytes),
         int(time.time()),
         resample,
         defaults,
@@ -137,7 +145,7 @@ class _Gateway:
     observer: Observer
     api_key: str | None
     keep_alive: float
-    max_body_bytes: int
+    body_limit: BodyLimit
     created: int
     resample: int
     defaults: Defaults
@@ -207,16 +215,7 @@ class _Endpoint:
     async def _receive(self, request: Request) -> bytearray:
         if not self.gateway.admits(request):
             raise Refusal(401, _NO_KEY)
-        limit, declared = self.gateway.max_body_bytes, request.headers.get("content-length", "")
-        too_large = Refusal(413, f"The request's body must be at most {limit} bytes.")
-        if declared.isdecimal() and int(declared) > limit:
-            raise too_large
-        data = bytearray()
-        async for block in request.stream():
-            data += block
-            if len(data) > limit:
-                raise too_large
-        return data
+        return await self.gateway.body_limit.read(request)
 
     def _prepare(self, data: bytearray) -> tuple[Ask, Runs, bool]:
         try:
@@ -227,6 +226,7 @@ class _Endpoint:
             raise RequestError("request", f"must be JSON: {error}") from None
         body: Json = expect(plain_copy(decoded, "request"), dict, "request")
         ask = self.protocol.read(body, self.gateway.model)
+        self.gateway.body_limit.check(len(data), ask.chat)
         ask = replace(ask, chat=self.gateway.defaults.filled_in(ask.chat))
         return ask, self.gateway.backend(ask), expect(body.get("stream"), bool, "stream", False)
 

@@ -12,13 +12,14 @@ from unspool.engines import Engine
 from unspool.engines.grammar_start import TurnGrammar
 from unspool.events import RequestError
 from unspool.gateway.efforts import with_known_effort
-from unspool.gateway.image_policy import ImagePolicy
+from unspool.gateway.image_route import ImageRoute
 from unspool.gateway.protocol import Ask
 from unspool.recordings import Recording
 from unspool.recordings.recording import replay_pipeline
 from unspool.requests.chat_body import read_request
-from unspool.requests.chat_request import ChatRequest
+from unspool.requests.chat_request import IMAGE_PARTS, ChatRequest
 from unspool.requests.conversation import refuse_media
+from unspool.requests.image_policy import ImagePolicy
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.resolved_model import ResolvedModel
 from unspool.runtime.runner import Source
@@ -52,10 +53,11 @@ class EngineBackend:
     engine: Engine
     after_reasoning: bool
     calls: CallMode
+    images: ImageRoute
 
     def __call__(self, ask: Ask) -> Runs:
-        request = ImagePolicy().admit(read_request(ask.chat), "this server takes no images")
-        refuse_media(request.conversation)
+        request = self.images.admit(read_request(ask.chat))
+        refuse_media(request.conversation, IMAGE_PARTS)
         request = with_known_effort(request, self.model)
         return self._runs(request, ask, range(ask.n))
 
@@ -68,6 +70,9 @@ class EngineBackend:
                 return self._runs(replace(request, tool_choice=required), ask, seeds)[0]
         return self._runs(request, ask, seeds)[0]
 
+    def _source(self, ask: Ask, choice: int, request: ChatRequest) -> Source:
+        return self._runs(request, ask, [choice])[0].source
+
     def _runs(self, request: ChatRequest, ask: Ask, choices: Iterable[int]) -> Runs:
         turn = prepare_turn(
             request,
@@ -76,9 +81,10 @@ class EngineBackend:
             after_reasoning=self.after_reasoning,
             calls=self.calls,
         )
-        prompt: str | list[int] = turn.prompt.text
+        shown, images = self.images.for_engine(turn.prompt)
+        prompt: str | list[int] = shown.text
         if self.model.vocabulary is not None:
-            prompt = turn.prompt.encode(self.model.vocabulary)
+            prompt = shown.encode(self.model.vocabulary)
         elif quoted := turn.prompt.quoted(turn.markers | turn.prompt.written_tokens):
             # The engine would tokenize the text, and let it forge turns and calls.
             problem = f"spell the control token {quoted[0]}, which is safe only with --tokenizer"
@@ -97,8 +103,11 @@ class EngineBackend:
                 markers=turn.markers,
                 detokenizes=self.model.vocabulary is not None,
                 tokenizer=self.model.vocabulary,
+                images=images,
                 **sampling,
             )
+            if images:
+                source = self.images.or_without(source, request, partial(self._source, ask, choice))
             again = partial(self._again, request, ask, choice) if request.functions else None
             runs.append(Run(turn.pipeline, source, size, again))
         return runs

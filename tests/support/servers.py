@@ -62,7 +62,9 @@ class ScriptedEngine:
 
     def prompt(self, number):
         body = self.requests[number][1]
-        prompt = body.get("prompt") or body.get("input_ids") or body["text"]
+        prompt = (
+            body.get("prompt") or body.get("token_ids") or body.get("input_ids") or body["text"]
+        )
         return prompt if isinstance(prompt, str) else self.tokenizer.decode(prompt)
 
     async def __call__(self, scope, receive, send):
@@ -107,7 +109,9 @@ class ScriptedEngine:
             return None
         settings = body.get("sampling_params", body)
         limit = sum(settings.get(name, 0) for name in ("max_tokens", "max_new_tokens", "n_predict"))
-        prompt = body.get("prompt") or body.get("input_ids") or body["text"]
+        prompt = (
+            body.get("prompt") or body.get("token_ids") or body.get("input_ids") or body["text"]
+        )
         used = len(self.tokenizer.encode(prompt) if isinstance(prompt, str) else prompt)
         if used + limit <= self.window:
             return None
@@ -144,7 +148,9 @@ class ScriptedEngine:
             else:
                 choice = {
                     "text": text,
-                    "token_ids": delta.token_ids if body.get("return_token_ids") else None,
+                    "token_ids": delta.token_ids
+                    if body.get("return_token_ids", "token_ids" in body)
+                    else None,
                 }
                 if body.get("logprobs") is not None:
                     choice["logprobs"] = {

@@ -31,10 +31,11 @@ class ImageHabits(NamedTuple):
 def image_habits_of(habits: Habits) -> ImageHabits | None:
     """None if the template shows no images."""
     for part in _SHAPES:
-        placeholder = _added(_between_texts(habits), _between_texts(habits, part))
-        if not placeholder or _DUMPED.search(placeholder):
-            continue
-        if _between_texts(habits, part, part).count(placeholder) != 2:
+        none, one, two = (_between_texts(habits, *[part] * count) for count in range(3))
+        placeholder = _added(none, one)
+        if two.count(placeholder) != 2:  # the template also closes and reopens the text
+            placeholder = _repeated(one, two)
+        if not placeholder or two.count(placeholder) != 2 or _DUMPED.search(placeholder):
             continue
         text = habits.with_result([_text(RESULT), part])
         in_results = RESULT in text and placeholder in text and not _DUMPED.search(text)
@@ -53,6 +54,13 @@ def _between_texts(habits: Habits, *parts: Json) -> str:
     if QUESTION not in text or FOLLOW_UP not in text:
         return ""
     return text.replace(QUESTION, f" {QUESTION} ").replace(FOLLOW_UP, f" {FOLLOW_UP} ")
+
+
+def _repeated(one: str, two: str) -> str:
+    """What a second image adds to the prompt with one."""
+    old, new = (_AFTER_A_TOKEN.split(text) for text in (one, two))
+    start = len(commonprefix([old, new]))  # noqa: RUF071
+    return "".join(new[start : start + len(new) - len(old)]).strip()
 
 
 def _added(without: str, with_image: str) -> str:
