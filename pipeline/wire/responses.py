@@ -1,10 +1,8 @@
 """OpenAI Responses."""
 
-import json
 import secrets
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
 from unspool.events import (
     ArgumentsDelta,
@@ -22,58 +20,14 @@ from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
 from unspool.requests.chat_request import Json
 from unspool.wire.callees import Callee, Callees
 from unspool.wire.encoder import Encoder, TurnFailed, outcome, outcome_of
+from unspool.wire.response_items import DELTAS, Item
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
-_PREFIXES = {
-    "reasoning": "rs",
-    "message": "msg",
-    "function_call": "fc",
-    "custom_tool_call": "ctc",
-    "tool_search_call": "tsc",
-}
 _CALLS = {
     "function": "function_call",
     "custom": "custom_tool_call",
     "tool_search": "tool_search_call",
 }
-_DELTAS = {
-    "reasoning": "reasoning_text",
-    "message": "output_text",
-    "function_call": "function_call_arguments",
-    "custom_tool_call": "custom_tool_call_input",
-}
-
-
-@dataclass
-class _Item:
-    kind: str
-    position: int = 0
-    call: Json = field(default_factory=dict)
-    parts: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.id = f"{_PREFIXES[self.kind]}_{secrets.token_hex(12)}"
-        self.address: Json = {"item_id": self.id, "output_index": self.position}
-        if not self.call:
-            self.address["content_index"] = 0
-        self.extras: Json = {"logprobs": []} if self.kind == "message" else {}
-
-    def part(self) -> Json:
-        part: Json = {"type": _DELTAS[self.kind], "text": "".join(self.parts)}
-        return part | {"annotations": [], "logprobs": []} if self.kind == "message" else part
-
-    def payload(self) -> Json:
-        text = "".join(self.parts)
-        if self.kind == "tool_search_call":
-            return {"arguments": json.loads(text or "{}")}
-        return {"input" if self.kind == "custom_tool_call" else "arguments": text}
-
-    def item(self, status: str) -> Json:
-        item: Json = {"id": self.id, "type": self.kind, "status": status}
-        if self.call:
-            return item | self.call | self.payload()
-        item["content"] = [self.part()] if self.parts else []
-        return item | {"role": "assistant"} if self.kind == "message" else item | {"summary": []}
 
 
 class ResponsesEncoder(Encoder):
@@ -103,8 +57,8 @@ class ResponsesEncoder(Encoder):
         self._head["created_at"] = int(time.time()) if created is None else created
         self._callees = Callees(callees or {})
         self._sequence = self._items = self._completed = 0
-        self._text: _Item | None = None
-        self._calls: dict[int | None, _Item] = {}
+        self._text: Item | None = None
+        self._calls: dict[int | None, Item] = {}
         self._output: list[Json] = []
         self._aborted: list[CallAborted] = []
         self._reason: str | None = None
@@ -178,10 +132,10 @@ class ResponsesEncoder(Encoder):
         """The unstreamed response. May raise `TurnFailed`."""
         reason = outcome_of(message)
         texts = ("reasoning", message.reasoning), ("message", message.content)
-        items = [_Item(kind, parts=[text]) for kind, text in texts if text]
+        items = [Item(kind, parts=[text]) for kind, text in texts if text]
         for call in message.tool_calls:
             kind, fields = self._call(call.id, call.name)
-            items.append(_Item(kind, 0, fields, [self._callees.payload(call.name, call.arguments)]))
+            items.append(Item(kind, 0, fields, [self._callees.payload(call.name, call.arguments)]))
         output = [item.item("completed") for item in items]
         if reason in _INCOMPLETE and output and not (message.tool_calls or message.aborted_calls):
             output[-1]["status"] = "incomplete"
@@ -195,11 +149,11 @@ class ResponsesEncoder(Encoder):
             fields["namespace"] = callee.namespace
         return _CALLS[callee.kind], {"call_id": id, **fields}
 
-    def _open(self, kind: str, call: Json, out: list[Json]) -> _Item:
+    def _open(self, kind: str, call: Json, out: list[Json]) -> Item:
         if self._text is not None:
             self._close(self._text, "completed", out)
             self._text = None
-        item = _Item(kind, self._items, call)
+        item = Item(kind, self._items, call)
         self._items += 1
         out.append(
             self._event(
@@ -210,13 +164,13 @@ class ResponsesEncoder(Encoder):
             out.append(self._event("content_part.added", **item.address, part=item.part()))
         return item
 
-    def _write(self, item: _Item, text: str, out: list[Json]) -> None:
+    def _write(self, item: Item, text: str, out: list[Json]) -> None:
         item.parts.append(text)
-        if name := _DELTAS.get(item.kind):
+        if name := DELTAS.get(item.kind):
             out.append(self._event(f"{name}.delta", **item.address, delta=text, **item.extras))
 
-    def _close(self, item: _Item, status: str, out: list[Json]) -> None:
-        done, text = f"{_DELTAS.get(item.kind)}.done", "".join(item.parts)
+    def _close(self, item: Item, status: str, out: list[Json]) -> None:
+        done, text = f"{DELTAS.get(item.kind)}.done", "".join(item.parts)
         withdrawn = bool(item.call) and status != "completed"
         if withdrawn:
             # Clients read empty arguments as `{}`, so it gets some that cannot parse.
