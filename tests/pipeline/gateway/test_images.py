@@ -7,11 +7,11 @@ import httpx2
 import pytest
 from starlette.responses import JSONResponse
 
-from support import ROOT
+from support import ROOT, reference
 from support.gateways import ANSWER, written
 from support.pictures import asking, image, png, screenshots
 from support.servers import ScriptedEngine, serving
-from support.vocabularies import byte_level, stand_in
+from support.vocabularies import byte_level, kimi, stand_in
 from unspool.engines import LlamaServer, Sglang, Vllm
 from unspool.formats import format_for
 from unspool.gateway import create_app
@@ -215,3 +215,17 @@ async def test_sglang_gives_no_logprobs_with_images():
     async with served(Sglang) as (post, _):
         response = await post(asking(image(png())) | {"logprobs": True})
     assert (response.status_code, response.json()["error"]["param"]) == (400, "logprobs")
+
+
+@pytest.mark.parametrize(("agent", "path"), [("claude-code", MESSAGES), ("codex", RESPONSES)])
+@pytest.mark.parametrize(
+    ("kind", "ids"), [(Vllm, [27, 91, 74, 30223, 11947, 114136, 91, 29]), (Sglang, [163605])]
+)
+async def test_a_real_agents_screenshot_with_kimis_own_tokenizer(agent, path, kind, ids):
+    body = json.loads(reference(f"../../clients/requests/{agent}-image-result.json").read_text())
+    async with served(kind, tokenizer=kimi("kimi_k3")) as (post, engine):
+        assert "Mild." in (await post(body | {"stream": False}, path)).text
+    [url], sent = sent_images(engine), engine.requests[-1][1]
+    assert url.removeprefix("data:image/png;base64,") in json.dumps(body)
+    prompt = sent.get("token_ids") or sent["input_ids"]
+    assert sum(prompt[i : i + len(ids)] == ids for i in range(len(prompt))) == 1
