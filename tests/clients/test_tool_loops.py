@@ -92,14 +92,18 @@ async def test_claude_code(finishes, calc):
     assert calc.read_text() == MENDED
 
 
-async def test_codex_with_an_mcp_server(finishes, home):
+@pytest.mark.parametrize("named", [True, False], ids=["named-model", "default-model"])
+async def test_codex_with_an_mcp_server(finishes, home, named):
     def configure(url):
+        settings = documented("Codex", url)
+        if not named:
+            settings = re.sub(r"^model = .*\n", "", settings)
         (home / ".codex").mkdir()
         (home / ".codex" / "config.toml").write_text(
             "check_for_update_on_startup = false\n"
             "analytics.enabled = false\n"
             "feedback.enabled = false\n"
-            f"{documented('Codex', url)}"
+            f"{settings}"
             "[mcp_servers.tickets]\n"
             f"command = {json.dumps(sys.executable)}\n"
             f"args = {json.dumps([str(PROGRAMS / 'tickets.py')])}\n"

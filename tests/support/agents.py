@@ -61,8 +61,8 @@ class LeadingEngine(ScriptedEngine):
             return Message("Asking again would loop.", f"I never saw {step.result!r}.")
         self.taken.append(step)
         # A tool of an MCP server is offered under a longer name.
-        name = re.search(rf'"name": ?"((?:[\w.]+[_.])?{step.tool})"', prompt)
-        call = ToolCall("", name[1] if name else step.tool, json.dumps(step.arguments))
+        name = re.search(rf"mcp__\w+{step.tool}", prompt)
+        call = ToolCall("", name[0] if name else step.tool, json.dumps(step.arguments))
         return Message(thought(len(self.taken)), "", [call])
 
 
