@@ -66,7 +66,7 @@ def finishes(model, home, calc):
         engine = LeadingEngine(model, steps)
         async with watched_gateway(model, engine) as (url, errors):
             done = await run_client(command, exports=configure(url), home=home, cwd=calc.parent)
-        (home / "last-prompt").write_text(engine.last_prompt)
+        (home / "last-prompt").write_text(engine.last_prompt)  # for whoever looks into a failure
         print(done.stdout, done.stderr, engine.last_prompt[-2000:], sep="\n---\n", file=sys.stderr)
         assert errors == []
         assert done.returncode == 0
@@ -92,6 +92,13 @@ async def test_claude_code(finishes, calc):
     assert calc.read_text() == MENDED
 
 
+def in_javascript(step):
+    """Under its default model's name, Codex offers its tools inside one custom tool."""
+    name = f"mcp__tickets__{step.tool}" if step in TICKETS else step.tool
+    code = f"text(await tools.{name}({json.dumps(step.arguments)}));"
+    return Step("functions__exec", {"input": code}, step.result)
+
+
 @pytest.mark.parametrize("named", [True, False], ids=["named-model", "default-model"])
 async def test_codex_with_an_mcp_server(finishes, home, named):
     def configure(url):
@@ -113,6 +120,8 @@ async def test_codex_with_an_mcp_server(finishes, home, named):
         return "export UNSPOOL_API_KEY=dummy"
 
     steps = [Step("exec_command", {"cmd": "cat calc.py"}, "a slip of the pen"), *TICKETS]
+    if not named:
+        steps = [in_javascript(step) for step in steps]
     codex = installed("@openai/codex-linux-*/vendor/*/bin/codex")
     await finishes([codex, "exec", "--skip-git-repo-check", TASK], configure, steps)
 
