@@ -79,7 +79,7 @@ $(CLIENTS)/ready: tests/clients/setup.sh
 	@touch $@
 
 $(CLIENTS)/unspool-$(SOURCES): pyproject.toml $(CLIENTS)/ready
-	$(CLIENTS)/bin/python $(INSTALL) '.[serve]' hypothesis pytest pytest-asyncio
+	$(CLIENTS)/bin/python $(INSTALL) '.[serve]' hypothesis pillow pytest pytest-asyncio
 	@rm -f $(CLIENTS)/unspool-* && touch $@
 
 # Without micromamba, name a build of your own: make test-engines LLAMA_SERVER=/path/to/llama-server

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from support import ROOT
 from support.agents import (
@@ -59,6 +60,12 @@ def calc(tmp_path):
 
 
 @pytest.fixture
+def screenshot(calc):
+    Image.new("RGB", (64, 48), "teal").save(calc.with_name("screen.png"))
+    return str(calc.with_name("screen.png"))
+
+
+@pytest.fixture
 def finishes(model, home, calc):
     """Checks a whole loop. `configure(url)` writes the client's files and returns its exports."""
 
@@ -79,10 +86,11 @@ def finishes(model, home, calc):
     return check
 
 
-async def test_claude_code(finishes, calc):
+async def test_claude_code(finishes, calc, screenshot):
     edit = {"file_path": str(calc), "old_string": "a - b", "new_string": "a + b"}
     steps = [
         Step("Read", {"file_path": str(calc)}, "a slip of the pen"),
+        Step("Read", {"file_path": screenshot}, None),
         Step("Edit", edit, "calc.py has been updated"),
         Step("Bash", {"command": SHOW_THE_SUM}, "sum: 42"),
     ]
@@ -92,15 +100,27 @@ async def test_claude_code(finishes, calc):
     assert calc.read_text() == MENDED
 
 
+async def test_claude_code_counts_its_context(model, home, calc):
+    claude = installed("@anthropic-ai/claude-code-linux-*/claude")
+    async with watched_gateway(model, LeadingEngine(model, TICKETS)) as (url, errors):
+        exports = documented("Claude Code", url)
+        done = await run_client(
+            [claude, "-p", "/context"], exports=exports, home=home, cwd=calc.parent
+        )
+    assert (errors, done.returncode) == ([], 0)
+    assert "System tools" in done.stdout
+
+
 def in_javascript(step):
     """Under its default model's name, Codex offers its tools inside one custom tool."""
     name = f"mcp__tickets__{step.tool}" if step in TICKETS else step.tool
-    code = f"text(await tools.{name}({json.dumps(step.arguments)}));"
+    show = "image" if step.tool == "view_image" else "text"
+    code = f"{show}(await tools.{name}({json.dumps(step.arguments)}));"
     return Step("functions__exec", {"input": code}, step.result)
 
 
 @pytest.mark.parametrize("named", [True, False], ids=["named-model", "default-model"])
-async def test_codex_with_an_mcp_server(finishes, home, named):
+async def test_codex_with_an_mcp_server(finishes, home, screenshot, named):
     def configure(url):
         settings = documented("Codex", url)
         if not named:
@@ -119,14 +139,18 @@ async def test_codex_with_an_mcp_server(finishes, home, named):
         )
         return "export UNSPOOL_API_KEY=dummy"
 
-    steps = [Step("exec_command", {"cmd": "cat calc.py"}, "a slip of the pen"), *TICKETS]
+    steps = [
+        Step("exec_command", {"cmd": "cat calc.py"}, "a slip of the pen"),
+        Step("view_image", {"path": screenshot}, None),
+        *TICKETS,
+    ]
     if not named:
         steps = [in_javascript(step) for step in steps]
     codex = installed("@openai/codex-linux-*/vendor/*/bin/codex")
     await finishes([codex, "exec", "--skip-git-repo-check", TASK], configure, steps)
 
 
-async def test_opencode(finishes, calc):
+async def test_opencode(finishes, calc, screenshot):
     def configure(url):
         (calc.parent / "opencode.json").write_text(documented("opencode", url))
         unused = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
@@ -136,6 +160,7 @@ async def test_opencode(finishes, calc):
     edit = {"filePath": str(calc), "oldString": "a - b", "newString": "a + b"}
     steps = [
         Step("read", {"filePath": str(calc)}, "a slip of the pen"),
+        Step("read", {"filePath": screenshot}, None),
         Step("edit", edit, "Edit applied successfully"),
         Step("bash", {"command": SHOW_THE_SUM, "description": "Try it"}, "sum: 42"),
     ]

@@ -29,11 +29,11 @@ SECONDS_FOR_A_CLIENT = 120
 
 @dataclass
 class Step:
-    """A call, and words of its result that the model can have seen nowhere else."""
+    """A call, and words that only its result holds. None takes any result, such as an image."""
 
     tool: str
     arguments: dict
-    result: str
+    result: str | None
 
 
 class LeadingEngine(ScriptedEngine):
@@ -54,7 +54,7 @@ class LeadingEngine(ScriptedEngine):
         if not all(word in prompt for word in (first.tool, *first.arguments)):
             return Message("No tools are offered.", "A title")
         self.last_prompt = prompt
-        step = next((step for step in self.steps if step.result not in prompt), None)
+        step = next((step for step in self.steps if not self._is_done(step, prompt)), None)
         if step is None:
             return Message("Nothing is left.", ANSWER)
         if step in self.taken:
@@ -64,6 +64,9 @@ class LeadingEngine(ScriptedEngine):
         name = re.search(rf"mcp__\w+{step.tool}", prompt)
         call = ToolCall("", name[0] if name else step.tool, json.dumps(step.arguments))
         return Message(thought(len(self.taken)), "", [call])
+
+    def _is_done(self, step, prompt):
+        return step in self.taken and (step.result is None or step.result in prompt)
 
 
 def thought(number):
