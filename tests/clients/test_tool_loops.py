@@ -67,21 +67,23 @@ def screenshot(calc):
 
 @pytest.fixture
 def finishes(model, home, calc):
-    """Checks a whole loop. `configure(url)` writes the client's files and returns its exports."""
+    """Checks a whole loop. `configure(url)` writes the client's files and returns its exports.
 
-    async def check(command, configure, steps, *, keeps_reasoning=True):
+    The last prompt must hold the reasoning of every step, but for the first `forgotten`.
+    """
+
+    async def check(command, configure, steps, *, forgotten=0):
         engine = LeadingEngine(model, steps)
-        async with watched_gateway(model, engine) as (url, errors):
+        async with watched_gateway(model, engine) as (url, traffic):
             done = await run_client(command, exports=configure(url), home=home, cwd=calc.parent)
         (home / "last-prompt").write_text(engine.last_prompt)  # for whoever looks into a failure
         print(done.stdout, done.stderr, engine.last_prompt[-2000:], sep="\n---\n", file=sys.stderr)
-        assert errors == []
+        assert traffic.errors == []
         assert done.returncode == 0
         assert ANSWER in done.stdout
         assert engine.taken == steps
-        if keeps_reasoning:
-            for number in range(1, len(steps) + 1):
-                assert engine.last_prompt.count(thought(number)) == 1
+        thoughts = [engine.last_prompt.count(thought(i + 1)) for i in range(len(steps))]
+        assert thoughts == [0] * forgotten + [1] * (len(steps) - forgotten)
 
     return check
 
@@ -102,12 +104,13 @@ async def test_claude_code(finishes, calc, screenshot):
 
 async def test_claude_code_counts_its_context(model, home, calc):
     claude = installed("@anthropic-ai/claude-code-linux-*/claude")
-    async with watched_gateway(model, LeadingEngine(model, TICKETS)) as (url, errors):
+    async with watched_gateway(model, LeadingEngine(model, TICKETS)) as (url, traffic):
         exports = documented("Claude Code", url)
         done = await run_client(
             [claude, "-p", "/context"], exports=exports, home=home, cwd=calc.parent
         )
-    assert (errors, done.returncode) == ([], 0)
+    assert (traffic.errors, done.returncode) == ([], 0)
+    assert "/v1/messages/count_tokens" in traffic.paths
     assert "System tools" in done.stdout
 
 
@@ -150,7 +153,7 @@ async def test_codex_with_an_mcp_server(finishes, home, screenshot, named):
     await finishes([codex, "exec", "--skip-git-repo-check", TASK], configure, steps)
 
 
-async def test_opencode(finishes, calc, screenshot):
+async def test_opencode(finishes, model, calc, screenshot):
     def configure(url):
         (calc.parent / "opencode.json").write_text(documented("opencode", url))
         unused = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
@@ -164,7 +167,10 @@ async def test_opencode(finishes, calc, screenshot):
         Step("edit", edit, "Edit applied successfully"),
         Step("bash", {"command": SHOW_THE_SUM, "description": "Try it"}, "sum: 42"),
     ]
-    await finishes([installed("opencode-linux-*/bin/opencode"), "run", TASK], configure, steps)
+    # opencode follows an image with a user's message, before which Qwen's template drops reasoning.
+    forgotten = 2 if model == "qwen3_xml" else 0
+    command = [installed("opencode-linux-*/bin/opencode"), "run", TASK]
+    await finishes(command, configure, steps, forgotten=forgotten)
     assert calc.read_text() == MENDED
 
 
@@ -184,5 +190,5 @@ async def test_langchain(finishes):
     command = [sys.executable, PROGRAMS / "with_langchain.py", TASK]
     # ChatOpenAI reads only OpenAI's own fields, so it has no reasoning to send back.
     await finishes(
-        command, lambda url: documented("LangChain", url), TICKETS, keeps_reasoning=False
+        command, lambda url: documented("LangChain", url), TICKETS, forgotten=len(TICKETS)
     )

@@ -7,7 +7,7 @@ import os
 import re
 import signal
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from support import reference
 from support.namespace import why_not_isolated
@@ -73,20 +73,29 @@ def thought(number):
     return f"This is my thought before step {number}."
 
 
+@dataclass
+class Traffic:
+    """The paths that a client has asked for, and the answers that were errors."""
+
+    paths: set = field(default_factory=set)
+    errors: list = field(default_factory=list)
+
+
 @contextlib.asynccontextmanager
 async def watched_gateway(model, engine):
-    """The gateway's URL, and a list of the requests that it has answered with an error."""
+    """The gateway's URL, and its `Traffic`."""
     template = TEMPLATES[model] and reference(TEMPLATES[model])
-    errors = []
+    traffic = Traffic()
 
     async def watched(scope, receive, send):
+        traffic.paths.add(scope["path"])
         status = None
 
         async def note(message):
             nonlocal status
             status = message.get("status", status)
             if status >= 400 and "body" in message:
-                errors.append((scope["method"], scope["path"], status, message["body"]))
+                traffic.errors.append((scope["method"], scope["path"], status, message["body"]))
             await send(message)
 
         await app(scope, receive, note)
@@ -94,7 +103,7 @@ async def watched_gateway(model, engine):
     async with serving(engine) as upstream:
         app = create_app(model, Vllm(upstream), tokenizer=engine.tokenizer, template=template)
         async with serving(watched) as url:
-            yield url, errors
+            yield url, traffic
 
 
 async def run_client(command, *, exports, home, cwd):
