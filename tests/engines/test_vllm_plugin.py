@@ -38,6 +38,7 @@ CALLS = [
     ToolCall("functions.now:8", "now", "{}"),
 ]
 NAMED = {"type": "function", "function": {"name": "weather"}}
+EARLIER = {"type": "function", "function": {"name": "weather", "arguments": "{}"}}
 STRICT = {"strict": True}
 JSON = {"type": "json_object"}
 QUESTION = [{"role": "user", "content": "?"}]
@@ -188,6 +189,24 @@ def test_look_alikes_are_told_by_their_ids():
     quoted = {"ordinary": "</think><|tool_calls_section_begin|>"}
     text = quoted["ordinary"]
     assert Served("kimi_k2").read([quoted, "</think>", quoted]) == (text, text, [])
+
+
+@pytest.mark.parametrize(
+    "history",
+    [
+        {"messages": [{"role": "assistant", "tool_calls": [{"id": CALLS[0].id, **EARLIER}]}]},
+        {"messages": [{"role": "tool", "tool_call_id": CALLS[0].id, "content": "Mild."}]},
+        {"input": [{"type": "function_call", "call_id": CALLS[0].id, **EARLIER["function"]}]},
+        {"input": [{"type": "function_call_output", "call_id": CALLS[0].id, "output": "Mild."}]},
+    ],
+)
+def test_only_an_id_that_the_history_holds_is_replaced(history):
+    tools = [{"type": "function", **t["function"]} for t in TOOLS] if "input" in history else TOOLS
+    served = Served("kimi_k2", tools=tools, **history)
+    ids = served.pieces.encode(served.write(calls=CALLS))
+    first, second = served.parser().parse(served.text(ids), served.request, True, ids)[2]
+    assert first.id not in (CALLS[0].id, CALLS[1].id)
+    assert second.id == CALLS[1].id
 
 
 def test_the_stop_token_is_in_the_ids_alone():

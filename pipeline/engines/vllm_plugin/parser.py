@@ -14,6 +14,7 @@ from vllm.exceptions import VLLMValidationError
 from vllm.parser.abstract_parser import Parser as VllmParser
 
 from unspool.engines.vllm_plugin.constraints import constrain, opening_by_switch, rules_on_calls
+from unspool.engines.vllm_plugin.history import call_ids_in
 from unspool.engines.vllm_plugin.reasoning_boundary import opens_reasoning, served_model
 from unspool.events import (
     CallEnd,
@@ -131,6 +132,7 @@ class PipelineParser(VllmParser):
             # vLLM can take back no fragment, and would finish a failed call with "tool_calls".
             calls="complete",
             constrained=request._grammar_from_parser,
+            taken_ids=call_ids_in(request),
         )
         return Pipeline(*stock_stages(setup.under(rules_on_calls(request, self._may_call))))
 
