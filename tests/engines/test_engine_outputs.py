@@ -53,7 +53,7 @@ async def test_vllm(kind, detokenize, gather):
     outputs = gather(vllm_outputs(kind, detokenize=detokenize))
     message = await parse(from_vllm(outputs, cumulative=kind != RequestOutputKind.DELTA))
     assert (message.content, message.finish_reason) == ("ha ha ha ha 東京", "tool_calls")
-    assert message.usage == unspool.Usage(2, len(IDS), 0)
+    assert message.usage == unspool.Usage(2, len(IDS), 0, cached_tokens=0)
 
 
 @pytest.mark.parametrize("kind", list(RequestOutputKind))
