@@ -19,8 +19,11 @@ demo: $(VENV)/core-$(SOURCES)
 test: $(VENV)/dev-$(SOURCES)
 	$(BIN)/pytest -q -n auto
 
-test-engines: $(ENGINES)/unspool-$(SOURCES) $(LLAMA_SERVER)
-	LLAMA_SERVER=$(LLAMA_SERVER) $(ENGINES)/bin/python -m pytest -q tests/engines
+# The engines contact outside hosts by default, so the tests run with loopback alone.
+test-engines: $(ENGINES)/unspool-$(SOURCES) $(ENGINES)/hub/ready $(LLAMA_SERVER)
+	$(ENGINES)/bin/python tests/support/namespace.py \
+		env LLAMA_SERVER=$(LLAMA_SERVER) HF_HUB_CACHE=$(abspath $(ENGINES)/hub) HF_HUB_OFFLINE=1 \
+		$(ENGINES)/bin/python -m pytest -q tests/engines
 
 test-clients: $(CLIENTS)/unspool-$(SOURCES)
 	$(CLIENTS)/bin/python tests/support/namespace.py $(CLIENTS)/bin/python -m pytest -q tests/clients
@@ -81,6 +84,11 @@ $(CLIENTS)/ready: tests/clients/setup.sh
 $(CLIENTS)/unspool-$(SOURCES): pyproject.toml $(CLIENTS)/ready
 	$(CLIENTS)/bin/python $(INSTALL) '.[serve]' hypothesis pillow pytest pytest-asyncio
 	@rm -f $(CLIENTS)/unspool-* && touch $@
+
+$(ENGINES)/hub/ready: | $(ENGINES)/ready
+	$(ENGINES)/bin/hf download --quiet --cache-dir $(@D) HuggingFaceTB/SmolLM2-135M-Instruct \
+		config.json generation_config.json tokenizer.json tokenizer_config.json model.safetensors
+	@touch $@
 
 # Without micromamba, name a build of your own: make test-engines LLAMA_SERVER=/path/to/llama-server
 .venv-llama/bin/llama-server:

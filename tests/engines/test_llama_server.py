@@ -20,9 +20,12 @@ from huggingface_hub import hf_hub_download
 
 import unspool
 from support.clients import CLIENTS, FAILURES
+from support.namespace import needs_namespace
 from support.servers import free_port, serving
 from unspool.engines import LlamaServer
 from unspool.gateway import create_app
+
+pytestmark = needs_namespace
 
 MARKERS = (
     *("<think>", "</think>", "<|tool_calls_section_begin|>", "<|tool_calls_section_end|>"),

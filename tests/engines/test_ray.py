@@ -6,6 +6,9 @@ import tempfile
 import pytest
 
 from support import ROOT
+from support.namespace import needs_namespace
+
+pytestmark = needs_namespace
 
 
 @pytest.fixture

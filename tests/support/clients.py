@@ -109,7 +109,8 @@ class Messages:
         reasoning = "".join(block.thinking for block in blocks if block.type == "thinking")
         content = "".join(block.text for block in blocks if block.type == "text")
         calls = [(b.id, b.name, json.dumps(b.input)) for b in blocks if b.type == "tool_use"]
-        tokens = self.last.usage.output_tokens_details.thinking_tokens
+        details = self.last.usage.output_tokens_details  # vLLM's own route gives none
+        tokens = details and details.thinking_tokens
         return Reply(reasoning, content, calls, self.last.stop_reason, tokens)
 
     def answer(self, results):
