@@ -47,7 +47,8 @@ class Chat(Protocol):
         chat: Json = {name: body[name] for name in _PROMPT if name in body}
         options: Json = {"include_usage": bool(usage), "reasoning_field": self._reasoning_field}
         if custom := _flatten_tools(chat):
-            return Ask(chat, sampling, CustomToolsChatEncoder(model, custom, n, **options), n)
+            encoder = CustomToolsChatEncoder(model, custom, n, **options)
+            return Ask(chat, sampling, encoder, n, custom)
         return Ask(chat, sampling, ChatEncoder(model, n=n, **options), n)
 
     def respond(

@@ -132,7 +132,7 @@ class Exchange:
             nonlocal running
             id = ask.encoder.id + (f"-{choice}" if choice else "")
             try:
-                await self._run_one(runs[choice], id, partial(deliver, choice))
+                await self._run_one(ask, runs[choice], id, partial(deliver, choice))
             except Exception as error:
                 failures.append(error)
             running -= 1
@@ -147,11 +147,11 @@ class Exchange:
             raise failures[0]
 
     async def _run_one(
-        self, run: Run, id: str, deliver: Callable[[Frame], Awaitable[None]]
+        self, ask: Ask, run: Run, id: str, deliver: Callable[[Frame], Awaitable[None]]
     ) -> None:
         if run.again is None or not self._retries:
             return await self._observer.run(run.pipeline, run.source, id, deliver)
-        attempts, again = Attempts(self._retries), run.again
+        attempts, again = Attempts(self._retries, ask.callees or {}), run.again
 
         async def pass_on(frame: Frame) -> None:
             if frame := attempts.passed_on(frame):

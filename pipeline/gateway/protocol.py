@@ -1,13 +1,14 @@
 """What the gateway needs to know of a client protocol."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
 from unspool.events import Message, RequestError
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect
+from unspool.wire.callees import Callee
 from unspool.wire.encoder import Encoder
 
 _NUMBER: Final = (float, int)
@@ -62,6 +63,8 @@ class Ask:
     sampling: Json
     encoder: Encoder
     n: int = 1
+    callees: Mapping[str, Callee] | None = None
+    """The client's tools by the names that the model knows, if they may not all be functions."""
 
 
 class Protocol(ABC):

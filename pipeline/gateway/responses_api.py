@@ -58,7 +58,8 @@ class Responses(Protocol):
         }
         chat |= {k: body.get(k) for k in ("parallel_tool_calls", "chat_template_kwargs")}
         echo = {name: body[name] for name in _ECHOED if body.get(name) is not None}
-        return Ask(chat, sampling, ResponsesEncoder(model, echo=echo, callees=offer.callees))
+        encoder = ResponsesEncoder(model, echo=echo, callees=offer.callees)
+        return Ask(chat, sampling, encoder, callees=offer.callees)
 
 
 def _declare(offer: Offer, tools: Any, field: str, group: Json | None = None) -> list[Callee]:

@@ -46,6 +46,25 @@ async def test_an_invalid_call_is_sampled_again_under_a_grammar(streams):
     assert ["response_format" in body for _, body in engine.requests] == [False, True, True]
 
 
+@pytest.mark.parametrize("arguments", ["{}", '{"input": 3}', '{"input": "a", "b": "c"}'])
+async def test_a_custom_call_with_the_wrong_arguments_is_sampled_again(arguments):
+    wrong, right = (
+        Message(tool_calls=[ToolCall("", "patch", a)]) for a in (arguments, '{"input": "ok"}')
+    )
+    async with gateway(wrong, right, wrong, right, wrong, resample=1) as (url, engine):
+        client = openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="k", max_retries=0)
+        tools = [{"type": "custom", "name": "patch"}]
+        stream = await client.responses.create(model="m", input="?", tools=tools, stream=True)
+        output = [event async for event in stream][-1].response.output
+        assert [item.input for item in output if item.type == "custom_tool_call"] == ["ok"]
+        ask = ASK | {"tools": [{"type": "custom", "custom": {"name": "patch"}}]}
+        reply = await chat(url).create(**ask)
+        assert [call.custom.input for call in reply.choices[0].message.tool_calls] == ["ok"]
+        with pytest.raises(openai.InternalServerError, match="arguments that it does not take"):
+            await chat(url).create(**ask)
+    assert len(engine.requests) == 6
+
+
 async def test_sampling_again_is_bounded():
     async with gateway(BAD, resample=1) as (url, engine):
         with pytest.raises(openai.InternalServerError, match="failed: malformed_call"):
