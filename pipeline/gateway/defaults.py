@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from unspool.events import RequestError, UsageError
+from unspool.prompts.probing.thinking_controls import RANKS
 from unspool.requests.chat_body import read_thinking
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect, plain_copy
@@ -19,6 +20,8 @@ _OPTIONS = "chat_template_kwargs"
 
 class Defaults:
     def __init__(self, effort: str | None, template_options: Mapping[str, Any] | None) -> None:
+        if effort is not None and effort not in (words := dict.fromkeys(["none", *RANKS])):
+            raise UsageError(f"effort must be one of {', '.join(words)}, not {effort!r}")
         try:
             options = expect(
                 plain_copy(template_options, "template_options"), dict, "template_options", {}

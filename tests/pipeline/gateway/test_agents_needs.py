@@ -9,6 +9,7 @@ from support import tool
 from support.gateways import ANSWER, gateway, written
 from unspool import Message, ToolCall
 from unspool.engines import LlamaServer
+from unspool.gateway import create_app
 from unspool.wire import ChatEncoder
 
 TOOLS = [tool("weather", days="integer")]
@@ -108,3 +109,8 @@ async def test_counting_tokens_and_one_model():
 def test_every_choice_gets_its_role_first_and_in_order():
     chunks = ChatEncoder("m", n=3).feed([unspool.ContentDelta("a")], choice=2)
     assert [chunk["choices"][0]["index"] for chunk in chunks] == [0, 1, 2, 2]
+
+
+def test_a_slip_in_the_operators_effort_is_refused_at_the_start():
+    with pytest.raises(unspool.UsageError, match=r"effort must be one of .*low"):
+        create_app("kimi_k3", LlamaServer("http://127.0.0.1:1"), effort="lwo")
