@@ -167,7 +167,7 @@ async def test_opencode(finishes, model, calc, screenshot):
         Step("edit", edit, "Edit applied successfully"),
         Step("bash", {"command": SHOW_THE_SUM, "description": "Try it"}, "sum: 42"),
     ]
-    # opencode follows an image with a user's message, before which Qwen's template drops reasoning.
+    # opencode notes the image in a user's message, before which Qwen's template drops reasoning.
     forgotten = 2 if model == "qwen3_xml" else 0
     command = [installed("opencode-linux-*/bin/opencode"), "run", TASK]
     await finishes(command, configure, steps, forgotten=forgotten)
