@@ -45,7 +45,7 @@ class LeadingEngine(ScriptedEngine):
         self.steps, self.taken, self.last_prompt = steps, [], ""
 
     async def _write(self, path, body, send):
-        reply = self._reply(self.tokenizer.decode(body["prompt"]))
+        reply = self._reply(self.tokenizer.decode(body.get("prompt") or body["token_ids"]))
         self.outputs = [self.format.write(reply, thinking=True)]
         await super()._write(path, body, send)
 
