@@ -25,7 +25,8 @@ from unspool.gateway.backends import Backend, EngineBackend, ReplayBackend, Runs
 from unspool.gateway.body_limit import BodyLimit
 from unspool.gateway.chat_api import Chat
 from unspool.gateway.defaults import Defaults
-from unspool.gateway.exchange import Exchange, Refusal
+from unspool.gateway.exchange import Exchange
+from unspool.gateway.failures import Refusal
 from unspool.gateway.image_route import ImageRoute
 from unspool.gateway.messages_api import Messages
 from unspool.gateway.observer import Observer, Recorder

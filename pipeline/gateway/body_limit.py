@@ -5,7 +5,7 @@ from typing import Final
 
 from starlette.requests import Request
 
-from unspool.gateway.exchange import Refusal
+from unspool.gateway.failures import Refusal
 from unspool.requests.chat_request import Json
 
 _WITH_IMAGES: Final = 8

@@ -10,14 +10,13 @@ import anyio
 import anyio.lowlevel
 from starlette.types import Receive, Send
 
-from unspool.events import Frame, Logprobs, MessageBuilder, RequestError, SourceError
+from unspool.events import Frame, Logprobs, MessageBuilder
 from unspool.gateway.backends import Run, Runs
+from unspool.gateway.failures import describe
 from unspool.gateway.observer import Observer
 from unspool.gateway.protocol import Ask, Protocol
 from unspool.gateway.resampling import Attempts
-from unspool.recordings.chunks import EngineError
 from unspool.requests.chat_request import Json
-from unspool.runtime.logs import host_logger
 from unspool.wire import ChatEncoder, TurnFailed
 from unspool.wire.encoder import to_json
 
@@ -26,14 +25,6 @@ _EVENT_STREAM = [
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
 ]
-_PASSED_ON = {400: 400, 413: 400, 422: 400, 429: 429, 503: 503, 504: 504}
-"""An engine's statuses that concern the client. Its 401 or 404 is the operator's fault."""
-
-
-class Refusal(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 class Exchange:
@@ -64,7 +55,7 @@ class Exchange:
                 if self.status is None:
                     await self.refuse(error)
                 else:
-                    _, message, _, code = _describe(error)
+                    _, message, _, code = describe(error)
                     await self._write(
                         ask.encoder.sse(ask.encoder.fail(message, code or "engine_error")),
                         last=True,
@@ -75,7 +66,7 @@ class Exchange:
         await self._json(200, {"input_tokens": runs[0].prompt_tokens})
 
     async def refuse(self, error: Exception) -> None:
-        description = _describe(error)
+        description = describe(error)
         await self._json(description[0], self._protocol.error(*description))
 
     async def _stream(self, ask: Ask, runs: Runs) -> None:
@@ -192,19 +183,3 @@ async def _until_the_client_leaves(receive: Receive, scope: anyio.CancelScope) -
     while (await receive())["type"] != "http.disconnect":
         pass
     scope.cancel()
-
-
-def _describe(error: Exception) -> tuple[int, str, str | None, str | None]:
-    """An error's status, message, field and code."""
-    if isinstance(error, RequestError):
-        return 400, str(error), error.field, None
-    if isinstance(error, Refusal):
-        return error.status, str(error), None, None
-    if isinstance(error, TurnFailed):
-        return 502, str(error), None, error.code
-    if isinstance(error, SourceError):
-        status = _PASSED_ON.get(error.status, 502) if isinstance(error, EngineError) else 502
-        return status, str(error), None, error.code
-    if (logger := host_logger()) is not None:
-        logger.error("request failed", exc_info=error)
-    return 500, "The request failed on the server.", None, "server_error"
