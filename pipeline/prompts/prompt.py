@@ -3,12 +3,11 @@
 import re
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import groupby
 from operator import itemgetter
-from os.path import commonprefix
 from typing import Any, Final, NamedTuple
 
 from unspool.events import UsageError
@@ -16,6 +15,7 @@ from unspool.prompts.segments import AnySegment, ImageSegment, Segment
 from unspool.requests.chat_request import ChatRequest, Json
 from unspool.syntax.part import Part
 from unspool.tokenizers.adapt import tokenizer_of
+from unspool.tokenizers.tokenizer import any_control
 
 _BRACKETS: Final = str.maketrans("<[｜", "???")
 
@@ -55,8 +55,16 @@ class Prompt:
         if isinstance(first, Segment) and first.text not in tokenizer.controls:
             raise UsageError(f"the tokenizer has no token {first.text}: it is another model's")
         ids: list[int] = []
+        if self.by_segment:
+            known: dict[AnySegment, Sequence[int]] = {}  # most segments are the same few tags
+            for piece in pieces:
+                found = known.get(piece) if type(piece) is Segment else piece.encode(tokenizer)
+                if found is None:
+                    found = known[piece] = piece.encode(tokenizer)
+                ids += found
+            return ids
         for is_text, run in groupby(pieces, lambda piece: isinstance(piece, Segment)):
-            if is_text and not self.by_segment:
+            if is_text:
                 parts = [part for piece in run for part in piece.spelling]
                 ids += tokenizer.encode_parts(parts, is_first=not ids)
             else:
@@ -112,18 +120,7 @@ class Prompt:
 
 @lru_cache(maxsize=32)
 def _any_of(tokens: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile(_longest_of(filter(None, tokens)) or "(?!)")
-
-
-def _longest_of(texts: Iterable[str]) -> str:
-    """A pattern that shares prefixes, so that a `<` is not tried against each of 1,000 tokens."""
-    branches = []
-    for _, group in groupby(sorted(set(texts), reverse=True), lambda text: text[:1]):
-        alike = list(group)
-        prefix = commonprefix(alike)  # noqa: RUF071
-        rest = f"(?:{_longest_of(text[len(prefix) :] for text in alike)})" if alike[1:] else ""
-        branches.append(re.escape(prefix) + rest)
-    return "|".join(branches)
+    return any_control(tokens)
 
 
 class Template(NamedTuple):

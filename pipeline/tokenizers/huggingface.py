@@ -4,10 +4,12 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Final
 
 from unspool.tokenizers.aliases import AliasedEncoder, private_copy
-from unspool.tokenizers.tokenizer import UNKNOWN, Part, Tokenizer
+from unspool.tokenizers.id_cache import IdCache
+from unspool.tokenizers.tokenizer import UNKNOWN, Part, Tokenizer, any_control
 
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _SHIFTED = [byte for byte in range(0x100) if byte not in _PRINTABLE]
@@ -64,7 +66,12 @@ class FastTokenizer(_Pieces):
     def __init__(self, backend: Any, config: Mapping[str, Any]) -> None:
         added = backend.get_added_tokens_decoder()
         super().__init__(added, config, lambda token: backend.token_to_id(token) is not None)
-        self._backend = backend
+        self._backend, self._cache = backend, IdCache()
+        # A control token that reaches back, or that is part of a longer token, is no place to cut.
+        loose = [t for t in added.values() if t.lstrip or t.single_word or t.normalized]
+        longer = "\0".join(token.content[1:] for token in added.values())
+        places = self.controls.keys() - {token.content for token in loose}
+        self._at_places = any_control(place for place in places if place not in longer)
 
     def piece(self, token_id: int) -> bytes:
         known = 0 <= token_id < 2**32
@@ -76,8 +83,19 @@ class FastTokenizer(_Pieces):
     def encode_parts(self, parts: Sequence[Part], *, is_first: bool = True) -> list[int]:
         parts = [(_whole(text), controls) for text, controls in parts]
         if is_first and len(parts) == 1 and parts[0][1]:
-            return list(self._encoder.encode(parts[0][0], add_special_tokens=False).ids)
+            return self._encode_in_stretches(parts[0][0])
         return self._aliased_encoder.encode(parts, is_first)
+
+    def _encode_in_stretches(self, text: str) -> list[int]:
+        """Each runs from one control token to the next, and is known again on a later turn."""
+        starts = [0, *(found.start() for found in self._at_places.finditer(text)), len(text)]
+        ids: list[int] = []
+        for start, end in pairwise(starts):
+            ids += self._cache.ids_of(text[start:end], self._encode_whole)
+        return ids
+
+    def _encode_whole(self, text: str) -> list[int]:
+        return list(self._encoder.encode(text, add_special_tokens=False).ids)
 
     def _decode_alone(self, token_id: int) -> str | None:
         if self._byte_level or self._backend.decoder is None:

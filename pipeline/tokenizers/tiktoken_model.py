@@ -2,10 +2,11 @@
 
 import base64
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Final
 
-from unspool.tokenizers.tokenizer import UNKNOWN, Tokenizer
+from unspool.tokenizers.id_cache import IdCache
+from unspool.tokenizers.tokenizer import UNKNOWN, Tokenizer, any_control
 
 _UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"
 _LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"
@@ -27,13 +28,15 @@ _SPLIT: Final = "|".join(
 _BLOCK: Final = 400_000
 _RUN: Final = 25_000
 _runs = re.compile(r"\s+|\S+").finditer
+_half_a_run = re.compile(rf"\s{{{_RUN // 2}}}|\S{{{_RUN // 2}}}").match
 
 
 class TiktokenTokenizer(Tokenizer):
     def __init__(self, encoding: Any, config: Mapping[str, Any]) -> None:
         spellings = encoding.special_tokens_set
         super().__init__({text: encoding.encode_single_token(text) for text in spellings}, config)
-        self._encoding = encoding
+        self._encoding, self._cache = encoding, IdCache()
+        self._at_controls = any_control(spellings)
 
     def piece(self, token_id: int) -> bytes:
         try:
@@ -44,18 +47,25 @@ class TiktokenTokenizer(Tokenizer):
     def encode(self, text: str, *, controls: bool = True) -> list[int]:
         ids: list[int] = []
         for part in in_blocks(text):
-            if controls:
-                ids += self._encoding.encode(part, allowed_special="all")
-            else:
-                ids += self._encoding.encode_ordinary(part)
+            # No token reaches across a control token, so the texts between them are known again.
+            for i, piece in enumerate(self._at_controls.split(part) if controls else [part]):
+                if i % 2:
+                    ids.append(self.controls[piece])
+                elif piece:
+                    ids += self._cache.ids_of(piece, self._encoding.encode_ordinary)
         return ids
 
 
-def in_blocks(text: str) -> Iterator[str]:
+def in_blocks(text: str) -> Iterable[str]:
     """Cut long text where Moonshot's tokenizer does, since the cuts change the ids."""
+    return (text,) if len(text) <= _RUN else _blocks(text)
+
+
+def _blocks(text: str) -> Iterator[str]:
     for offset in range(0, len(text), _BLOCK):
         block, start = text[offset : offset + _BLOCK], 0
-        if len(block) > _RUN:
+        # A run that is long enough to be cut covers one of these halves.
+        if any(_half_a_run(block, at) for at in range(0, len(block), _RUN // 2)):
             for run in _runs(block):
                 for cut in range(run.start() + _RUN, run.end(), _RUN):
                     yield block[start:cut]

@@ -3,6 +3,8 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from os.path import commonprefix
 from typing import Any, Final
 
 UNKNOWN: Final = "\ufffd".encode()
@@ -14,8 +16,18 @@ Part = tuple[str, bool]
 
 def any_control(controls: Iterable[str]) -> re.Pattern[str]:
     """A pattern whose `split` gives text and spellings by turns."""
-    longest_first = sorted(controls, key=len, reverse=True)
-    return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+    return re.compile(f"({_longest_of(filter(None, controls)) or '(?!)'})")
+
+
+def _longest_of(texts: Iterable[str]) -> str:
+    """A pattern that shares prefixes, so that a `<` is not tried against each of 1,000 tokens."""
+    branches = []
+    for _, group in groupby(sorted(set(texts), reverse=True), lambda text: text[:1]):
+        alike = list(group)
+        prefix = commonprefix(alike)  # noqa: RUF071
+        rest = f"(?:{_longest_of(text[len(prefix) :] for text in alike)})" if alike[1:] else ""
+        branches.append(re.escape(prefix) + rest)
+    return "|".join(branches)
 
 
 class Tokenizer(ABC):
