@@ -1,7 +1,6 @@
 """What all engines share: the request, the event stream, and the ways it can break."""
 
 import dataclasses
-import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from contextlib import aclosing, suppress
@@ -11,9 +10,11 @@ from typing import Any, ClassVar, Final
 import anyio
 from msgspec.structs import replace
 
-from unspool.engines.connection import Connection, Disconnected, NotReady
+from unspool.engines.bursts import current_burst
+from unspool.engines.connection import Connection, NotReady
 from unspool.engines.context_window import ContextOverflow, fit, is_overflow, refit
 from unspool.engines.grammar_start import TurnGrammar
+from unspool.engines.http_clients import Disconnected
 from unspool.events import RequestError, TokenDelta, UsageError
 from unspool.recordings.chunks import ChunkReader, EngineError
 from unspool.recordings.logprob_entries import LogprobEntries
@@ -157,36 +158,36 @@ class Engine(ABC):
         if grammar is not None:
             held = await self._holds_grammar_back(completion, grammar.opening)
             completion = dataclasses.replace(completion, grammar=await grammar.starting(held))
+        alternatives = completion.sampling.get("logprobs")
+        entries = LogprobEntries(alternatives, completion.vocabulary)
+        ids_alone, burst = self.reads_ids_alone(completion), current_burst.get()
         while True:
+            reader = ChunkReader(alternatives is not None, entries, strict=True)
+            reads = self._connection.events(*self.request(_limited(completion, limit)))
             try:
-                async with aclosing(self._attempt(_limited(completion, limit))) as deltas:
-                    async for delta in deltas:
-                        started = True
-                        yield delta
-                return
+                async with aclosing(reads):
+                    async for events in reads:
+                        if burst is not None:
+                            burst.under_way = len(events) > 1
+                        for data in events:
+                            if (delta := reader.read_event(data)) is not None:
+                                started = True
+                                yield _without_text(delta) if ids_alone else delta
+                        if burst is not None and len(events) > 1:
+                            burst.under_way = False
+                            await burst.flush()
+                break
             except EngineError as error:
+                if isinstance(error, Disconnected) and reader.finished:
+                    break
                 if not is_overflow(error):
                     raise
                 if started:
                     raise ContextOverflow(str(error)) from error
                 limit = refit(limit, str(error))
-
-    async def _attempt(self, completion: Completion) -> AsyncGenerator[TokenDelta, None]:
-        alternatives = completion.sampling.get("logprobs")
-        entries = LogprobEntries(alternatives, completion.vocabulary)
-        reader = ChunkReader(alternatives is not None, entries)
-        ids_alone = self.reads_ids_alone(completion)
-        events = self._connection.events(*self.request(completion))
-        try:
-            async with aclosing(events):
-                async for data in events:
-                    if delta := reader.read(json.loads(data)):
-                        yield _without_text(delta) if ids_alone else delta
-        except Disconnected:
-            if not reader.finished:
-                raise
-        except ValueError as error:
-            raise EngineError(f"the engine sent an event that cannot be read: {error}") from error
+            finally:
+                if burst is not None:
+                    burst.under_way = False
         yield _without_text(reader.finish()) if ids_alone else reader.finish()
 
     def _openai_body(self, completion: Completion) -> Json:

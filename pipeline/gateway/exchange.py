@@ -10,6 +10,7 @@ import anyio
 import anyio.lowlevel
 from starlette.types import Receive, Send
 
+from unspool.engines.bursts import Burst, current_burst
 from unspool.events import Frame, Logprobs, MessageBuilder
 from unspool.gateway.backends import Run, Runs
 from unspool.gateway.failures import describe
@@ -40,7 +41,9 @@ class Exchange:
             keep_alive,
             send,
         )
-        self._lock = anyio.Lock(fast_acquire=True)
+        self._unsent: list[bytes] = []
+        self._writing = False
+        self._written: anyio.Event | None = None  # made only when a second writer has to wait
         self._last_write = time.monotonic()
         self._client_stays = anyio.CancelScope()
         self.status: int | None = None
@@ -52,7 +55,7 @@ class Exchange:
             try:
                 await (self._stream(ask, runs) if streaming else self._whole(ask, runs))
             except Exception as error:
-                if self.status is None:
+                if self.status is None and not self._unsent:
                     await self.refuse(error)
                 else:
                     _, message, _, code = describe(error)
@@ -70,16 +73,14 @@ class Exchange:
         await self._json(description[0], self._protocol.error(*description))
 
     async def _stream(self, ask: Ask, runs: Runs) -> None:
-        encoder = ask.encoder
+        encoder, burst = ask.encoder, Burst(self._flush)
+        chat = encoder if isinstance(encoder, ChatEncoder) else None
 
         async def deliver(choice: int, frame: Frame) -> None:
-            data = (
-                encoder.feed_sse(frame, choice)
-                if isinstance(encoder, ChatEncoder)
-                else encoder.feed_sse(frame)
-            )
-            if data:
-                await self._write(data)
+            if data := chat.feed_sse(frame, choice) if chat else encoder.feed_sse(frame):
+                self._unsent.append(data)
+                if not burst.under_way:
+                    await self._flush()
             if encoder.ended:
                 raise TurnFailed("The client has been sent an error, and reads no more.")
 
@@ -92,7 +93,11 @@ class Exchange:
                 if self._last_write + self._keep_alive == due:
                     await self._write(encoder.sse(encoder.start()) + encoder.keep_alive)
 
-        await self._run_all(ask, runs, deliver, keep_alive)
+        before = current_burst.set(burst)
+        try:
+            await self._run_all(ask, runs, deliver, keep_alive)
+        finally:
+            current_burst.reset(before)
         await self._write(encoder.finish_sse(), last=True)
 
     async def _whole(self, ask: Ask, runs: Runs) -> None:
@@ -157,19 +162,32 @@ class Exchange:
                 break
 
     async def _write(self, data: bytes, last: bool = False) -> None:
-        async with self._lock:
-            try:
-                if self.status is None:
-                    self.status = 200
-                    await self._send(
-                        {"type": "http.response.start", "status": 200, "headers": _EVENT_STREAM}
-                    )
+        self._unsent.append(data)
+        await self._flush(last)
+
+    async def _flush(self, last: bool = False) -> None:
+        """Send all that is unsent as one write, after any write that is under way."""
+        while self._writing:
+            self._written = self._written or anyio.Event()
+            await self._written.wait()
+        if not self._unsent:
+            return
+        self._writing = True
+        try:
+            if self.status is None:
+                self.status = 200
                 await self._send(
-                    {"type": "http.response.body", "body": data, "more_body": not last}
+                    {"type": "http.response.start", "status": 200, "headers": _EVENT_STREAM}
                 )
-            except OSError:  # from ASGI 2.4 on, this is how a server says that the client has left
-                self._client_stays.cancel()
-            self._last_write = time.monotonic()
+            data, self._unsent = b"".join(self._unsent), []
+            await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+        except OSError:  # from ASGI 2.4 on, this is how a server says that the client has left
+            self._client_stays.cancel()
+        finally:
+            self._writing, self._last_write = False, time.monotonic()
+            if self._written is not None:
+                self._written.set()
+                self._written = None
 
     async def _json(self, status: int, body: Json) -> None:
         self.status, data = status, to_json(body)

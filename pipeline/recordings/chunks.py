@@ -4,13 +4,18 @@ It knows OpenAI's completions (vLLM, SGLang, llama-server), llama-server's `/com
 SGLang's `/generate`, and chat chunks whose content no parser has touched.
 """
 
-from typing import Any
+import json
+from typing import Any, Final
 
+import msgspec
 from msgspec.structs import replace
 
 from unspool.events import SourceError, TokenDelta, Usage
+from unspool.recordings.chunk_types import Count, LogprobEntry, PlainChunk, TokenId
 from unspool.recordings.logprob_entries import LogprobEntries, from_columns
 from unspool.requests.chat_request import Json
+
+_decode_plain: Final = msgspec.json.Decoder(PlainChunk).decode
 
 
 class EngineError(SourceError):
@@ -24,12 +29,33 @@ class EngineError(SourceError):
 class ChunkReader:
     """Follows one stream. The finishing delta is held until `finish`, to take the usage along."""
 
-    def __init__(self, logprobs: bool = True, entries: LogprobEntries | None = None) -> None:
+    def __init__(
+        self, logprobs: bool = True, entries: LogprobEntries | None = None, strict: bool = False
+    ) -> None:
+        """With `strict`, counts, ids and logprobs of the wrong type or range are errors too."""
+        self._strict = strict
         self._entries = (entries or LogprobEntries()) if logprobs else None
         self._last: TokenDelta | None = None
         self._usage: Usage | None = None
         self._cumulative = True
         self._text, self._tokens = "", 0  # of a cumulative stream, so far
+
+    def read_event(self, data: bytes) -> TokenDelta | None:
+        """As `read`, for the JSON of a live engine. Whatever is wrong raises EngineError."""
+        if self._last is None:
+            try:
+                [choice] = _decode_plain(data).choices
+            except (ValueError, RecursionError):
+                pass  # any other chunk takes the general way, which also names what is wrong
+            else:
+                ids = choice.token_ids
+                return TokenDelta(choice.text, ids or ()) if choice.text or ids else None
+        try:
+            # Unlike msgspec, `json` takes the -Infinity and lone surrogates that engines write.
+            return self.read(json.loads(data.decode()))
+        except (ValueError, RecursionError) as error:
+            cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+            raise EngineError(f"the engine sent an event that cannot be read: {cause}") from error
 
     def read(self, chunk: Any) -> TokenDelta | None:
         """Raises ValueError for what is no chunk, and EngineError for the engine's own error."""
@@ -49,13 +75,14 @@ class ChunkReader:
                 delta = self._llama(chunk)
             else:
                 raise ValueError("it has neither choices nor content, so it is no completion chunk")
-        except (TypeError, AttributeError, LookupError) as fault:
+        except (TypeError, AttributeError, LookupError, OverflowError) as fault:
             raise ValueError(f"it is not shaped like a completion chunk ({fault})") from fault
         if delta is None or not (delta.text or delta.token_ids or delta.finish_reason):
             return None
         if not isinstance(delta.text, str) or not isinstance(delta.finish_reason, str | None):
             raise ValueError("its text or its finish reason is not a string")
-        if not all(type(token_id) is int for token_id in delta.token_ids):
+        ids = delta.token_ids
+        if not isinstance(ids, list | tuple) or not all(type(token_id) is int for token_id in ids):
             raise ValueError("its token ids are not integers")
         if self._last is not None:
             if delta.text or delta.token_ids:
@@ -118,16 +145,26 @@ class ChunkReader:
             ids, self._tokens = ids[self._tokens :], len(ids)
         finish = meta.get("finish_reason") or {}
         if finish.get("type") == "abort" and finish.get("status_code"):
-            raise EngineError(f"the engine gave up: {finish.get('message')}", finish["status_code"])
+            raise EngineError(f"the engine gave up: {error_message(finish)}", finish["status_code"])
         return self._delta(text, ids, finish.get("type"), finish.get("matched"), None)
 
     def _count(self, prompt: object, completion: object, cached: object) -> None:
         counts = prompt, completion, None, cached
+        self._check("usage", counts, list[Count | None])
         self._usage = Usage(*(n if type(n) is int else None for n in counts))
+
+    def _check(self, name: str, value: object, kind: object) -> None:
+        if self._strict and value is not None:
+            try:
+                msgspec.convert(value, kind)
+            except msgspec.ValidationError as error:
+                raise ValueError(f"it has bad {name} ({error})") from error
 
     def _delta(
         self, text: str, ids: Any, reason: Any, stop: object, entries: list[Json] | None
     ) -> TokenDelta:
+        self._check("token ids", ids, list[TokenId])
+        self._check("logprobs", entries, list[LogprobEntry])
         # A stop that is an id is the model's own end token.
         matched = stop if stop and isinstance(stop, str) else None
         logprobs = self._entries.read(entries, ids or ()) if entries and self._entries else None
@@ -137,6 +174,9 @@ class ChunkReader:
 def error_message(body: Any) -> str:
     """The sentence in an engine's error, whichever shape it has."""
     error = body.get("error") or body if isinstance(body, dict) else body
-    return str(
-        error.get("message") or error.get("detail") or error if isinstance(error, dict) else error
-    )
+    if isinstance(error, dict):
+        error = error.get("message") or error.get("detail") or error
+    try:
+        return str(error)[:1000]
+    except RecursionError:
+        return "(nested too deeply to show)"

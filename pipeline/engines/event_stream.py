@@ -1,0 +1,42 @@
+"""Splits the bytes of `text/event-stream` into the data of its events."""
+
+from typing import Final
+
+from unspool.recordings.chunks import EngineError
+
+MAX_EVENT_BYTES: Final = 64 * 2**20
+
+
+class EventSplitter:
+    """It takes a whole read at a time, so the caller knows which events came together."""
+
+    def __init__(self) -> None:
+        self._line = bytearray()  # the line that has not ended yet
+        self._data: list[bytes] = []  # the data lines of the event that has not ended yet
+        self._size = 0
+        self._after_return = False
+
+    def feed(self, block: bytes) -> list[bytes]:
+        """The data of each event that this block completes, unless it is empty."""
+        if self._after_return or b"\r" in block:
+            whole = block.removeprefix(b"\n") if self._after_return else block
+            self._after_return = block.endswith(b"\r")
+            block = whole.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        lines = block.split(b"\n")
+        rest = lines.pop()
+        if self._line and lines:
+            lines[0] = bytes(self._line) + lines[0]
+            self._line.clear()
+        self._line += rest
+        events = []
+        for line in lines:
+            if line.startswith((b"data:", b"\xef\xbb\xbfdata:")):  # a stream may open with a BOM
+                self._data.append(line.partition(b":")[2])
+                self._size += len(line)
+            elif not line and self._size <= MAX_EVENT_BYTES:
+                if data := b"\n".join(self._data).strip():
+                    events.append(data)
+                self._data, self._size = [], 0
+        if self._size + len(self._line) > MAX_EVENT_BYTES:
+            raise EngineError(f"the engine sent an event of over {MAX_EVENT_BYTES >> 20} MiB")
+        return events
