@@ -14,6 +14,7 @@ from unspool.events import UsageError
 from unspool.recordings import Recording, open_recording
 from unspool.requests.image_policy import MAX_IMAGE_BYTES, MAX_IMAGES
 from unspool.runtime.extras import needs_extra
+from unspool.runtime.logs import host_logger
 from unspool.runtime.stream_setup import CALL_MODES
 from unspool.tokenizers import load_tokenizer
 from unspool.tokenizers.load import has_tokenizer
@@ -67,6 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-image-bytes", metavar="N", type=int, default=MAX_IMAGE_BYTES, help="default: 10 MiB")
     add("--allow-image-urls", action="store_true", help="let the engine fetch http(s) images")
     add("--record", metavar="DIR", help="save streams here, for unspool replay")
+    add("--record-max-bytes", metavar="N", type=int, default=2**30, help="default: 1 GiB")
     add("--record-when", choices=("all", "abnormal"), default="all", help="default: %(default)s")
 
 
@@ -131,6 +133,7 @@ def _create(options: argparse.Namespace) -> Any:
         "api_key",
         "record",
         "record_when",
+        "record_max_bytes",
         "keep_alive",
         "max_images",
         "max_image_bytes",
@@ -142,8 +145,8 @@ def _create(options: argparse.Namespace) -> Any:
     settings = {name: getattr(options, name) for name in passed}
     tokenizer = folder and load_tokenizer(folder)
     app = create_app(options.model or None, source, tokenizer=tokenizer, **settings)
-    if not tokenizer and not isinstance(source, Recording):
-        structlog.get_logger().warning(
+    if not tokenizer and not isinstance(source, Recording) and (logger := host_logger()):
+        logger.warning(
             "no tokenizer",
             model=model,
             effect="prompts go as text, and requests that spell a control token are refused",

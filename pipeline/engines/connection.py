@@ -39,7 +39,8 @@ class Connection:
             import httpx2
 
         if not url.startswith(("http://", "https://")):
-            raise UsageError(f"an engine's URL must begin with http:// or https://, not {url!r}")
+            shown = url.rpartition("@")[2]  # with no password
+            raise UsageError(f"an engine's URL must begin with http:// or https://, not {shown!r}")
         self._url = url.rstrip("/").removesuffix("/v1")
         self._headers = {"content-type": "application/json"}
         if api_key and "@" not in url.split("/")[2]:  # a password in the URL takes the header
@@ -65,6 +66,13 @@ class Connection:
                     yield events[: events.index(b"[DONE]")]
                     break
                 yield events
+
+    async def status_of(self, path: str) -> int:
+        """The status with which the engine answers a GET. Raises `EngineError` if it gives none."""
+        with anyio.move_on_after(_MAX_LOOKUP_SECONDS):
+            async with self._send("GET", path, None) as reply:
+                return reply.status
+        raise NotReady(f"the engine did not answer in {_MAX_LOOKUP_SECONDS} seconds")
 
     async def look_up(self, path: str) -> Any:
         """The JSON at a path, or None if the engine has none to give. May raise `NotReady`."""

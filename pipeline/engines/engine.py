@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from unspool.engines.bursts import current_burst
 from unspool.engines.connection import Connection, NotReady
 from unspool.engines.context_window import ContextOverflow, fit, is_overflow, refit
+from unspool.engines.credentials import Secrets, checked_engine_key
 from unspool.engines.grammar_start import TurnGrammar
 from unspool.engines.http_clients import Disconnected
 from unspool.events import RequestError, TokenDelta, UsageError
@@ -76,6 +77,8 @@ class Engine(ABC):
         """
         if context_length is not None and context_length < 2:
             raise UsageError(f"the context length must be at least 2, not {context_length}")
+        api_key = checked_engine_key(api_key)
+        self._secrets = Secrets(api_key, url=url)
         self._connection = Connection(url, api_key, timeout, client)
         self._model = {"model": model} if model else {}
         self._max_tokens = max_tokens
@@ -139,6 +142,14 @@ class Engine(ABC):
                         self._must_ask = False
         return self._context_length
 
+    async def _check_ready(self) -> None:
+        """Raise `NotReady` unless the engine is healthy and accepts the key."""
+        health = await self._connection.status_of("/health")
+        models = await self._connection.status_of("/v1/models") if health in (200, 404) else health
+        # `/health` takes no key, and a proxy may pass on only one of the two routes.
+        if models != 200 and (health, models) != (200, 404):
+            raise NotReady(f"the engine answered with status {models}", models)
+
     async def _ask_context_length(self) -> object:
         models = (await self._connection.look_up("/v1/models"))["data"]
         named = [model for model in models if model.get("id") == self._model.get("model")]
@@ -180,6 +191,7 @@ class Engine(ABC):
             except EngineError as error:
                 if isinstance(error, Disconnected) and reader.finished:
                     break
+                error.args = (self._secrets.without_keys(str(error)),)  # it may echo the key
                 if not is_overflow(error):
                     raise
                 if started:

@@ -13,12 +13,14 @@ from typing import Any, Final, Literal, NoReturn
 import anyio.to_thread
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from unspool.engines import Engine
+from unspool.engines.credentials import Secrets, checked_key
 from unspool.events import RequestError, UsageError
 from unspool.formats import Format
 from unspool.gateway.backends import Backend, EngineBackend, ReplayBackend, Runs
@@ -29,8 +31,10 @@ from unspool.gateway.exchange import Exchange
 from unspool.gateway.failures import Refusal
 from unspool.gateway.image_route import ImageRoute
 from unspool.gateway.messages_api import Messages
-from unspool.gateway.observer import Observer, Recorder
+from unspool.gateway.observer import Observer
 from unspool.gateway.protocol import Ask, Protocol
+from unspool.gateway.readiness import Readiness
+from unspool.gateway.recorder import Recorder
 from unspool.gateway.responses_api import Responses
 from unspool.prompts.jinja import compile_template
 from unspool.prompts.templates import TemplateSource
@@ -62,6 +66,7 @@ def create_app(
     api_key: str | None = None,
     record: str | os.PathLike[str] | None = None,
     record_when: Literal["all", "abnormal"] = "all",
+    record_max_bytes: int = 2**30,
     keep_alive: float = 10,
     max_body_bytes: int = 16 * 2**20,
     resample: int = 0,
@@ -81,6 +86,7 @@ def create_app(
         raise UsageError(f"resample must be from 0 to {_MAX_RESAMPLES}, not {resample}")
     if resample and calls == "incremental":
         calls = "complete"  # a call that the client has begun to see cannot be taken back
+    api_key = checked_key(api_key, "the API key")
     defaults = Defaults(effort, template_options)
     image_policy = ImagePolicy(max_images, max_image_bytes, allow_image_urls)
     backend: Backend
@@ -100,7 +106,9 @@ def create_app(
         images = ImageRoute(resolved, engine, image_policy)
         backend = EngineBackend(resolved, engine, after_reasoning, calls, images)
     stock_stages(setup)  # a mistake should not wait for a client
-    observer = Observer(None if record is None else _recorder(Path(record), record_when))
+    live = None if isinstance(engine, Recording) else engine
+    recorder = None if record is None else Recorder(Path(record), record_when, record_max_bytes)
+    observer = Observer(recorder, (live._secrets if live else Secrets()).including(api_key))
     gateway = _Gateway(
         resolved.name,
         backend,
@@ -125,18 +133,10 @@ def create_app(
             Route("/v1/models/{id:path}", gateway.models),
             Route("/metrics", gateway.metrics),
             Route("/health", gateway.health),
-        ]
+            Route("/ready", Readiness(live).answer),
+        ],
+        exception_handlers={HTTPException: gateway.no_route},
     )
-
-
-def _recorder(folder: Path, when: str) -> Recorder:
-    if when not in ("all", "abnormal"):
-        raise UsageError(f'record_when must be "all" or "abnormal", not {when!r}')
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"recordings cannot be kept in {folder}: {error.strerror}") from None
-    return Recorder(folder, when == "abnormal")
 
 
 @dataclass(frozen=True)
@@ -159,13 +159,22 @@ class _Gateway:
             hmac.compare_digest(k.encode("latin-1"), key.encode()) for k in offered
         )
 
+    def locked(self, route: str) -> Response:
+        self.observer.failed(Refusal(401, _NO_KEY), route=route)
+        return _LOCKED
+
+    async def no_route(self, request: Request, error: Any) -> Response:
+        reason = f"{error.detail}: {request.method} {request.scope['path']}"
+        self.observer.failed(Refusal(error.status_code, reason))
+        return PlainTextResponse(error.detail, error.status_code, error.headers)
+
     async def health(self, request: Request) -> Response:
         return JSONResponse({"status": "ok"})
 
     async def models(self, request: Request) -> Response:
         """In OpenAI's fields and Anthropic's. Any id is the served model, as in a request."""
         if not self.admits(request):
-            return _LOCKED
+            return self.locked("/v1/models")
         id = request.path_params.get("id") or self.model
         model = {"id": id, "object": "model", "created": self.created, "owned_by": "unspool"}
         created_at = datetime.fromtimestamp(self.created, UTC).isoformat()
@@ -175,7 +184,7 @@ class _Gateway:
 
     async def metrics(self, request: Request) -> Response:
         if not self.admits(request):
-            return _LOCKED
+            return self.locked("/metrics")
         return Response(self.observer.metrics(), media_type=CONTENT_TYPE_LATEST)
 
 

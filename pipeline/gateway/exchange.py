@@ -13,7 +13,7 @@ from starlette.types import Receive, Send
 from unspool.engines.bursts import Burst, current_burst
 from unspool.events import Frame, Logprobs, MessageBuilder
 from unspool.gateway.backends import Run, Runs
-from unspool.gateway.failures import describe
+from unspool.gateway.failures import Description
 from unspool.gateway.observer import Observer
 from unspool.gateway.protocol import Ask, Protocol
 from unspool.gateway.resampling import Attempts
@@ -56,9 +56,9 @@ class Exchange:
                 await (self._stream(ask, runs) if streaming else self._whole(ask, runs))
             except Exception as error:
                 if self.status is None and not self._unsent:
-                    await self.refuse(error)
+                    await self.refuse(error, ask)
                 else:
-                    _, message, _, code = describe(error)
+                    _, message, _, code = self._failed(error, ask)
                     await self._write(
                         ask.encoder.sse(ask.encoder.fail(message, code or "engine_error")),
                         last=True,
@@ -68,9 +68,13 @@ class Exchange:
     async def count(self, runs: Runs) -> None:
         await self._json(200, {"input_tokens": runs[0].prompt_tokens})
 
-    async def refuse(self, error: Exception) -> None:
-        description = describe(error)
+    async def refuse(self, error: Exception, ask: Ask | None = None) -> None:
+        description = self._failed(error, ask)
         await self._json(description[0], self._protocol.error(*description))
+
+    def _failed(self, error: Exception, ask: Ask | None) -> Description:
+        known = {} if ask is None else {"response_id": ask.encoder.id}
+        return self._observer.failed(error, ask and ask.chat, protocol=self._protocol.name, **known)
 
     async def _stream(self, ask: Ask, runs: Runs) -> None:
         encoder, burst = ask.encoder, Burst(self._flush)

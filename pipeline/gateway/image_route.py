@@ -13,6 +13,7 @@ import anyio.to_thread
 from unspool.engines import Engine, EngineError
 from unspool.engines.context_window import ContextOverflow
 from unspool.events import TokenDelta
+from unspool.gateway.failures import without_echo
 from unspool.prompts.defusing import defused
 from unspool.prompts.prompt import Prompt
 from unspool.prompts.segments import ImageSegment
@@ -71,7 +72,8 @@ class ImageRoute:
             if started or (reason := _reason_in(error)) is None:
                 raise
             if (logger := host_logger()) is not None:
-                logger.warning("images left out", reason=reason, engine_said=str(error))
+                said = without_echo(str(error), request.messages)
+                logger.warning("images left out", reason=reason, engine_said=said)
         second = await anyio.to_thread.run_sync(lambda: start(self.policy.admit(request, reason)))
         async with aclosing(second):
             async for delta in second:

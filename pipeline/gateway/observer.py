@@ -1,31 +1,38 @@
 """Runs each stream of the gateway, and counts, logs and records how it went."""
 
 import os
+import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from pathlib import Path
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, generate_latest, multiprocess
+from msgspec.structs import replace
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    generate_latest,
+    multiprocess,
+)
 
+from unspool.engines.credentials import Secrets
 from unspool.events import CallAborted, Code, Diagnostic, Finish, Frame, Usage
+from unspool.gateway.failures import Description, describe, log_failure
+from unspool.gateway.recorder import Recorder, RecordingFile
 from unspool.recordings import record
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.logs import host_logger
-from unspool.runtime.runner import Source, Stream
+from unspool.runtime.runner import Source
 
 _NORMAL = ("stop", "tool_calls")
 _REASONS = (*_NORMAL, "length", "abort")
-
-
-@dataclass(frozen=True)
-class Recorder:
-    folder: Path
-    only_abnormal: bool
+_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640, 1280)
+_TOKENS = tuple(2**power for power in range(2, 18))
 
 
 class Observer:
-    def __init__(self, recorder: Recorder | None) -> None:
-        self._recorder = recorder
+    def __init__(self, recorder: Recorder | None, secrets: Secrets) -> None:
+        self._recorder, self._secrets = recorder, secrets
         self._registry = registry = CollectorRegistry()
         self.requests = Counter(
             "unspool_requests",
@@ -45,15 +52,40 @@ class Observer:
         self._open = Gauge(
             "unspool_open_streams", "Open streams.", multiprocess_mode="livesum", registry=registry
         )
+        self._first_token = Histogram(
+            "unspool_time_to_first_token_seconds",
+            "From asking the engine to the first output.",
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self._turn_seconds = Histogram(
+            "unspool_turn_duration_seconds",
+            "From asking the engine to the end of the stream.",
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self._turn_tokens = Histogram(
+            "unspool_turn_length_tokens",
+            "Completion tokens of a finished stream.",
+            buckets=_TOKENS,
+            registry=registry,
+        )
         for code in Code:
             self._diagnostics.labels(code)  # a rate needs the zero before the first one
 
     def metrics(self) -> bytes:
         if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
             return generate_latest(self._registry)
+        _forget_dead_workers(Path(os.environ["PROMETHEUS_MULTIPROC_DIR"]))
         everyone = CollectorRegistry()
         multiprocess.MultiProcessCollector(everyone)  # type: ignore[no-untyped-call]
         return generate_latest(everyone)
+
+    def failed(self, error: Exception, request: object = None, **fields: object) -> Description:
+        """Log why a request failed, without its text, and return what its client may be told."""
+        description = describe(error, self._secrets)
+        log_failure(error, self._secrets, request, status=description.status, **fields)
+        return description
 
     async def run(
         self,
@@ -63,12 +95,20 @@ class Observer:
         deliver: Callable[[Frame], Awaitable[None]],
     ) -> None:
         """Hand each frame to `deliver`. The engine is read no faster than that returns."""
-        stream, path = self._start(pipeline, source, id)
+        if (file := await self._file_for(id)) is None:
+            stream = pipeline(source, log_context={"response_id": id})
+        else:
+            stream = record(pipeline, source, file, response_id=id)
+        began, waiting = time.monotonic(), True
         ending, diagnosed, aborted = "client_left", False, False
+        why: dict[str, str] = {}
         self._open.inc()
         try:
             async with stream:
                 async for frame in stream:
+                    if waiting:
+                        waiting = False
+                        self._first_token.observe(time.monotonic() - began)
                     for event in frame:
                         if type(event) is Diagnostic:
                             diagnosed = True
@@ -79,34 +119,46 @@ class Observer:
                             ending = event.reason if event.reason in _REASONS else "other"
                             ending = "bad_call" if ending == "stop" and aborted else ending
                             self._count(event.usage or Usage())
+                            if ending == "other" and event.reason:  # the engine's own words
+                                reason = self._secrets.for_client(event.reason)
+                                frame[frame.index(event)] = replace(event, reason=reason)
                     await deliver(frame)
         except Exception:
+            if ending != "client_left":  # the turn did finish, in a way that the client is refused
+                why["cause"] = ending
             ending = "failed"
             raise
         finally:
             self._open.dec()
+            self._turn_seconds.observe(time.monotonic() - began)
             self._turns.labels(ending).inc()
             if (logger := host_logger()) is not None:
-                logger.info("turn ended", response_id=id, ending=ending)
-            if (
-                path
-                and self._recorder
-                and self._recorder.only_abnormal
-                and ending in _NORMAL
-                and not diagnosed
-            ):
-                path.unlink(missing_ok=True)
+                logger.info("turn ended", response_id=id, ending=ending, **why)
+            if file is not None:
+                file.finish(normal=ending in _NORMAL and not diagnosed)
 
-    def _start(self, pipeline: Pipeline, source: Source, id: str) -> tuple[Stream, Path | None]:
-        if self._recorder is not None:
-            path = self._recorder.folder / f"{id}.jsonl"
-            try:
-                return record(pipeline, source, path, response_id=id), path
-            except OSError as error:
-                if (logger := host_logger()) is not None:
-                    logger.error("recording failed", response_id=id, error=str(error))
-        return pipeline(source, log_context={"response_id": id}), None
+    async def _file_for(self, id: str) -> RecordingFile | None:
+        try:
+            return None if self._recorder is None else await self._recorder.open(id)
+        except OSError as error:
+            if (logger := host_logger()) is not None:
+                logger.error("recording failed", response_id=id, error=str(error))
+            return None
 
     def _count(self, usage: Usage) -> None:
+        if usage.completion_tokens is not None:
+            self._turn_tokens.observe(max(usage.completion_tokens, 0))
         for name in Usage.__struct_fields__:
             self._tokens.labels(name.removesuffix("_tokens")).inc(max(getattr(usage, name) or 0, 0))
+
+
+def _forget_dead_workers(shared: Path) -> None:
+    """A worker that was killed could not take its streams off the gauge."""
+    if os.name != "posix":
+        return  # elsewhere, signal 0 is no mere question
+    for path in shared.glob("gauge_livesum_*.db"):
+        if (pid := path.stem.rpartition("_")[2]).isdecimal():
+            try:
+                os.kill(int(pid), 0)
+            except (ProcessLookupError, PermissionError):
+                path.unlink(missing_ok=True)

@@ -4,6 +4,7 @@ import logging
 import sys
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Final
 
 from unspool.events import Diagnostic
@@ -25,14 +26,37 @@ class StreamLog:
             fields = {"code": str(event.code), "detail": event.message}
             if self._with_text:
                 fields["raw"] = event.raw
-            logger.bind(**self._context).warning("diagnostic", **fields)
+            logger.warning("diagnostic", **{**self._context, **fields})
 
 
-def host_logger() -> Any:
-    """A structlog logger that writes where the host wants, or None if it has said nothing.
+class HostLogger:
+    """Drops a line that cannot be written: a full disk or a closed pipe must not fail a turn."""
 
-    Unconfigured, structlog prints to standard output, and importing it takes a while.
-    """
+    def __init__(self, logger: Any) -> None:
+        self._logger = logger
+
+    def info(self, event: str, /, **fields: object) -> None:
+        self._write("info", event, fields)
+
+    def warning(self, event: str, /, **fields: object) -> None:
+        self._write("warning", event, fields)
+
+    def error(self, event: str, /, **fields: object) -> None:
+        self._write("error", event, fields)
+
+    def _write(self, level: str, event: str, fields: Mapping[str, object]) -> None:
+        with suppress(Exception):
+            getattr(self._logger.bind(**fields), level)(event)
+
+
+def host_logger() -> HostLogger | None:
+    """A logger that writes where the host wants, or None if it has said nothing."""
+    logger = _structlog_logger()
+    return None if logger is None else HostLogger(logger)
+
+
+def _structlog_logger() -> Any:
+    """Unconfigured, structlog prints to standard output, and importing it takes a while."""
     standard = logging.getLogger("unspool")
     if "structlog" not in sys.modules and not standard.hasHandlers():
         return None

@@ -43,3 +43,13 @@ def test_it_is_silent_unless_the_host_sets_up_logging(setup, logs):
     code = f"{setup}\nimport unspool; unspool.pipeline_for('kimi_k2').parse({SLIP!r})"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert (done.stdout, "stray_text" in done.stderr, bool(done.stderr)) == ("", logs, logs)
+
+
+@pytest.mark.parametrize("error", [OSError(28, "disk full"), ValueError("closed file")])
+async def test_a_log_that_cannot_be_written_fails_no_turn(entries, error):
+    def write(*_):
+        raise error
+
+    structlog.configure(processors=[write])
+    assert PIPELINE.parse(SLIP).diagnostics
+    assert (await unspool.collect(PIPELINE([SLIP]))).diagnostics

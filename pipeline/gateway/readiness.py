@@ -1,0 +1,39 @@
+"""The route that tells a load balancer whether the engine can take requests."""
+
+import anyio
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from unspool.engines import Engine
+from unspool.gateway.failures import root_cause
+from unspool.recordings.chunks import EngineError
+from unspool.runtime.logs import host_logger
+
+
+class Readiness:
+    """The route needs no key, so probes that overlap share one question to the engine."""
+
+    def __init__(self, engine: Engine | None) -> None:
+        self._engine = engine
+        self._asking = anyio.Lock()
+        self._answers, self._ready = 0, True
+
+    async def answer(self, request: Request) -> Response:
+        answers = self._answers
+        async with self._asking:
+            if self._answers == answers:
+                self._ready = await self._ask()
+                self._answers += 1
+        if self._ready:
+            return JSONResponse({"status": "ok"})
+        return JSONResponse({"status": "the engine is not ready"}, 503)
+
+    async def _ask(self) -> bool:
+        try:
+            if self._engine is not None:
+                await self._engine._check_ready()
+        except EngineError as error:
+            if (logger := host_logger()) is not None:
+                logger.warning("engine not ready", cause=str(error), **root_cause(error))
+            return False
+        return True
