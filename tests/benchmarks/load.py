@@ -2,6 +2,7 @@
 
 This process plays the engine and the clients, so one clock times each token from the one to the
 other. Every stream is paced, as a real engine's is. Half the clients leave midway.
+Before that, `load_cost` compares the CPU of a token with the first release's and a bare relay's.
 """
 
 import argparse
@@ -13,9 +14,12 @@ import resource
 import socket
 import statistics
 import sys
+import tempfile
 import time
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
+import load_cost
 import uvloop
 
 CALL = (
@@ -27,7 +31,7 @@ HEADERS = "host: -\r\nconnection: close\r\n"
 TOKEN = re.compile(rb'"(?:text|content)": ?" (\d+)"')
 
 
-def serve(port, upstream):
+def serve(port, upstream, kind):
     import uvicorn
     from starlette.responses import JSONResponse
 
@@ -42,7 +46,9 @@ def serve(port, upstream):
             counts | {"rss": pages * resource.getpagesize() / 2**20, "cpu": time.process_time()}
         )
 
-    app = create_app("kimi_k3", Vllm(upstream))
+    if kind == load_cost.RELEASE:
+        assert sys.modules["unspool"].__file__.startswith(os.environ["PYTHONPATH"])
+    app = load_cost.relay(upstream) if kind == "relay" else create_app("kimi_k3", Vllm(upstream))
     app.add_route("/state", state)
     calm_the_collector()
     uvicorn.run(app, port=port, log_level="error", backlog=4096)
@@ -57,6 +63,9 @@ class Load:
         self.open += 1
         try:
             head = await reader.readuntil(b"\r\n\r\n")
+            if head.startswith(b"GET"):  # the gateway asks for the context window
+                writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
+                return
             body = await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
             stream = int(re.search(rb"stream-(\d+)", body)[1])
             writer.write(
@@ -125,13 +134,7 @@ async def state_of(port):
 
 
 async def measure(load, port, engine_port):
-    for _ in range(100):
-        await asyncio.sleep(0.2)
-        try:
-            idle = await state_of(port)
-            break
-        except ConnectionError:
-            pass
+    idle = await state_of(port)
     _, median, tail = await load.run(engine_port, False)
     print(f"no gateway: delay {median:.2f} ms median, {tail:.2f} ms at the 99th percentile")
     clean = True
@@ -153,20 +156,59 @@ async def measure(load, port, engine_port):
     return clean
 
 
-async def main(options):
-    load = Load(options)
-    engine = await asyncio.start_server(load.engine, "127.0.0.1", 0, backlog=4096)
-    engine_port = engine.sockets[0].getsockname()[1]
+@asynccontextmanager
+async def process(kind, engine_port, **environment):
+    """The port of a gateway or a relay, once it answers."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    arguments = __file__, "--serve", str(port), f"http://127.0.0.1:{engine_port}"
-    gateway = await asyncio.create_subprocess_exec(sys.executable, *arguments)
+    arguments = __file__, "--serve", str(port), f"http://127.0.0.1:{engine_port}", kind
+    child = await asyncio.create_subprocess_exec(
+        sys.executable, *arguments, env=os.environ | environment
+    )
     try:
-        async with asyncio.timeout(600):
-            return await measure(load, port, engine_port)
+        for _ in range(150):
+            await asyncio.sleep(0.2)
+            try:
+                await state_of(port)
+                break
+            except ConnectionError:
+                pass
+        yield port
     finally:
-        gateway.terminate()
-        await gateway.wait()
+        if child.returncode is None:
+            child.kill()
+        await child.wait()
+
+
+async def listen(engine):
+    server = await asyncio.start_server(engine, "127.0.0.1", 0, backlog=4096)
+    return server.sockets[0].getsockname()[1]
+
+
+async def compare_costs(rounds):
+    load = load_cost.InStep()
+    engine_port = await listen(load.engine)
+    async with AsyncExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        load_cost.unpack_release(folder)
+        kinds = {load_cost.RELEASE: {"PYTHONPATH": folder}, "gateway": {}, "relay": {}}
+        ports = {
+            kind: await stack.enter_async_context(process(kind, engine_port, **environment))
+            for kind, environment in kinds.items()
+        }
+        await load_cost.compare(load, ports, state_of, rounds)
+
+
+async def main(options):
+    async with asyncio.timeout(900):
+        if options.rounds:
+            await compare_costs(options.rounds)
+        if not options.waves:
+            return True
+        load = Load(options)
+        engine_port = await listen(load.engine)
+        async with process("gateway", engine_port) as port:
+            return await measure(load, port, engine_port)
 
 
 if __name__ == "__main__":
@@ -176,11 +218,12 @@ if __name__ == "__main__":
     parser.add_argument("--rate", type=float, default=2, help="tokens a second in each stream")
     parser.add_argument("--ramp", type=float, default=10, help="seconds over which streams begin")
     parser.add_argument("--waves", type=int, default=3)
-    parser.add_argument("--serve", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--rounds", type=int, default=3, help="of the comparison of costs")
+    parser.add_argument("--serve", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))
     if options.serve:
-        serve(int(options.serve[0]), options.serve[1])
+        serve(int(options.serve[0]), *options.serve[1:])
     elif not uvloop.run(main(options)):
         raise SystemExit("a result was wrong, or something was left open")
