@@ -22,6 +22,11 @@ class EventSplitter:
             whole = block.removeprefix(b"\n") if self._after_return else block
             self._after_return = block.endswith(b"\r")
             block = whole.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if block[:6] == b"data: " and block[-2:] == b"\n\n" and not (self._line or self._data):
+            # Nearly every read is whole events of one line each.
+            events = block[6:-2].split(b"\n\ndata: ")
+            if block.count(b"\n") == 2 * len(events) and len(block) <= MAX_EVENT_BYTES:
+                return events if all(events) else [*filter(None, events)]
         lines = block.split(b"\n")
         rest = lines.pop()
         if self._line and lines:
@@ -31,10 +36,10 @@ class EventSplitter:
         events = []
         for line in lines:
             if line.startswith((b"data:", b"\xef\xbb\xbfdata:")):  # a stream may open with a BOM
-                self._data.append(line.partition(b":")[2])
+                self._data.append(line.partition(b":")[2].removeprefix(b" "))
                 self._size += len(line)
             elif not line and self._size <= MAX_EVENT_BYTES:
-                if data := b"\n".join(self._data).strip():
+                if data := b"\n".join(self._data):
                     events.append(data)
                 self._data, self._size = [], 0
         if self._size + len(self._line) > MAX_EVENT_BYTES:

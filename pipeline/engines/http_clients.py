@@ -1,9 +1,11 @@
 """One request through aiohttp, which costs less, or httpx2, which also runs under trio."""
 
+import asyncio
 import io
 import os
 import socket
 import ssl
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager, nullcontext
 from typing import Any, Final, NamedTuple
@@ -39,32 +41,52 @@ class Reply(NamedTuple):
     """Gives what has arrived of the body, and nothing at its end."""
 
 
+class _Body:
+    """Reads aiohttp's stream, with a limit on silence. Its own sets a new timer for each read."""
+
+    def __init__(self, content: Any, timeout: float) -> None:
+        self._content, self._timeout = content, timeout
+        self._waiting_since: float | None = None
+        self._received = 0
+        self._watch()
+
+    async def read(self) -> bytes:
+        content, self._waiting_since = self._content, time.monotonic()
+        self._received = content.total_bytes
+        try:
+            block: bytes = await content.readany()
+        except Exception as error:
+            # aiohttp reports a break ahead of the bytes that came before it. They go first.
+            content.set_exception(None)
+            block = content.read_nowait()
+            content.set_exception(error)
+            if not block:
+                raise
+        self._waiting_since = None
+        return block
+
+    def _watch(self) -> None:
+        # Bytes may have come whose reader has not had its turn yet.
+        since = self._waiting_since if self._content.total_bytes == self._received else None
+        left = self._timeout - (0 if since is None else time.monotonic() - since)
+        if left > 0:
+            self.timer = asyncio.get_running_loop().call_later(left, self._watch)
+        else:
+            self._content.set_exception(TimeoutError())
+
+
 @asynccontextmanager
 async def through_aiohttp(request: Request) -> AsyncIterator[Reply]:
     """A session for each request, so that an engine belongs to no loop and needs no closing."""
     import aiohttp
 
-    async def read() -> bytes:
-        try:
-            return await content.readany()  # type: ignore[no-any-return]
-        except (aiohttp.ClientError, OSError) as error:
-            # aiohttp reports a break ahead of the bytes that came before it. They go first.
-            content.set_exception(None)
-            unread: bytes = content.read_nowait()
-            content.set_exception(error)
-            if not unread:
-                raise
-            return unread
-
     session = aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(ssl=request.tls, force_close=True),
         cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(
-            connect=min(request.timeout, _MAX_CONNECT_SECONDS), sock_read=request.timeout
-        ),
+        timeout=aiohttp.ClientTimeout(connect=min(request.timeout, _MAX_CONNECT_SECONDS)),
     )
     try:
-        with anyio.fail_after(request.timeout):  # `sock_read` does not cover the upload
+        with anyio.fail_after(request.timeout):
             response = await session.request(
                 request.method,
                 request.url,
@@ -72,10 +94,11 @@ async def through_aiohttp(request: Request) -> AsyncIterator[Reply]:
                 headers=request.headers,
                 allow_redirects=False,
             )
+        body = _Body(response.content, request.timeout)
         try:
-            content: Any = response.content
-            yield Reply(response.status, response.headers.get("content-type", ""), read)
+            yield Reply(response.status, response.headers.get("content-type", ""), body.read)
         finally:
+            body.timer.cancel()
             response.close()
     except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError) as error:
         connecting = isinstance(
