@@ -3,12 +3,11 @@
 import argparse
 import gc
 import json
-import logging
 import os
-import sys
 import tempfile
 from typing import Any
 
+from unspool.cli.serve_log import configure_log
 from unspool.engines import Engine, LlamaServer, Sglang, Vllm
 from unspool.events import UsageError
 from unspool.recordings import Recording, open_recording
@@ -106,20 +105,9 @@ def calm_the_collector() -> None:
 
 
 def _create(options: argparse.Namespace) -> Any:
-    import structlog
-
     from unspool.gateway import create_app
 
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper("iso"),
-            structlog.processors.format_exc_info,
-            structlog.processors.LogfmtRenderer(key_order=["timestamp", "level", "event"]),
-        ],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
-    )
+    configure_log()
     source = _source(options)
     model = options.model or (source.model if isinstance(source, Recording) else None)
     if model is None:

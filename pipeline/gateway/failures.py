@@ -73,8 +73,8 @@ def log_failure(error: Exception, secrets: Secrets, request: object, **fields: o
         logger.error(
             "request failed",
             **fields,
-            cause=without_echo(f"{type(error).__name__}: {message}", request),
-            traceback="".join(traceback.format_tb(error.__traceback__)),
+            cause=type(error).__name__,  # its message may quote anything
+            traceback="".join(traceback.format_tb(error.__traceback__, limit=-10)),
         )
 
 

@@ -136,3 +136,15 @@ async def test_a_log_that_cannot_be_written_fails_no_request(log):
         assert (await ask(url)).status_code == 200
         assert (await ask(url, stream=True)).text.endswith("[DONE]\n\n")
         assert (await ask(url, messages=7)).status_code == 400
+
+
+async def test_a_crash_is_logged_by_its_place_and_not_by_its_words(log, monkeypatch):
+    def crash(self, body, model):
+        raise KeyError(body["messages"][0]["content"])
+
+    monkeypatch.setattr("unspool.gateway.chat_api.Chat.read", crash)
+    async with gateway(ANSWER) as (url, _):
+        assert (await ask(url)).status_code == 500
+    [entry] = log
+    assert (entry["cause"], "in crash" in entry["traceback"]) == ("KeyError", True)
+    assert "diagnosis" not in str(entry)
