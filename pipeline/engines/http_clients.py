@@ -44,11 +44,16 @@ class Reply(NamedTuple):
 class _Body:
     """Reads aiohttp's stream, with a limit on silence. Its own sets a new timer for each read."""
 
-    def __init__(self, content: Any, timeout: float) -> None:
-        self._content, self._timeout = content, timeout
+    def __init__(self, response: Any, timeout: float) -> None:
+        self._content, self._timeout = response.content, timeout
         self._waiting_since: float | None = None
         self._received = 0
         self._watch()
+        if response.connection is not None:
+            if (closed := response.connection.protocol.closed) is None:
+                self._closed(None)
+            else:
+                closed.add_done_callback(self._closed)
 
     async def read(self) -> bytes:
         content, self._waiting_since = self._content, time.monotonic()
@@ -60,10 +65,16 @@ class _Body:
             content.set_exception(None)
             block = content.read_nowait()
             content.set_exception(error)
-            if not block:
+            if not block and not content.at_eof():
                 raise
         self._waiting_since = None
         return block
+
+    def _closed(self, closed: asyncio.Future[None] | None) -> None:
+        """On broken chunked framing, aiohttp hangs up and leaves its reader waiting."""
+        error = closed.exception() if closed and not closed.cancelled() else None
+        if not self._content.is_eof() and self._content.exception() is None:
+            self._content.set_exception(error or ConnectionError())
 
     def _watch(self) -> None:
         # Bytes may have come whose reader has not had its turn yet.
@@ -94,7 +105,7 @@ async def through_aiohttp(request: Request) -> AsyncIterator[Reply]:
                 headers=request.headers,
                 allow_redirects=False,
             )
-        body = _Body(response.content, request.timeout)
+        body = _Body(response, request.timeout)
         try:
             yield Reply(response.status, response.headers.get("content-type", ""), body.read)
         finally:
