@@ -1,13 +1,14 @@
 """The scanner: what is structure and what is text, and in which channel.
 
-Each step takes the cheapest of three ways that is safe for it.
+Each step takes the cheapest of four ways that is safe for it.
 
-1. Its text has no character that can begin a marker, and its ids are all ordinary words. Most
+1. Its ids are all ordinary words, and its text has no character that can begin a marker. Most
    steps are such, and they become one `Text` right here.
-2. Its ids spell its text exactly, so every marker in it is real. It goes straight to the lexer.
-3. Anything else, such as text that lags its ids, goes through the aligner first.
+2. Its ids are all ordinary words, as in JSON or around a line break. Only the lexer reads it.
+3. Its ids spell its text exactly, so every control token in it is real. It needs no aligning.
+4. Anything else, such as text that lags its ids, goes through the aligner first.
 
-`DeltaReader` takes the second and the third, and any step with a field of the wrong type.
+`DeltaReader` takes all but the first, and any step with a field of the wrong type.
 """
 
 from collections.abc import AsyncIterable, AsyncIterator
@@ -18,6 +19,8 @@ from unspool.stages.lexing.delta_types import well_typed
 from unspool.stages.lexing.modes import Table
 from unspool.stages.lexing.vocabulary import Controls
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
+
+_NOTHING = frozenset[str]()
 
 
 async def scan(
@@ -32,29 +35,39 @@ async def scan(
 ) -> AsyncIterator[Frame]:
     """Turn `TokenDelta`s into `Text` and `Marker`s, and the finishing one into `Finish`."""
     reader = DeltaReader(table, start, controls, limits.nesting, constrained)
-    channel, breaks = "", None  # the first step is read in full, which checks all its types
+    lexer = reader.lexer
+    words, initials = (None, _NOTHING) if controls is None else (controls.words, controls.initials)
+    channel, breaks, may_cut = "", None, False  # the first step is read in full, types and all
     skipped = 0  # tokens that took the first way, and that the reader has yet to count
     async for frame in frames:
         delta = frame[0] if len(frame) == 1 else None
-        if breaks is not None and type(delta) is TokenDelta and delta.finish_reason is None:
-            text, ids = delta.text, delta.token_ids
+        text = None
+        if may_cut and type(delta) is TokenDelta and delta.finish_reason is None:
+            ids = delta.token_ids
             try:
                 count = len(ids)
-                if controls is not None and not controls.words.issuperset(ids):
-                    text = None
-                elif text is None and controls is not None:
-                    text = controls.text_of(ids)
+                if words is None or words.issuperset(ids):
+                    text = delta.text
+                    if text is None and controls is not None:
+                        text = controls.text_of(ids)
             except TypeError:  # the reader converts such ids, or refuses them
+                pass
+            if type(text) is not str or not text:
                 text = None
-            if type(text) is str and text and breaks.isdisjoint(text):
+            elif breaks is not None and breaks.isdisjoint(text):
                 skipped += count
                 if delta.logprobs is None and delta.usage is None:
                     yield [Text(text, channel)]
                 else:
                     yield [*reader.extras(well_typed(delta)), Text(text, channel)]
                 continue
-        out = reader.read(frame, skipped)
-        skipped = 0
-        channel, breaks = reader.plain_text()
+            elif delta.logprobs is None and delta.usage is None and initials.isdisjoint(text):
+                out = reader.read_words(text, ids, skipped)
+            else:
+                text = None
+        if text is None:
+            out = reader.read(frame, skipped)
+            may_cut = reader.takes_short_cuts
+        skipped, channel, breaks = 0, lexer.mode.channel, lexer.breaks
         if out:
             yield out

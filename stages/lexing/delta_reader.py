@@ -31,8 +31,8 @@ class DeltaReader:
     def __init__(
         self, table: Table, start: str, controls: Controls | None, nesting: int, constrained: bool
     ) -> None:
-        self._spans = SpanTracker()
-        self._lexer = Lexer(table, start, nesting, self._spans, may_quote=not constrained)
+        self._spans = SpanTracker({} if controls is None else controls.pieces)
+        self.lexer = Lexer(table, start, nesting, self._spans, may_quote=not constrained)
         self._controls, self._constrained = controls, constrained
         self._aligner = None if controls is None else Aligner(controls)
         self._detokenizing = False
@@ -41,11 +41,25 @@ class DeltaReader:
         self._usage: Usage | None = None
         self._finish: Finish | None = None
 
-    def plain_text(self) -> tuple[str, frozenset[str] | None]:
-        """The channel, and the characters without which text need not be read. None: read all."""
+    @property
+    def takes_short_cuts(self) -> bool:
+        """Whether a step of ordinary words needs only the lexer, if even that."""
         aligning = self._aligner is not None and not self._aligner.idle
-        busy = self._finish is not None or self._awaits_first_token or aligning
-        return self._lexer.mode.channel, None if busy else self._lexer.breaks
+        return not (aligning or self._awaits_first_token or self._finish is not None)
+
+    def read_words(self, text: str, ids: Sequence[int], skipped: int) -> Frame:
+        """The events of a step in which no control token, and no look-alike, can begin."""
+        lexer, spans = self.lexer, self._spans
+        if skipped:
+            spans.skip(skipped)
+        offset = lexer.offset + len(lexer.held)
+        spans.count += len(ids)
+        spans.words.append((offset, offset + len(text), ids))
+        out: Frame = []
+        lexer.feed(text, out)
+        if not lexer.held:
+            spans.forget_all()
+        return out
 
     def read(self, frame: Frame, skipped: int) -> Frame:
         """The events of a frame, which came after `skipped` tokens of plain text."""
@@ -73,20 +87,21 @@ class DeltaReader:
                 raise UsageError("a delta brought more output after the one with a finish_reason")
             return
         text, ids = delta.text, delta.token_ids
-        lexer, spans, controls, aligner = self._lexer, self._spans, self._controls, self._aligner
+        lexer, spans, controls, aligner = self.lexer, self._spans, self._controls, self._aligner
         offset = lexer.offset + len(lexer.held)
         if controls is None or aligner is None:
             if text is None and ids:
                 raise UsageError("a delta with token ids and no text needs tokenizer=")
             spans.count += len(ids)
-            spans.starts += [offset if text else offset - 1] * len(ids)
+            spans.starts.extend([offset if text else offset - 1] * len(ids))
             lexer.feed(text or "", out)
         elif self._awaits_first_token and (spaces := self._first_spaces(text, ids, controls)):
             self._align(text, ids, offset, controls, aligner, out, spaces)
         elif aligner.idle and (pieces := controls.spelling(ids, text)):
             spans.count += len(ids)
+            starts = spans.starts
             for piece in pieces:
-                spans.starts.append(offset)
+                starts.append(offset)
                 offset += len(piece)
             lexer.feed(text or "".join(pieces), out)
         else:
@@ -114,7 +129,7 @@ class DeltaReader:
         out: Frame,
         dropped_spaces: int = 0,
     ) -> None:
-        lexer, spans = self._lexer, self._spans
+        lexer, spans = self.lexer, self._spans
         pieces = aligner.read_ids(ids, spans.count)
         if ids:
             pieces[0] = pieces[0][dropped_spaces:]
@@ -124,10 +139,10 @@ class DeltaReader:
         if text is None:
             text = "".join(pieces)
         spans.count += len(ids)
-        at, limit = offset, offset + len(text)
+        at, limit, starts = offset, offset + len(text), spans.starts
         for token, piece in zip(ids, pieces, strict=True):
             # An end token that was dropped from the text lies before whatever comes next.
-            spans.starts.append(min(at, limit) - (token in controls.unspoken))
+            starts.append(min(at, limit) - (token in controls.unspoken))
             at += len(piece)
 
         fed, first = 0, len(out)
@@ -159,12 +174,12 @@ class DeltaReader:
 
     def _release(self, controls: Controls, aligner: Aligner, out: Frame) -> None:
         """Let go of what looks like the start of a control token, if the ids show it is none."""
-        held = self._lexer.held
+        held = self.lexer.held
         if held and held.lstrip() not in controls.spelled_markers and aligner.is_ordinary(held):
-            self._lexer.feed("", out, BARRIER)
+            self.lexer.feed("", out, BARRIER)
 
     def _end(self, finish: Finish, out: Frame) -> None:
-        lexer, spans, controls, aligner = self._lexer, self._spans, self._controls, self._aligner
+        lexer, spans, controls, aligner = self.lexer, self._spans, self._controls, self._aligner
         text_end = spans.count
         # A grammar lets the model stop only after whole markers.
         then = BARRIER if self._constrained and finish.natural else END

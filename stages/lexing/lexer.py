@@ -39,6 +39,7 @@ class Lexer:
         "_may_quote",
         "_resume",
         "_spans",
+        "breaks",
         "depth",
         "held",
         "mode",
@@ -58,15 +59,8 @@ class Lexer:
         self.held = ""
         self.offset = 0
         """Where `held` begins, counting the text that was fed."""
-
-    @property
-    def breaks(self) -> frozenset[str] | None:
+        self.breaks: frozenset[str] | None = None
         """Text with none of these characters is plain and need not be fed. None: feed it all."""
-        if self.held or self.mode.otherwise is not None:
-            return None
-        if self._json is None:
-            return self.mode.starts
-        return STRING_BREAKS if self._json.state == "string" else None
 
     def feed(self, text: str, out: Frame, then: int = MORE) -> None:
         text = self.held + text
@@ -120,6 +114,12 @@ class Lexer:
             out.append(Text(text[start:pos], self.mode.channel))
         self.held = text[pos:]
         self.offset += pos
+        if pos < size or self.mode.otherwise is not None:
+            self.breaks = None
+        elif self._json is None:
+            self.breaks = self.mode.starts
+        else:
+            self.breaks = STRING_BREAKS if self._json.state == "string" else None
 
     def _apply(self, rule: Rule, text: str, offset: int, out: Frame) -> None:
         channel = self.mode.channel

@@ -146,26 +146,34 @@ class Mode:
 
     def decide(self, text: str, pos: int) -> Verdict:
         """What stands at `pos`. The same few beginnings of markers come up again and again."""
+        verdicts = self.patterns.verdicts
+        # Two characters settle most places, whatever text follows them.
+        start = text[pos : pos + 2]
+        verdict = verdicts.get(start) or self._remember(start)
+        if not verdict[0] or len(text) - pos <= 2:
+            return verdict
         if len(text) - pos > _CACHED_CHARS:
             return self._match(text, pos)
-        rest, verdicts = text[pos:], self.patterns.verdicts
-        verdict = verdicts.get(rest)
-        if verdict is None:
-            if len(verdicts) >= _CACHED_VERDICTS:
-                verdicts.clear()
-            verdict = verdicts[rest] = self._match(rest, 0)
+        return verdicts.get(rest := text[pos:]) or self._remember(rest)
+
+    def _remember(self, text: str) -> Verdict:
+        verdicts = self.patterns.verdicts
+        if len(verdicts) >= _CACHED_VERDICTS:
+            verdicts.clear()
+        verdict = verdicts[text] = self._match(text, 0)
         return verdict
 
     def _match(self, text: str, pos: int) -> Verdict:
         patterns = self.patterns
-        undecided = bool(patterns.unfinished(len(self.rules)).match(text, pos, partial=True))
         if not (found := patterns.markers.match(text, pos)):
-            return undecided, None, 0
+            return (
+                bool(patterns.unfinished(len(self.rules)).match(text, pos, partial=True)),
+                None,
+                0,
+            )
         index = int(str(found.lastgroup)[1:])
         # Later rules lose to this one, however the text goes on.
-        undecided = undecided and bool(
-            patterns.unfinished(index + 1).match(text, pos, partial=True)
-        )
+        undecided = bool(patterns.unfinished(index + 1).match(text, pos, partial=True))
         return undecided, self.rules[index], found.end() - pos
 
 

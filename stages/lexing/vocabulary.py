@@ -45,7 +45,8 @@ class Controls:
         """The text of those, and of the control tokens."""
 
         self._pattern = _any_of(tokens)
-        self._initials = frozenset(token[0] for token in tokens)
+        self.initials = frozenset(token[0] for token in tokens)
+        """The characters with which a control token, or a look-alike, begins."""
         self._prefixes = frozenset(token[:n] for token in tokens for n in range(1, len(token)))
         self._longest = max(map(len, tokens), default=0)
         texts = table.tokens | {mark.text.lstrip() for mark in table.marks}
@@ -55,7 +56,7 @@ class Controls:
     def learn(self, token_id: int, text: str) -> None:
         """Remember an ordinary token that is whole text."""
         ordinary = token_id not in self.unspoken and token_id not in self.spellings
-        if text and ordinary and self._initials.isdisjoint(text):
+        if text and ordinary and self.initials.isdisjoint(text):
             self.pieces[token_id] = text
             self.words.add(token_id)
 
@@ -82,7 +83,7 @@ class Controls:
             pos = match.end()
             found.append((match[0], pos - len(tail)))
         for start in range(max(pos, len(window) - self._longest), len(window)):
-            if window[start] in self._initials and window[start:] in self._prefixes:
+            if window[start] in self.initials and window[start:] in self._prefixes:
                 return found, window[start:]
         return found, ""
 
