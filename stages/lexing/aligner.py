@@ -41,7 +41,11 @@ class Aligner:
         controls, pieces = self._controls, []
         for token_id in ids:
             known = None if self._bytes else controls.pieces.get(token_id)
-            piece = known or self._decode(token_id)
+            piece = (
+                known
+                or (not self._bytes and controls.suspects.get(token_id))
+                or self._decode(token_id)
+            )
             if token_id in controls.spellings:
                 self._id_tail = ""
                 self._expect(controls.spellings[token_id], position)

@@ -81,7 +81,8 @@ class DeltaReader:
         return [] if delta.logprobs is None else [Logprobs(delta.logprobs)]
 
     def _step(self, delta: TokenDelta, out: Frame) -> None:
-        out += self.extras(delta)
+        if delta.logprobs is not None or delta.usage is not None:
+            out += self.extras(delta)
         if self._finish is not None:
             if delta.text or delta.token_ids:
                 raise UsageError("a delta brought more output after the one with a finish_reason")

@@ -43,6 +43,8 @@ class Controls:
         """Ordinary tokens that are whole text and cannot begin a look-alike, as they are met."""
         self.pieces = {i: text for i, text in self.spellings.items() if i not in self.unspoken}
         """The text of those, and of the control tokens."""
+        self.suspects: dict[int, str] = {}
+        """The text of the other whole tokens, such as "</", which may begin a look-alike."""
 
         self._pattern = _any_of(tokens)
         self.initials = frozenset(token[0] for token in tokens)
@@ -59,6 +61,8 @@ class Controls:
         if text and ordinary and self.initials.isdisjoint(text):
             self.pieces[token_id] = text
             self.words.add(token_id)
+        elif text and ordinary:
+            self.suspects[token_id] = text
 
     def text_of(self, words: Sequence[int]) -> str:
         return "".join(map(self.pieces.__getitem__, words))
@@ -66,10 +70,18 @@ class Controls:
     def spelling(self, ids: Sequence[int], text: str | None) -> list[str] | None:
         """The text of each token, if all are in `pieces` and they spell `text`, where given."""
         try:
-            pieces = [self.pieces[token_id] for token_id in ids]
+            pieces = list(map(self.pieces.__getitem__, ids))
         except KeyError:
-            return None
+            return self._spelling_with_suspects(ids, text)
         return pieces if text is None or "".join(pieces) == text else None
+
+    def _spelling_with_suspects(self, ids: Sequence[int], text: str | None) -> list[str] | None:
+        """As `spelling`, if the suspects spell no look-alike, and none is left half written."""
+        pieces = [self.pieces.get(i) or self.suspects.get(i) or "" for i in ids]
+        if "" in pieces or text not in (None, joined := "".join(pieces)):
+            return None
+        found, tail = self.spot("", joined)
+        return None if tail or len(found) != sum(map(self.spellings.__contains__, ids)) else pieces
 
     def spot(self, tail: str, text: str) -> tuple[list[tuple[str, int]], str]:
         """Each spelling that `text` completes, with its end in `text`; and the next `tail`.
