@@ -14,8 +14,8 @@ from vllm.exceptions import VLLMValidationError
 from vllm.parser.abstract_parser import Parser as VllmParser
 
 from unspool.engines.vllm_plugin.constraints import constrain, opening_by_switch, rules_on_calls
-from unspool.engines.vllm_plugin.history import call_ids_in
 from unspool.engines.vllm_plugin.reasoning_boundary import opens_reasoning, served_model
+from unspool.engines.vllm_plugin.taken_ids import call_ids_in
 from unspool.events import (
     CallEnd,
     ContentDelta,
