@@ -4,7 +4,9 @@ import argparse
 import gc
 import json
 import os
+import sys
 import tempfile
+from functools import partial
 from typing import Any
 
 from unspool.cli.serve_log import configure_log
@@ -55,6 +57,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of an engine's silence; default: 600",
     )
     add("--keep-alive", metavar="S", type=float, default=10, help="default: %(default)s")
+    add("--client-timeout", metavar="S", type=float, default=60, help="of a stalled client: 60")
+    add("--shutdown-timeout", metavar="S", type=int, default=25, help="after SIGTERM; default: 25")
+    add("--max-requests", metavar="N", type=int, default=2048, help="open in a worker: 2048")
     add("--max-tokens", metavar="N", type=int, default=32_768, help="where a request has none")
     add("--context-length", metavar="N", type=int, help="in tokens; default: ask the engine")
     add("--after-reasoning", action="store_true", help="rarely needed; see the manual")
@@ -75,10 +80,17 @@ def run(options: argparse.Namespace) -> int:
     with needs_extra("serve"):
         import uvicorn
 
+        from unspool.gateway.http_connection import WatchedConnection
+
     if not 0 <= options.port < 65_536 or options.workers < 1:
         raise UsageError("--port must be from 0 to 65535, and --workers at least 1")
+    if options.shutdown_timeout < 0:
+        raise UsageError("--shutdown-timeout must not be negative")
     app = _create(options)  # with several workers too, so that a mistake is reported once
     settings: dict[str, Any] = {"host": options.host, "port": options.port, "access_log": False}
+    settings["http"] = partial(WatchedConnection, client_timeout=options.client_timeout)
+    settings["ws"] = "none"  # an upgrade would take the connection from its watchdog
+    settings["timeout_graceful_shutdown"] = options.shutdown_timeout
     if options.workers == 1:
         calm_the_collector()
         uvicorn.run(app, **settings)
@@ -99,9 +111,11 @@ def worker() -> Any:
 
 
 def calm_the_collector() -> None:
-    """At Python's defaults, full collections stall a thousand open streams noticeably."""
+    """At Python's defaults, full collections and busy threads stall open streams noticeably."""
     gc.freeze()
     gc.set_threshold(50_000)
+    # After each system call the event loop waits this long for a thread that prepares a request.
+    sys.setswitchinterval(0.0005)
 
 
 def _create(options: argparse.Namespace) -> Any:
@@ -123,6 +137,8 @@ def _create(options: argparse.Namespace) -> Any:
         "record_when",
         "record_max_bytes",
         "keep_alive",
+        "client_timeout",
+        "max_requests",
         "max_images",
         "max_image_bytes",
         "allow_image_urls",

@@ -1,47 +1,44 @@
 """The gateway's routes, and the guards in front of them."""
 
 import hmac
-import json
 import os
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Final, Literal, NoReturn
+from typing import Any, Final, Literal
 
-import anyio.to_thread
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
 
 from unspool.engines import Engine
 from unspool.engines.credentials import Secrets, checked_key
-from unspool.events import RequestError, UsageError
+from unspool.events import UsageError
 from unspool.formats import Format
-from unspool.gateway.backends import Backend, EngineBackend, ReplayBackend, Runs
+from unspool.gateway.backends import Backend, EngineBackend, ReplayBackend
 from unspool.gateway.body_limit import BodyLimit
+from unspool.gateway.capacity import MAX_REQUESTS, Budget, Lanes
 from unspool.gateway.chat_api import Chat
 from unspool.gateway.defaults import Defaults
-from unspool.gateway.exchange import Exchange
+from unspool.gateway.endpoint import NO_KEY, Endpoint, Service
 from unspool.gateway.failures import Refusal
 from unspool.gateway.image_route import ImageRoute
 from unspool.gateway.messages_api import Messages
 from unspool.gateway.observer import Observer
-from unspool.gateway.protocol import Ask, Protocol
+from unspool.gateway.preparation import Preparer
 from unspool.gateway.readiness import Readiness
 from unspool.gateway.recorder import Recorder
 from unspool.gateway.responses_api import Responses
+from unspool.gateway.write_watch import CLIENT_TIMEOUT
 from unspool.prompts.jinja import compile_template
 from unspool.prompts.templates import TemplateSource
 from unspool.recordings import Recording
 from unspool.recordings.recording import replay_model, replay_setup
-from unspool.requests.chat_request import Json
-from unspool.requests.fields import expect, plain_copy
 from unspool.requests.image_policy import MAX_IMAGE_BYTES, MAX_IMAGES, ImagePolicy
 from unspool.runtime.resolved_model import resolve
 from unspool.runtime.stock_stages import stock_stages
@@ -50,8 +47,6 @@ from unspool.stages.calls.outbox import CallMode
 from unspool.stages.ids import random_id
 
 _MAX_RESAMPLES: Final = 8
-_INLINE_BYTES: Final = 32_768
-"""A larger request is rendered and tokenized in a thread, so that open streams do not wait."""
 
 
 def create_app(
@@ -75,6 +70,8 @@ def create_app(
     max_images: int = MAX_IMAGES,
     max_image_bytes: int = MAX_IMAGE_BYTES,
     allow_image_urls: bool = False,
+    max_requests: int = MAX_REQUESTS,
+    client_timeout: float = CLIENT_TIMEOUT,
 ) -> Starlette:
     """The gateway as an ASGI app, to serve or to mount. docs/gateway.md describes the options.
 
@@ -82,6 +79,10 @@ def create_app(
     """
     if not keep_alive > 0:
         raise UsageError(f"keep_alive must be a positive number of seconds, not {keep_alive}")
+    if not client_timeout > 0:
+        raise UsageError(f"client_timeout must be more than 0 seconds, not {client_timeout}")
+    if max_requests < 1:
+        raise UsageError(f"max_requests must be at least 1, not {max_requests}")
     if not 0 <= resample <= _MAX_RESAMPLES:
         raise UsageError(f"resample must be from 0 to {_MAX_RESAMPLES}, not {resample}")
     if resample and calls == "incremental":
@@ -109,24 +110,24 @@ def create_app(
     live = None if isinstance(engine, Recording) else engine
     recorder = None if record is None else Recorder(Path(record), record_when, record_max_bytes)
     observer = Observer(recorder, (live._secrets if live else Secrets()).including(api_key))
-    gateway = _Gateway(
-        resolved.name,
-        backend,
+    gateway = _Gateway(resolved.name, observer, api_key, int(time.time()))
+    service = Service(
+        gateway.admits,
+        Preparer(resolved.name, backend, BodyLimit(max_body_bytes, client_timeout), defaults),
         observer,
-        api_key,
+        Budget(max_requests, "too many requests are open"),
+        Lanes(),
         keep_alive,
-        BodyLimit(max_body_bytes),
-        int(time.time()),
+        client_timeout,
         resample,
-        defaults,
     )
     protocols = Chat(reasoning_field), Responses(), Messages()
     return Starlette(
         routes=[
-            *(Route(p.path, _Endpoint(gateway, p), methods=["POST"]) for p in protocols),
+            *(Route(p.path, Endpoint(service, p), methods=["POST"]) for p in protocols),
             Route(
                 "/v1/messages/count_tokens",
-                _Endpoint(gateway, Messages(), counts=True),
+                Endpoint(service, Messages(), counts=True),
                 methods=["POST"],
             ),
             Route("/v1/models", gateway.models),
@@ -142,14 +143,9 @@ def create_app(
 @dataclass(frozen=True)
 class _Gateway:
     model: str
-    backend: Backend
     observer: Observer
     api_key: str | None
-    keep_alive: float
-    body_limit: BodyLimit
     created: int
-    resample: int
-    defaults: Defaults
 
     def admits(self, request: Request) -> bool:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
@@ -160,7 +156,7 @@ class _Gateway:
         )
 
     def locked(self, route: str) -> Response:
-        self.observer.failed(Refusal(401, _NO_KEY), route=route)
+        self.observer.failed(Refusal(401, NO_KEY), route=route)
         return _LOCKED
 
     async def no_route(self, request: Request, error: Any) -> Response:
@@ -188,58 +184,4 @@ class _Gateway:
         return Response(self.observer.metrics(), media_type=CONTENT_TYPE_LATEST)
 
 
-_NO_KEY: Final = "The API key is missing or wrong."
-_LOCKED: Final = JSONResponse(Responses().error(401, _NO_KEY, None, None), 401)
-
-
-@dataclass(frozen=True)
-class _Endpoint:
-    """Plain ASGI, since Starlette's streaming response does not close its iterator."""
-
-    gateway: _Gateway
-    protocol: Protocol
-    counts: bool = False
-    """It only counts the prompt's tokens."""
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        gateway = self.gateway
-        exchange = Exchange(
-            self.protocol, gateway.observer, gateway.keep_alive, gateway.resample, send
-        )
-        try:
-            data = await self._receive(Request(scope, receive))
-            if len(data) > _INLINE_BYTES:
-                prepared = await anyio.to_thread.run_sync(self._prepare, data)
-            else:
-                prepared = self._prepare(data)
-        except ClientDisconnect:
-            pass
-        except Exception as error:
-            await exchange.refuse(error)
-        else:
-            await (
-                exchange.count(prepared[1]) if self.counts else exchange.answer(*prepared, receive)
-            )
-        gateway.observer.requests.labels(self.protocol.name, exchange.status or 499).inc()
-
-    async def _receive(self, request: Request) -> bytearray:
-        if not self.gateway.admits(request):
-            raise Refusal(401, _NO_KEY)
-        return await self.gateway.body_limit.read(request)
-
-    def _prepare(self, data: bytearray) -> tuple[Ask, Runs, bool]:
-        try:
-            decoded = json.loads(data, parse_constant=_no_constant)
-        except RecursionError:
-            raise RequestError("request", "nests too deeply") from None
-        except ValueError as error:
-            raise RequestError("request", f"must be JSON: {error}") from None
-        body: Json = expect(plain_copy(decoded, "request"), dict, "request")
-        ask = self.protocol.read(body, self.gateway.model)
-        self.gateway.body_limit.check(len(data), ask.chat)
-        ask = replace(ask, chat=self.gateway.defaults.filled_in(ask.chat))
-        return ask, self.gateway.backend(ask), expect(body.get("stream"), bool, "stream", False)
-
-
-def _no_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a number")
+_LOCKED: Final = JSONResponse(Responses().error(401, NO_KEY, None, None), 401)

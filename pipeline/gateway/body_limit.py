@@ -1,32 +1,49 @@
 """Bounds a request's body. Images count apart: agents send all their screenshots each turn."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Final
 
+import anyio
 from starlette.requests import Request
 
+from unspool.gateway.capacity import SMALL_BYTES, Budget
 from unspool.gateway.failures import Refusal
 from unspool.requests.chat_request import Json
 
 _WITH_IMAGES: Final = 8
 """How many times larger than the limit its images may make a body."""
+_ARRIVING_BYTES: Final = 256 * 2**20
+_SLOWEST: Final = 8 * 2**10
+"""Bytes a second. Without a least rate, a trickle would hold its place for ever."""
 
 
-@dataclass(frozen=True)
 class BodyLimit:
-    limit: int
+    def __init__(self, limit: int, timeout: float) -> None:
+        self.limit, self._timeout = limit, timeout
+        self._arriving = Budget(_ARRIVING_BYTES, "too many large requests are arriving")
 
     async def read(self, request: Request) -> bytearray:
-        declared, allowed = request.headers.get("content-length", ""), self.limit
+        declared = request.headers.get("content-length", "")
         if declared.isdecimal() and int(declared) > self.limit * _WITH_IMAGES:
             raise self._too_large()
-        data = bytearray()
+        with self._arriving.share() as hold, anyio.move_on_after(self._timeout) as patience:
+            return await self._read(request, hold, patience)
+        raise Refusal(408, "The request's body stopped arriving, or came too slowly.")
+
+    async def _read(
+        self, request: Request, hold: Callable[[int], None], patience: anyio.CancelScope
+    ) -> bytearray:
+        data, allowed = bytearray(), self.limit
         async for block in request.stream():
             data += block
             if len(data) > allowed == self.limit and b"base64" in data:
                 allowed *= _WITH_IMAGES
             if len(data) > allowed:
                 raise self._too_large()
+            if len(data) > SMALL_BYTES:
+                hold(len(data))
+            earned = patience.deadline + len(block) / _SLOWEST
+            patience.deadline = min(earned, anyio.current_time() + self._timeout)
         return data
 
     def check(self, size: int, chat: Json) -> None:

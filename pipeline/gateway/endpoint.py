@@ -1,0 +1,95 @@
+"""Takes one request from its arrival to its answer, within the gateway's bounds."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Final
+
+import anyio.to_thread
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import Message, Receive, Scope, Send
+
+from unspool.gateway.capacity import Budget, Lanes
+from unspool.gateway.exchange import Exchange
+from unspool.gateway.failures import Refusal
+from unspool.gateway.observer import Observer
+from unspool.gateway.preparation import Prepared, Preparer
+from unspool.gateway.protocol import Protocol
+from unspool.gateway.write_watch import WriteWatch
+from unspool.runtime.logs import host_logger
+
+NO_KEY: Final = "The API key is missing or wrong."
+_RETRY_AFTER: Final = (b"retry-after", b"1")
+_HEADERS: Final = {408: (b"connection", b"close"), 429: _RETRY_AFTER, 503: _RETRY_AFTER}
+
+
+@dataclass(frozen=True)
+class Service:
+    """What the endpoints of one gateway share."""
+
+    admits: Callable[[Request], bool]
+    preparer: Preparer
+    observer: Observer
+    requests: Budget
+    lanes: Lanes
+    keep_alive: float
+    client_timeout: float
+    resample: int
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Plain ASGI, since Starlette's streaming response does not close its iterator."""
+
+    service: Service
+    protocol: Protocol
+    counts: bool = False
+    """It only counts the prompt's tokens."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        service = self.service
+        watch = WriteWatch(_with_headers(send), service.client_timeout)
+        exchange = Exchange(
+            self.protocol, service.observer, service.keep_alive, service.resample, watch.send
+        )
+        async with watch.watching():
+            await self._serve(Request(scope, receive), exchange)
+        if watch.gave_up and (logger := host_logger()) is not None:
+            logger.warning("client stopped reading", seconds=service.client_timeout)
+        service.observer.requests.labels(self.protocol.name, exchange.status or 499).inc()
+
+    async def _serve(self, request: Request, exchange: Exchange) -> None:
+        with self.service.requests.share() as hold:
+            try:
+                if not self.service.admits(request):
+                    raise Refusal(401, NO_KEY)
+                hold(1)
+                ask, runs, streaming = await self._prepare(request)
+                hold(len(runs))  # each choice is a request to the engine
+            except ClientDisconnect:
+                pass
+            except Exception as error:
+                await exchange.refuse(error)
+            else:
+                if self.counts:
+                    await exchange.count(runs)
+                else:
+                    await exchange.answer(ask, runs, streaming, request.receive)
+
+    async def _prepare(self, request: Request) -> Prepared:
+        preparer = self.service.preparer
+        data = await preparer.body_limit.read(request)
+        async with self.service.lanes.turn(len(data)):
+            if await request.is_disconnected():  # it left while it waited
+                raise ClientDisconnect
+            return await anyio.to_thread.run_sync(preparer.prepare, self.protocol, data)
+
+
+def _with_headers(send: Send) -> Send:
+    """Adds the header that a status calls for. It is no coroutine, to cost a write less."""
+
+    def sending(message: Message) -> Awaitable[None]:
+        if "status" in message and (header := _HEADERS.get(message["status"])):
+            message = {**message, "headers": [*message["headers"], header]}
+        return send(message)
+
+    return sending

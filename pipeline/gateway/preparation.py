@@ -1,0 +1,46 @@
+"""Turns a request's body into what an engine is asked. It runs in a thread, whatever its size."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import NamedTuple, NoReturn
+
+from unspool.events import RequestError
+from unspool.gateway.backends import Backend, Runs
+from unspool.gateway.body_limit import BodyLimit
+from unspool.gateway.defaults import Defaults
+from unspool.gateway.protocol import Ask, Protocol
+from unspool.gateway.request_limits import check_limits
+from unspool.requests.chat_request import Json
+from unspool.requests.fields import expect, plain_copy
+
+
+class Prepared(NamedTuple):
+    ask: Ask
+    runs: Runs
+    streaming: bool
+
+
+@dataclass(frozen=True)
+class Preparer:
+    model: str
+    backend: Backend
+    body_limit: BodyLimit
+    defaults: Defaults
+
+    def prepare(self, protocol: Protocol, data: bytes | bytearray) -> Prepared:
+        try:
+            decoded = json.loads(data, parse_constant=_no_constant)
+        except RecursionError:
+            raise RequestError("request", "nests too deeply") from None
+        except ValueError as error:
+            raise RequestError("request", f"must be JSON: {error}") from None
+        check_limits(expect(decoded, dict, "request"))
+        body: Json = plain_copy(decoded, "request")
+        ask = protocol.read(body, self.model)
+        self.body_limit.check(len(data), ask.chat)
+        ask = replace(ask, chat=self.defaults.filled_in(ask.chat))
+        return Prepared(ask, self.backend(ask), expect(body.get("stream"), bool, "stream", False))
+
+
+def _no_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a number")
