@@ -121,6 +121,7 @@ def _messages(message: Json, field: str, offer: Offer) -> list[Json]:
     if isinstance(content, str):
         return [{"role": role, "content": content}]
     results: list[Json] = []
+    thoughts: list[str] = []
     own: dict[str, Any] = {"role": role, "content": [], "reasoning": "", "tool_calls": []}
     for i, block in enumerate(content):
         at = f"{field}.content[{i}]"
@@ -132,7 +133,7 @@ def _messages(message: Json, field: str, offer: Offer) -> list[Json]:
         elif kind == "thinking":
             signature = expect(block.get("signature"), str, f"{at}.signature", "")
             shown = expect(block.get("thinking"), str, f"{at}.thinking")
-            own["reasoning"] += shown or carried(signature, f"{at}.signature")
+            thoughts.append(shown or carried(signature, f"{at}.signature"))
         elif kind == "tool_use":
             own["tool_calls"].append(
                 offer.past_call(block, block.get("id"), block.get("input"), at)
@@ -146,4 +147,5 @@ def _messages(message: Json, field: str, offer: Offer) -> list[Json]:
             results.append(
                 {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": text}
             )
+    own["reasoning"] = "".join(thoughts)
     return results if results and not own["content"] else [*results, own]

@@ -26,6 +26,8 @@ class Offer:
         self.callees: dict[str, Callee] = {}
         """By the name that the model knows."""
         self._names: dict[tuple[str | None, str], str] = {}
+        self._homes: dict[str, list[str | None]] = {}  # the namespaces that have a name
+        self._members: dict[str | None, list[str]] = {}  # the names in a namespace
         self._functions: dict[str, Json] = {}
         self._deferred: set[str] = set()
         self._loaded: dict[str, None] = {}
@@ -39,6 +41,8 @@ class Offer:
             while name in self.callees:  # two tools may flatten to one name
                 name = f"{flat}_{len(self.callees)}" if name == flat else name + "_"
             self._names[callee.namespace, callee.name] = name
+            self._homes.setdefault(callee.name, []).append(callee.namespace)
+            self._members.setdefault(callee.namespace, []).append(callee.name)
         elif field.startswith("tools["):  # only the conversation may declare a tool again
             problem = f"must be unique, and {callee.name!r} is declared twice"
             raise RequestError(f"{field}.name", problem)
@@ -116,12 +120,17 @@ class Offer:
             name = name_of(named, field)
             namespace = expect(named.get("namespace"), str, f"{field}.namespace", None)
             if namespace is None and (None, name) not in self._names:
-                homes = [home for home, other in self._names if other == name]
+                homes = self._homes.get(name, [])
                 namespace = homes[0] if len(homes) == 1 else None
             keys = [(namespace, name)]
         elif kind == "namespace":
-            keys = [key for key in self._names if key[0] == name_of(tool, field)]
-        elif kind == "tool_search" and SEARCH in self.callees.values():
+            namespace = name_of(tool, field)
+            # Taken out, so that naming a large namespace many times costs no more than once.
+            keys = [(namespace, name) for name in self._members.pop(namespace, ())]
+        elif (
+            kind == "tool_search"
+            and self.callees.get(self._names.get((None, SEARCH.name), "")) == SEARCH
+        ):
             keys = [(None, SEARCH.name)]
         else:
             keys = []

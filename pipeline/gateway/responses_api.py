@@ -98,7 +98,7 @@ def _messages(items: str | list[Any], offer: Offer) -> list[Json]:
 
     def assistant() -> Json:
         if not messages or messages[-1]["role"] != "assistant":
-            messages.append({"role": "assistant", "content": [], "reasoning": "", "tool_calls": []})
+            messages.append({"role": "assistant", "content": [], "reasoning": [], "tool_calls": []})
         return messages[-1]
 
     for i, item in enumerate(items):
@@ -106,9 +106,8 @@ def _messages(items: str | list[Any], offer: Offer) -> list[Json]:
         kind = one_of(expect(item, dict, at).get("type") or "message", _ITEMS, f"{at}.type")
         if kind == "reasoning":
             parts = item.get("content") or item.get("summary") or []
-            assistant()["reasoning"] += text_of(
-                parts, f"{at}.content", ("reasoning_text", "summary_text")
-            )
+            thought = text_of(parts, f"{at}.content", ("reasoning_text", "summary_text"))
+            assistant()["reasoning"].append(thought)
         elif kind == "function_call":
             call = offer.past_call(item, item.get("call_id"), item.get("arguments"), at)
             assistant()["tool_calls"].append(call)
@@ -148,6 +147,9 @@ def _messages(items: str | list[Any], offer: Offer) -> list[Json]:
                     "content": mixed_content(item.get("content"), f"{at}.content", _TEXTS),
                 }
             )
+    for message in messages:
+        if "reasoning" in message:
+            message["reasoning"] = "".join(message["reasoning"])
     return messages
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from request_costs import request_growth
 from workloads import code_of, prose_of
 
 import unspool
@@ -141,8 +142,20 @@ async def whole_text():
         )
 
 
+async def requests():
+    rows = list(request_growth())
+    for title, column in (("time", 0), ("memory", 1)):
+        row, median = max(rows, key=lambda r: r[column]), statistics.median(r[column] for r in rows)
+        print(
+            f"Preparing ten times the request, {title} for each part over the usual: "
+            f"median {median:.2f}, most {row[column]:.2f} ({row[2]})"
+        )
+
+
 async def main():
-    parts = {part.__name__: part for part in (by_length, open_streams, whole_text, looping)}
+    parts = {
+        part.__name__: part for part in (by_length, open_streams, whole_text, looping, requests)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only
