@@ -155,13 +155,18 @@ class _Gateway:
             hmac.compare_digest(k.encode("latin-1"), key.encode()) for k in offered
         )
 
+    def _refused(self, status: int, reason: str, **fields: object) -> None:
+        """Log and count a refusal that no protocol's endpoint has seen."""
+        self.observer.failed(Refusal(status, reason), **fields)
+        self.observer.requests.labels("none", status).inc()
+
     def locked(self, route: str) -> Response:
-        self.observer.failed(Refusal(401, NO_KEY), route=route)
+        self._refused(401, NO_KEY, route=route)
         return _LOCKED
 
     async def no_route(self, request: Request, error: Any) -> Response:
         reason = f"{error.detail}: {request.method} {request.scope['path']}"
-        self.observer.failed(Refusal(error.status_code, reason))
+        self._refused(error.status_code, reason)
         return PlainTextResponse(error.detail, error.status_code, error.headers)
 
     async def health(self, request: Request) -> Response:

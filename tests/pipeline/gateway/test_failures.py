@@ -99,6 +99,16 @@ async def test_readiness_asks_the_engine_and_needs_no_key(health, models, ready)
         assert (await get(url + "/ready")).status_code == ready
 
 
+async def test_refusals_outside_the_protocols_are_counted():
+    async with gateway(ANSWER, api_key="sesame") as (url, _):
+        for path in ("/v1/models", "/metrics", "/nowhere", PATHS[0]):
+            await get(url + path)
+        async with httpx2.AsyncClient(trust_env=False) as client:
+            metrics = (await client.get(url + "/metrics", headers={"x-api-key": "sesame"})).text
+    for status, count in [(401, 2), (404, 1), (405, 1)]:
+        assert f'unspool_requests_total{{protocol="none",status="{status}"}} {count}.0' in metrics
+
+
 async def test_each_refusal_leaves_a_line_with_no_key_and_no_text(log):
     right = {"x-api-key": "sesame"}
     async with gateway(ANSWER, api_key="sesame\n") as (url, _):
