@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Iterable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Final
@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Final
 import anyio
 from msgspec.structs import replace
 
-from unspool.engines.bursts import current_burst
+from unspool.engines.bursts import current_burst, merged
 from unspool.engines.connection import Connection, NotReady
 from unspool.engines.context_window import ContextOverflow, fit, is_overflow, refit
 from unspool.engines.credentials import Secrets, checked_engine_key
@@ -172,16 +172,18 @@ class Engine(ABC):
         alternatives = completion.sampling.get("logprobs")
         entries = LogprobEntries(alternatives, completion.vocabulary)
         ids_alone, burst = self.reads_ids_alone(completion), current_burst.get()
+        breaks = frozenset(marker[0] for marker in completion.markers)
         while True:
             reader = ChunkReader(alternatives is not None, entries, strict=True)
             reads = self._connection.events(*self.request(_limited(completion, limit)))
             try:
                 async with aclosing(reads):
                     async for events in reads:
-                        if burst is not None:
-                            burst.under_way = len(events) > 1
-                        for data in events:
-                            if (delta := reader.read_event(data)) is not None:
+                        deltas: Iterable[TokenDelta | None] = map(reader.read_event, events)
+                        if burst is not None and len(events) > 1:
+                            burst.under_way, deltas = True, merged(deltas, breaks)
+                        for delta in deltas:
+                            if delta is not None:
                                 started = True
                                 yield _without_text(delta) if ids_alone else delta
                         if burst is not None and len(events) > 1:
