@@ -2,9 +2,10 @@
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import Final
+from typing import Final, TypeVar
 
 import anyio
+from anyio.lowlevel import RunVar
 
 from unspool.gateway.failures import Refusal
 
@@ -13,6 +14,17 @@ SMALL_BYTES: Final = 32 * 2**10
 """Only the number of requests bounds bodies up to this size, so large ones cannot shut them out."""
 _MEDIUM_BYTES: Final = 2**20
 _QUEUED_BYTES: Final = 64 * 2**20
+
+_second_tries: Final = RunVar[anyio.CapacityLimiter]("second tries")
+
+T = TypeVar("T")
+
+
+async def prepare_again(prepare: Callable[[], T]) -> T:
+    """For a request that was admitted and needs a second prompt. All of those share one thread."""
+    if _second_tries.get(None) is None:
+        _second_tries.set(anyio.CapacityLimiter(1))
+    return await anyio.to_thread.run_sync(prepare, limiter=_second_tries.get())
 
 
 class Busy(Refusal):

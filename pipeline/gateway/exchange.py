@@ -13,6 +13,7 @@ from starlette.types import Receive, Send
 from unspool.engines.bursts import Burst, current_burst
 from unspool.events import Frame, Logprobs, MessageBuilder
 from unspool.gateway.backends import Run, Runs
+from unspool.gateway.capacity import prepare_again
 from unspool.gateway.failures import Description
 from unspool.gateway.observer import Observer
 from unspool.gateway.protocol import Ask, Protocol
@@ -159,7 +160,7 @@ class Exchange:
 
         for number in range(self._retries + 1):
             if number:
-                run = await anyio.to_thread.run_sync(again, number)
+                run = await prepare_again(partial(again, number))
             label = f"{id}-retry{number}" if number else id
             await self._observer.run(run.pipeline, run.source, label, pass_on)
             if attempts.failures == number:

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Final
 
-import anyio.to_thread
-
 from unspool.engines import Engine, EngineError
 from unspool.engines.context_window import ContextOverflow
 from unspool.events import TokenDelta
+from unspool.gateway.capacity import prepare_again
 from unspool.gateway.failures import without_echo
 from unspool.prompts.defusing import defused
 from unspool.prompts.prompt import Prompt
@@ -74,7 +73,7 @@ class ImageRoute:
             if (logger := host_logger()) is not None:
                 said = without_echo(str(error), request.messages)
                 logger.warning("images left out", reason=reason, engine_said=said)
-        second = await anyio.to_thread.run_sync(lambda: start(self.policy.admit(request, reason)))
+        second = await prepare_again(lambda: start(self.policy.admit(request, reason)))
         async with aclosing(second):
             async for delta in second:
                 yield delta

@@ -139,11 +139,9 @@ def _messages(message: Json, field: str, offer: Offer) -> list[Json]:
                 offer.past_call(block, block.get("id"), block.get("input"), at)
             )
         elif kind == "tool_result":
-            block["content"] = _load_references(block.get("content"), f"{at}.content", offer)
+            result = _load_references(block.get("content"), f"{at}.content", offer)
             # No prompt has a place for the flag, and an empty result would read as a success.
-            text = result_content(
-                block.get("content") or "Error" * bool(block.get("is_error")), f"{at}.content"
-            )
+            text = result_content(result or "Error" * bool(block.get("is_error")), f"{at}.content")
             results.append(
                 {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": text}
             )
