@@ -1,17 +1,21 @@
-"""Steps the same stages without an event loop."""
+"""Steps the same stages without an event loop.
+
+One coroutine reads the stream, and `feed` resumes it by hand. It pauses in two places: at the top,
+to hand over a frame, and at the bottom, when the source has no delta for it.
+"""
 
 import sys
 from collections import deque
-from collections.abc import AsyncIterator, Coroutine, Generator, Sequence
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import suppress
-from types import coroutine
 from typing import Any, Final, Self
 
-from unspool.events import Frame, UsageError
+from unspool.events import Frame, TokenDelta, UsageError
 from unspool.runtime.logs import StreamLog
-from unspool.runtime.runner import Delta, Stage, Stream
+from unspool.runtime.runner import Delta, Stage, Stream, is_stock
 
 _HUNGRY: Final = object()
+_PLAIN_DELTAS: Final = (TokenDelta, str)
 _END: Final = object()
 _AWAITED: Final = (
     "a stage awaited something other than its upstream, which needs an event loop: "
@@ -23,36 +27,47 @@ class _Abandon(BaseException):
     """Unwinds the stages. They cannot mistake it for an error of theirs."""
 
 
-@coroutine
-def _wait_for_input() -> Generator[object, None, None]:
-    yield _HUNGRY
+class _Pause(list[object]):
+    """To await it pauses the coroutine with its one item, and costs no call of Python's."""
+
+    __await__ = list.__iter__
 
 
 async def _source(queue: deque[Any]) -> AsyncIterator[Delta]:
+    hungry: Any = _Pause([_HUNGRY])
     while True:
         while not queue:
-            await _wait_for_input()
+            await hungry
         delta = queue.popleft()
         if delta is _END:
             return
         yield delta
 
 
+async def _read(stream: Stream) -> None:
+    pause: Any = _Pause([None])
+    async with stream:
+        async for frame in stream:
+            pause[0] = frame
+            await pause
+
+
 class Parser:
     """One stream, pushed: `feed` each delta, then `finish`. Both return a frame, maybe empty."""
 
-    _step: Coroutine[Any, Any, Frame] | None = None
+    _reader: Coroutine[Any, None, None] | None = None
 
     def __init__(self, stages: Sequence[Stage], log: StreamLog) -> None:
         self._queue: deque[Any] = deque()
         self._open = True
+        self._one_frame_a_delta = all(map(is_stock, stages))
         self._early: Frame = []
         # A running loop's hooks would adopt the generators, and try to close them again later.
         hooks = sys.get_asyncgen_hooks()
         sys.set_asyncgen_hooks(None, None)
         try:
-            self._frames: Any = aiter(Stream(stages, _source(self._queue), log, checkpoints=False))
-            self._early = self._pump()
+            self._reader = _read(Stream(stages, _source(self._queue), log, checkpoints=False))
+            self._early = self._pump(self._resume())
         finally:
             sys.set_asyncgen_hooks(*hooks)
 
@@ -60,22 +75,26 @@ class Parser:
         if not self._open:
             raise UsageError("this parser is finished or closed; make one for each stream")
         self._queue.append(delta)
-        return self._pump()
+        frame = self._resume()
+        # To ask the stock stages for a second frame would double the cost, and never give one.
+        if self._one_frame_a_delta and type(delta) in _PLAIN_DELTAS:
+            return frame or []
+        return self._pump(frame)
 
     def finish(self) -> Frame:
         """End the stream, which counts as `stop` unless a delta gave a reason."""
         self._open = False
         self._queue.append(_END)
-        return self._pump()
+        return self._pump(self._resume())
 
     def close(self) -> None:
         """Give up on the stream and close its stages."""
-        self._open, self._frames = False, None
-        step, self._step = self._step, None
-        if step is not None:
-            with suppress(_Abandon, StopIteration, StopAsyncIteration):
+        self._open = False
+        reader, self._reader = self._reader, None
+        if reader is not None:
+            with suppress(_Abandon, StopIteration):
                 while True:  # cleanup that awaits is unwound too
-                    _withdraw(step.throw(_Abandon()))
+                    _withdraw(reader.throw(_Abandon()))
 
     def __enter__(self) -> Self:
         return self
@@ -86,33 +105,36 @@ class Parser:
     def __del__(self) -> None:
         self.close()
 
-    def _pump(self) -> Frame:
+    def _pump(self, frame: Frame | None) -> Frame:
+        """`frame` and all that follow it, as one."""
         out, self._early = self._early, []
-        step, self._step = self._step, None
-        while self._frames is not None:
-            step = step or self._frames.__anext__()
-            try:
-                signal = step.send(None)
-            except StopIteration as done:
-                out += done.value
-                step = None
-                continue
-            except StopAsyncIteration:
-                self._frames = None
-                break
-            except BaseException as error:
-                self._open, self._frames = False, None
-                if _wanted_a_loop(error):
-                    raise UsageError(_AWAITED) from error
-                raise
-            self._step = step
-            if signal is _HUNGRY:
-                return out
+        while frame is not None:
+            out += frame
+            frame = self._resume()
+        return out
+
+    def _resume(self) -> Frame | None:
+        """The next frame; None if the stages need a delta, or have ended."""
+        if self._reader is None:
+            self._queue.clear()  # a stage ended the stream early
+            return None
+        try:
+            signal = self._reader.send(None)
+        except StopIteration:
+            self._reader = None
+            return None
+        except BaseException as error:
+            self._open, self._reader = False, None
+            if _wanted_a_loop(error):
+                raise UsageError(_AWAITED) from error
+            raise
+        if isinstance(signal, list):
+            return signal
+        if signal is not _HUNGRY:
             _withdraw(signal)
             self.close()
             raise UsageError(_AWAITED)
-        self._queue.clear()  # a stage ended the stream early
-        return out
+        return None
 
 
 def _withdraw(signal: Any) -> None:

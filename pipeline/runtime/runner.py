@@ -38,7 +38,7 @@ Source: TypeAlias = AsyncIterable[Delta] | Iterable[Delta]
 _CHECKPOINT_EVERY: Final = 512
 """A checkpoint costs several tokens' worth of parsing, so the loop gets few turns."""
 _PER_TOKEN: Final = frozenset({ReasoningDelta, ContentDelta, ArgumentsDelta})
-_NEVER_STOP: Final = (scan, split_reasoning, route_channels, drain_calls, assign_ids, check_calls)
+_STOCK: Final = (scan, split_reasoning, route_channels, drain_calls, assign_ids, check_calls)
 _NO_ONE: Final = object()
 
 
@@ -58,11 +58,7 @@ class Stream:
         sees_calls = False
         for stage in stages:
             sees_calls = sees_calls or function_of(stage) is drain_calls
-            guard = (
-                None
-                if function_of(stage) in _NEVER_STOP
-                else Guard(frames, partial(inlet.halt, sees_calls))
-            )
+            guard = None if is_stock(stage) else Guard(frames, partial(inlet.halt, sees_calls))
             if guard is not None:
                 self._links.append(frames := guard.watch())
             self._links.append(frames := stage(aiter(frames)))
@@ -116,6 +112,11 @@ def function_of(stage: Callable[..., Any]) -> Callable[..., Any]:
     while isinstance(stage, partial):
         stage = stage.func
     return stage
+
+
+def is_stock(stage: Stage) -> bool:
+    """Such a stage never yields a `Stop`, and yields at most one frame for each that it reads."""
+    return function_of(stage) in _STOCK
 
 
 def iterator_of(source: Source) -> AsyncIterator[Delta]:
