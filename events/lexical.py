@@ -1,5 +1,6 @@
 """What the scanner tells the stages after it. A stock pipeline lets none of it out."""
 
+from collections.abc import Sequence
 from typing import Final
 
 from unspool.events.stream import Event, Span
@@ -73,3 +74,13 @@ class Marker(Event, frozen=True, gc=False, tag="marker"):
     channel: str
     next_channel: str
     span: Span | None = None
+
+
+def is_inside_calls(frame: Sequence[Event]) -> bool:
+    """Whether the frame is all text and markers of calls, which only the drainer reads."""
+    for event in frame:
+        if (
+            type(event) is not Text and type(event) is not Marker
+        ) or event.channel not in CALL_CHANNELS:
+            return False
+    return True

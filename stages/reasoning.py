@@ -13,7 +13,7 @@ from unspool.events import (
     Role,
     Text,
 )
-from unspool.events.lexical import CALL_CHANNELS, REASONING
+from unspool.events.lexical import REASONING, is_inside_calls
 
 _UNCLOSED = "The reasoning was never closed."
 
@@ -31,9 +31,9 @@ async def split_reasoning(frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
                 else:
                     yield frame
                 continue
-            if type(event) is Marker and event.channel in CALL_CHANNELS:
-                yield frame
-                continue
+        if is_inside_calls(frame):
+            yield frame
+            continue
         out: Frame = []
         for event in frame:
             if type(event) is Text:

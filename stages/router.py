@@ -14,7 +14,7 @@ from unspool.events import (
     Role,
     Text,
 )
-from unspool.events.lexical import CALL_CHANNELS, CONTENT, STRAY
+from unspool.events.lexical import CALL_CHANNELS, CONTENT, STRAY, is_inside_calls
 from unspool.stages.spill import Spill
 
 _ENDS_STRAY_TEXT = (Text, Marker, Diagnostic, Finish)
@@ -38,11 +38,12 @@ async def route_channels(frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
                 if event.channel == CONTENT and not straying:
                     yield [ContentDelta(event.text)]
                     continue
-            elif type(event) is ReasoningDelta or (
-                type(event) is Marker and event.channel in CALL_CHANNELS
-            ):
+            elif type(event) is ReasoningDelta:
                 yield frame
                 continue
+        if is_inside_calls(frame):
+            yield frame
+            continue
         out: Frame = []
         for event in frame:
             if type(event) is Text and event.channel == STRAY:
