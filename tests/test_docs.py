@@ -1,5 +1,6 @@
 """The code in the manual runs, and prints what the manual says."""
 
+import contextlib
 import itertools
 import re
 import shlex
@@ -43,15 +44,21 @@ def test_python_blocks(page, tmp_path):
     assert run("-c", script, cwd=tmp_path) == "".join(shown)
 
 
-def check_serves(arguments):
+@contextlib.contextmanager
+def serving(arguments):
     port = free_port()
     command = [sys.executable, "-m", "unspool", *arguments, "--port", str(port)]
     with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as server:
         try:
             assert any("running on http://127.0.0.1" in line for line in server.stderr)
-            assert httpx2.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
+            yield port
         finally:
             server.terminate()
+
+
+def check_serves(arguments):
+    with serving(arguments) as port:
+        assert httpx2.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
 
 
 @pages_with("sh")
@@ -80,3 +87,17 @@ def test_the_table_of_formats_is_whole():
     page = (ROOT / "docs" / "formats.md").read_text("utf-8")
     for format in unspool.formats.all_formats():
         assert "| `{}` | {} | {} |".format(*describe(format)) in page
+
+
+def test_the_newcomers_client_prints_what_is_shown(tmp_path):
+    """Its block is marked `py`, not `python`, since it needs the page's server."""
+    blocks = blocks_of(ROOT / "docs" / "getting-started.md")
+    at = [kind for kind, _ in blocks].index("py")
+    command, client, shown = (text for _, text in blocks[at - 1 : at + 2])
+    with serving(shlex.split(command)[1:]) as port:
+        assert run("-c", client.replace(":8400", f":{port}"), cwd=tmp_path) == shown
+
+
+def test_the_readme_counts_the_formats():
+    count = len(unspool.formats.all_formats())
+    assert f"[{count} built-in formats]" in (ROOT / "README.md").read_text("utf-8")
