@@ -50,7 +50,7 @@ costs: $(VENV)/dev-$(SOURCES)
 
 fuzz: $(VENV)/dev-$(SOURCES)
 	$(BIN)/python -m pip install --quiet atheris
-	for target in output recording request; do $(BIN)/python tests/fuzz/run.py $$target $(SECONDS_EACH) || exit; done
+	for target in output declaration template recording request; do $(BIN)/python tests/fuzz/run.py $$target $(SECONDS_EACH) || exit; done
 
 load: $(VENV)/dev-$(SOURCES)
 	$(BIN)/python tests/benchmarks/load.py

@@ -10,7 +10,7 @@ import atheris
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 with atheris.instrument_imports(include=["unspool"]):
-    from targets import SEEDS
+    from fuzz.targets import SEEDS
 
 _VALUES = [
     None,
@@ -22,6 +22,11 @@ _VALUES = [
     "a",
     "#",
     "null",
+    " ",
+    "\n",
+    "<",
+    "(",
+    "{name}",
     "\ud800",
     [],
     [None],
@@ -70,7 +75,7 @@ def main(name, seconds):
         "-print_final_stats=1",
     ]
     options += ["-max_len=500"] if name == "output" else []
-    mutator = {} if name == "output" else {"custom_mutator": mutate_json}
+    mutator = {} if name in ("output", "template") else {"custom_mutator": mutate_json}
     atheris.Setup([sys.argv[0], str(corpus), *options], target, **mutator)
     atheris.Fuzz()
 

@@ -1,15 +1,18 @@
 """The fuzzer's targets stay runnable, and what it has found stays mended."""
 
+import copy
+
 import pytest
 
 import unspool
 from fuzz.targets import SEEDS
+from unspool.gateway.messages_api import Messages
 from unspool.testing import check_chunkings
 
 
 @pytest.mark.parametrize("target", SEEDS, ids=lambda target: target.__name__)
 def test_the_seeds_keep_the_promises(target):
-    seeds = SEEDS[target]()
+    seeds = list(SEEDS[target]())
     assert seeds
     for seed in seeds:
         target(seed)
@@ -26,3 +29,12 @@ def test_the_seeds_keep_the_promises(target):
 )
 def test_findings_do_not_depend_on_chunking(format, text):
     assert check_chunkings(unspool.pipeline_for(format), text).diagnostics
+
+
+@pytest.mark.xfail(strict=True, reason="the reader assigns to the content of a tool result")
+def test_reading_a_messages_body_leaves_it_as_it_was():
+    result = {"type": "tool_result", "tool_use_id": "a"}
+    body = {"messages": [{"role": "user", "content": [result]}]}
+    before = copy.deepcopy(body)
+    Messages().read(body, "m")
+    assert body == before

@@ -55,9 +55,8 @@ def check_calls(frames):
     assert current is None
 
 
-def check_scanner_keeps_all(model, chunks, **options):
-    scanner = unspool.Pipeline(unspool.pipeline_for(model, **options).stages[0])
-    with scanner.parser() as parser:
+def check_scanner_keeps_all(pipeline, chunks):
+    with unspool.Pipeline(pipeline.stages[0]).parser() as parser:
         events = [event for chunk in chunks for event in parser.feed(chunk)] + parser.finish()
     assert "".join(e.text for e in events if isinstance(e, Text | Marker)) == "".join(chunks)
 
@@ -72,5 +71,5 @@ def check_any_output(model, chunks, finish_reason="stop", **options):
     frames = frames_of(model, chunks, finish_reason, **options)
     assert gather(frames) == whole
     check_calls(frames)
-    check_scanner_keeps_all(model, chunks, **options)
+    check_scanner_keeps_all(unspool.pipeline_for(model, **options), chunks)
     return whole

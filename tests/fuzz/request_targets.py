@@ -1,0 +1,91 @@
+"""The target for request bodies, in each protocol."""
+
+import json
+
+import unspool
+from support import DATA, ROOT
+from support.pictures import asking, image, png, screenshots
+from support.strategies import SAMPLE
+from unspool.gateway.chat_api import Chat
+from unspool.gateway.messages_api import Messages
+from unspool.gateway.responses_api import Responses
+
+_SHOWS_IMAGES = (
+    "{{ tools }}{% for m in messages %}<{{ m.role }}>{{ m.tool_calls | default('') }}"
+    "{% if m.content is string %}{{ m.content }}{% else %}{% for p in m.content or [] %}"
+    "{{ '<img>' if p.type == 'image' else p.text }}{% endfor %}{% endif %}{% endfor %}"
+)
+_MODELS = (
+    ("kimi_k3", None),
+    ("kimi_k2", "{{ messages }}"),
+    ("hy_v3", "{{ tools }}"),
+    ("hermes", _SHOWS_IMAGES),
+)
+
+
+def request(data):
+    """Any JSON is prepared, or refused with an error of ours, and is left as it was."""
+    try:
+        body = json.loads(data)
+    except (ValueError, RecursionError):
+        return
+    before = json.dumps(body)
+    _prepare(body)
+    for protocol in (Chat("reasoning"), Responses(), Messages()) if isinstance(body, dict) else ():
+        try:
+            # A known fault, held by a test of its own: `Messages` rewrites a body's tool results.
+            ask = protocol.read(json.loads(before) if isinstance(protocol, Messages) else body, "m")
+        except unspool.RequestError:
+            continue
+        _prepare(ask.chat)
+        assert ask.encoder.sse(ask.encoder.start())
+    assert json.dumps(body) == before
+
+
+def _prepare(chat):
+    for model, template in _MODELS:
+        try:
+            unspool.prepare(chat, model, template=template)
+        except unspool.RequestError:
+            continue
+
+
+def request_seeds():
+    chat = json.loads((ROOT / "docs" / "examples" / "request.json").read_bytes())
+    schema = {
+        "properties": {
+            "a": {"$ref": "#/$defs/a"},
+            "b": {"type": "array", "items": {"enum": [1, "x"]}},
+        },
+        "$defs": {"a": {"anyOf": [{"type": ["string", "null"]}], "allOf": [{"required": ["c"]}]}},
+    }
+    chat["tools"] += [{"function": {"name": "g", "strict": True, "parameters": schema}}]
+    chat["messages"] += [
+        SAMPLE.to_openai(),
+        {"role": "tool", "tool_call_id": "", "content": [{"text": "a"}]},
+    ]
+    chat |= {
+        "response_format": {"type": "json_schema", "json_schema": {"schema": schema}},
+        "thinking": {"effort": "low"},
+    }
+    call = {"type": "function_call", "call_id": "a", "name": "f", "arguments": "{}"}
+    responses = {"input": [call, {"type": "function_call_output", "call_id": "a", "output": "x"}]}
+    use = {
+        "role": "assistant",
+        "content": [{"type": "tool_use", "id": "a", "name": "f", "input": {}}],
+    }
+    result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a"}]}
+    messages = {
+        "messages": [use, result],
+        "tools": [{"name": "f", "input_schema": schema}],
+        "tool_choice": {"type": "any"},
+    }
+    bodies = [chat, responses, messages, asking("See:", image(png())), screenshots(png())]
+    for begun in ({"content": "It is"}, {"reasoning_content": "Hm"}):
+        turns = [{"role": "user", "content": "Hi."}, {"role": "assistant", **begun}]
+        bodies.append({"messages": turns, "continue_final_message": True})
+    # These have namespaces, custom tools and images, as real agents send them.
+    bodies += (
+        json.loads(path.read_bytes()) for path in sorted(DATA.glob("client_requests/*.json"))
+    )
+    return [json.dumps(body).encode() for body in bodies]
