@@ -63,21 +63,3 @@ def separated(tags: Sequence[Json], separator: str, only_one: bool) -> Json:
         "at_least_one": True,
         "stop_after_first": only_one,
     }
-
-
-def word_except(words: Sequence[str], forbidden: str) -> Json:
-    """A line without the `forbidden` characters that is none of `words`."""
-
-    def escaped(characters: Iterable[str]) -> str:
-        return "".join(
-            f"\\u{ord(c):04x}" if ord(c) < 0x80 and not c.isalnum() else c for c in characters
-        )
-
-    def leaving(prefix: str) -> str:
-        """The ways to go on from `prefix`, which some of the words begin with."""
-        onward = sorted({w[len(prefix)] for w in words if w.startswith(prefix) and w != prefix})
-        choices = [f"[^{escaped([*forbidden, *onward])}\\n][^{escaped(forbidden)}\\n]*"]
-        choices += [escaped(char) + leaving(prefix + char) for char in onward]
-        return f"({'|'.join(choices)})" + ("?" if prefix and prefix not in words else "")
-
-    return regex(leaving(""))

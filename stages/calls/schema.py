@@ -220,7 +220,3 @@ def simple_kinds(parameters: Any, key: str) -> Kinds | None:
     except (LookupError, TypeError, AttributeError):
         pass
     return None
-
-
-def argument_kinds(parameters: Any, key: str) -> Kinds:
-    return simple_kinds(parameters, key) or read_schema(parameters).member(key).kinds

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 
 from support.strategies import values
-from unspool.stages.calls.schema import argument_kinds
+from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.calls.transcoder import python_to_json
 from unspool.stages.calls.values import type_value
 
@@ -16,6 +16,10 @@ DEFINITIONS = {
     "a/b": {"$ref": "#/$defs/n"},
     "loop": {"anyOf": [{"$ref": "#/$defs/loop"}, {"type": "boolean"}]},
 }
+
+
+def argument_kinds(parameters, key):
+    return Toolbox({"f": parameters}).kinds("f", key)
 
 
 @pytest.mark.parametrize(
