@@ -20,8 +20,7 @@ from unspool.grammars.literal_values import (
     objects,
 )
 from unspool.grammars.quoting import CONTROLS, Quoting
-from unspool.grammars.raw_values import RawValues
-from unspool.grammars.raw_values import TaggedSpelling as TaggedSpelling
+from unspool.grammars.raw_values import RawValues, TaggedSpelling
 from unspool.grammars.strings import Strings
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.schema import Schema, read_schema

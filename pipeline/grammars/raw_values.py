@@ -23,7 +23,8 @@ from unspool.grammars.literal_values import (
 from unspool.grammars.quoting import Quoting
 from unspool.grammars.strings import Text
 from unspool.requests.chat_request import Json
-from unspool.stages.calls.schema import Kinds, Schema, read_schema
+from unspool.stages.calls.kinds import Kinds
+from unspool.stages.calls.schema import Schema, read_schema
 from unspool.stages.calls.shapes import Shape
 
 LOOKS: Final = {

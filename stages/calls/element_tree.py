@@ -6,8 +6,9 @@ from typing import Final
 
 from unspool.events import Code, Diagnostic
 from unspool.stages.calls.json_text import quote, repeated_alike, repeated_argument
+from unspool.stages.calls.kinds import Kinds
 from unspool.stages.calls.reader import BadCall, Found, malformed, over_limit
-from unspool.stages.calls.schema import Kinds, Schema
+from unspool.stages.calls.schema import Schema
 from unspool.stages.calls.values import type_value
 
 _CONTAINERS: Final = frozenset({"array", "object"})

@@ -16,9 +16,7 @@ from functools import cached_property
 from typing import Any, Final, TypeAlias
 from urllib.parse import unquote
 
-from unspool.stages.calls.kinds import ONE_KIND
-from unspool.stages.calls.kinds import Kinds as Kinds
-from unspool.stages.calls.kinds import json_type as json_type
+from unspool.stages.calls.kinds import ONE_KIND, Kinds
 from unspool.stages.calls.shapes import (
     KEYWORDS,
     LISTS,

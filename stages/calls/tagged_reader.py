@@ -20,6 +20,7 @@ from unspool.stages.calls.json_text import (
     repeated_alike,
     repeated_argument,
 )
+from unspool.stages.calls.kinds import Kinds
 from unspool.stages.calls.reader import (
     Found,
     Key,
@@ -29,7 +30,6 @@ from unspool.stages.calls.reader import (
     header_from,
     malformed,
 )
-from unspool.stages.calls.schema import Kinds
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.calls.values import type_value
 from unspool.stages.limits import Limits

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from unspool.stages.calls.schema import Kinds, Schema, read_schema, simple_kinds
+from unspool.stages.calls.kinds import Kinds
+from unspool.stages.calls.schema import Schema, read_schema, simple_kinds
 
 
 @dataclass(frozen=True, slots=True)

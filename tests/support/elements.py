@@ -3,7 +3,7 @@
 import re
 
 from unspool.formats import Nested
-from unspool.stages.calls.schema import json_type
+from unspool.stages.calls.kinds import json_type
 from unspool.syntax.markers import text_of
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 
-from unspool.stages.calls.schema import json_type
+from unspool.stages.calls.kinds import json_type
 
 # Only a value's type and its end are needed, so a very long integer need not be converted.
 _decode = json.JSONDecoder(strict=False, parse_int=lambda digits: 0).raw_decode
