@@ -59,6 +59,10 @@ class Role:
     TOO_DEEP: Final = "too_deep"
 
 
+JSON_ROLES: Final = frozenset({Role.PUNCTUATION, Role.CONTROL_CHARACTER, Role.JSON_END})
+"""The markers that are characters of a call's JSON, and not the format's framing."""
+
+
 class Text(Event, frozen=True, gc=False, tag="text"):
     """Output that is not structure, and the channel that it lies in."""
 

@@ -4,11 +4,11 @@ from collections.abc import AsyncIterable, AsyncIterator
 from functools import partial
 from typing import Final
 
-from unspool.events import Diagnostic, Finish, Frame, Marker, Role, Text, TokenDelta
+from unspool.events import Finish, Frame, Marker, Role, Text, TokenDelta
 from unspool.events.lexical import CONTENT, REASONING
 from unspool.hosted.field_syntax import field_table
 from unspool.requests.tools import toolbox_for
-from unspool.runtime.logs import StreamLog
+from unspool.runtime.logs import SilentLog
 from unspool.runtime.push import Parser
 from unspool.runtime.stream_setup import Setup
 from unspool.stages import drain_calls, route_channels, scan, split_reasoning
@@ -16,13 +16,6 @@ from unspool.syntax.sides import Opening, start_mode
 
 _LONGEST_ACCIDENT: Final = 8
 """Clean text may end in this many characters of a marker by chance, as "a <t" does."""
-
-
-class _Unlogged(StreamLog):
-    """The stream that the events go into logs them."""
-
-    def diagnostic(self, event: Diagnostic) -> None:
-        pass
 
 
 class FieldReader:
@@ -40,7 +33,8 @@ class FieldReader:
             route_channels,
             partial(drain_calls, reader=format.reader, tools=tools, mode="complete"),
         )
-        self._parser = Parser(stages, _Unlogged({}, False))
+        # The stream that these events go into logs their diagnostics.
+        self._parser = Parser(stages, SilentLog())
 
     @property
     def holds_only_space(self) -> bool:

@@ -9,12 +9,11 @@ from unspool.learning.fitted_channels import hidden_reasoning
 from unspool.learning.self_check import misreading
 from unspool.learning.transcript import Transcript, token_in
 from unspool.learning.turn_edges import stops_of
-from unspool.prompts.prompt import Template
+from unspool.prompts.prompt import TOKEN_NAMES, Template
 from unspool.syntax.format import Format
 
 __all__ = ["Learned", "learn"]
 
-_TOKEN_NAMES: Final = ("bos_token", "eos_token", "pad_token", "unk_token")
 _ADVICE: Final = (
     "Name a built-in format (`unspool formats` lists them), or declare one as "
     "docs/custom-formats.md describes and give that as the model."
@@ -29,7 +28,7 @@ def learn(
     `controls` are the tokenizer's control tokens. `expected` is the format that the model's id
     suggests, which is kept unless the template contradicts it.
     """
-    tokens = tuple(token_in(template.config, name) for name in _TOKEN_NAMES)
+    tokens = tuple(token_in(template.config, name) for name in TOKEN_NAMES)
     ends = tuple(template.config.get("end_tokens") or ())
     outcome = _outcome(template.source, tokens, ends, controls, expected)
     if isinstance(outcome, str):
@@ -47,8 +46,8 @@ def _outcome(
     expected: Format | None,
 ) -> Learned | str:
     """What was learned, or why nothing was: a refusal is remembered too."""
-    config = {name: token for name, token in zip(_TOKEN_NAMES, tokens, strict=True) if token}
-    for name in _TOKEN_NAMES:
+    config = {name: token for name, token in zip(TOKEN_NAMES, tokens, strict=True) if token}
+    for name in TOKEN_NAMES:
         if usual := expected and getattr(expected.prompt, name, None):
             config.setdefault(name, usual)
     try:

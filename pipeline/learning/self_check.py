@@ -9,21 +9,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from unspool.build import pipeline_for
-from unspool.events import Diagnostic, Message, MessageBuilder, ToolCall
+from unspool.events import Message, MessageBuilder, ToolCall
 from unspool.learning.probe_turns import CONTENT, KEYS, NAMES, VALUES, tools_named
 from unspool.learning.transcript import Sample, Transcript
 from unspool.learning.turn_edges import split_stop
-from unspool.runtime.logs import StreamLog
+from unspool.runtime.logs import SilentLog
 from unspool.runtime.push import Parser
 from unspool.syntax.format import Format
 from unspool.syntax.pythonic import Pythonic
-
-
-class _Unlogged(StreamLog):
-    """A candidate's failures are nothing that the host should hear of."""
-
-    def diagnostic(self, event: Diagnostic) -> None:
-        pass
 
 
 def misreading(
@@ -61,7 +54,7 @@ def _read(format: Format, sample: Sample, output: str) -> Message:
         )
     pipeline = pipeline_for(format, tools=tools, prompt=prompt)
     builder = MessageBuilder()
-    with Parser(pipeline.stages, _Unlogged({}, False)) as parser:
+    with Parser(pipeline.stages, SilentLog()) as parser:
         builder.add(parser.feed(output))
         builder.add(parser.finish())
     return builder.message()

@@ -123,6 +123,10 @@ def _any_of(tokens: tuple[str, ...]) -> re.Pattern[str]:
     return any_control(tokens)
 
 
+TOKEN_NAMES: Final = ("bos_token", "eos_token", "pad_token", "unk_token")
+"""The special tokens of a tokenizer's settings that a template may refer to."""
+
+
 class Template(NamedTuple):
     """A chat template, and the tokenizer's settings that it may refer to."""
 

@@ -14,7 +14,7 @@ from unspool.prompts.probing.fitting import fit
 from unspool.prompts.probing.habits import Habits, habits_of
 from unspool.prompts.probing.image_habits import image_habits_of
 from unspool.prompts.probing.written_calls import CallWriter
-from unspool.prompts.prompt import Prompt, Renderer, Template
+from unspool.prompts.prompt import TOKEN_NAMES, Prompt, Renderer, Template
 from unspool.prompts.template_images import TemplateImages
 from unspool.requests.chat_request import IMAGE_PARTS, ChatMessage, ChatRequest, Json, TextPart
 from unspool.requests.conversation import images_of, refuse_media
@@ -23,7 +23,6 @@ from unspool.tokenizers.load import model_files, read_config
 
 TemplateSource = str | os.PathLike[str]
 
-_TOKEN_NAMES = ("bos_token", "eos_token", "pad_token", "unk_token")
 _WRITER = "unspool.write_calls"
 
 
@@ -84,7 +83,7 @@ class ChatTemplate(Renderer):
         messages = [message for message in history if not message.get("tools")]
         variables = self.variables(request, [tool.given for tool in request.all_tools])
         trusted = {"add_generation_prompt": add_generation_prompt, "documents": None}
-        for name in _TOKEN_NAMES:
+        for name in TOKEN_NAMES:
             if token := template.config.get(name, getattr(self, name, None)):
                 trusted[name] = token["content"] if isinstance(token, dict) else token
         fitted = fit(messages, variables.pop("tools", None), habits, template.config.get(_WRITER))

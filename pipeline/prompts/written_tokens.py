@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import Final
 
-ROLES: Final = ("system", "developer", "user", "assistant", "tool")
+from unspool.requests.conversation import ROLES
 
 _SYMBOL: Final = r"[^\x00-\x7f\w\s\u2010-\u2027\u3001\u3002]"  # not the punctuation of prose
 _SHAPES: Final = (

@@ -20,7 +20,7 @@ from unspool.requests.chat_request import (
 from unspool.requests.fields import decode, expect, one_of
 from unspool.requests.tools import read_tools
 
-_ROLES: Final = ("system", "developer", "user", "assistant", "tool")
+ROLES: Final = ("system", "developer", "user", "assistant", "tool")
 
 
 class _MessageFields(msgspec.Struct):
@@ -71,7 +71,7 @@ def with_content(message: ChatMessage, parts: Iterable[ContentPart]) -> ChatMess
 
 
 def _read_message(message: Any, field: str) -> ChatMessage:
-    role = one_of(expect(message, dict, field).get("role"), _ROLES, f"{field}.role")
+    role = one_of(expect(message, dict, field).get("role"), ROLES, f"{field}.role")
     role = "system" if role == "developer" else role
     if message.get("partial"):
         raise RequestError(

@@ -29,6 +29,16 @@ class StreamLog:
             logger.warning("diagnostic", **{**self._context, **fields})
 
 
+class SilentLog(StreamLog):
+    """For a stream that unspool parses for its own use, which the host should not hear of."""
+
+    def __init__(self) -> None:
+        super().__init__({}, with_text=False)
+
+    def diagnostic(self, event: Diagnostic) -> None:
+        pass
+
+
 class HostLogger:
     """Drops a line that cannot be written: a full disk or a closed pipe must not fail a turn."""
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Final, Literal, TypeAlias
 
 from unspool.events import Code, Diagnostic, Marker, Role
-from unspool.events.lexical import JSON
+from unspool.events.lexical import JSON, JSON_ROLES
 from unspool.stages.calls.json_text import JSON_SPACE, JsonArguments, invalid_json, quote
 from unspool.stages.calls.reader import Found, Header, Reader, malformed, over_limit
 from unspool.stages.calls.toolbox import Toolbox
@@ -18,7 +18,6 @@ from unspool.stages.limits import Limits
 Members: TypeAlias = Mapping[str, Literal["name", "arguments", "id", "type"]]
 """What each key of the object stands for."""
 
-_INSIDE: Final = frozenset({Role.PUNCTUATION, Role.CONTROL_CHARACTER, Role.JSON_END})
 _OTHER_SHAPE: Final = Diagnostic(Code.IRREGULAR_SYNTAX, "A call was JSON, and not as is usual.")
 
 
@@ -68,7 +67,7 @@ class EnvelopeReader(Reader):
                 yield from self._arguments.marker(marker)
         elif role == Role.TOO_DEEP:
             raise over_limit("nesting", self._limits.nesting)
-        elif marker.channel != JSON or role not in _INSIDE:
+        elif marker.channel != JSON or role not in JSON_ROLES:
             if not self._whole or self._take().strip():
                 raise invalid_json()
         elif role == Role.JSON_END or char == ",":

@@ -2,14 +2,14 @@
 
 from typing import Final
 
-from unspool.events import CallAborted, Code, ContentDelta, Diagnostic, Frame, Marker, Role
+from unspool.events import CallAborted, Code, ContentDelta, Diagnostic, Frame, Marker
+from unspool.events.lexical import JSON_ROLES
 from unspool.events.stream import Span
 from unspool.stages.calls.open_call import OpenCall
 from unspool.stages.calls.reader import BadCall
 from unspool.stages.router import SLIPS
 from unspool.stages.spill import Spill
 
-_PARTS_OF_JSON: Final = frozenset({Role.PUNCTUATION, Role.CONTROL_CHARACTER, Role.JSON_END})
 _SIGNS_OF_A_CALL: Final = (Code.STRAY_TEXT, Code.MISPLACED_MARKER, Code.MISSING_MARKER)
 
 
@@ -48,7 +48,7 @@ class Recovery:
             out.append(ContentDelta(text))
 
     def marker(self, marker: Marker, out: Frame) -> None:
-        if self._spill is not None or marker.role in _PARTS_OF_JSON:
+        if self._spill is not None or marker.role in JSON_ROLES:
             self.text(marker.text, out)
         elif marker.role in SLIPS:
             out.append(Diagnostic(*SLIPS[marker.role], marker.text))
