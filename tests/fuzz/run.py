@@ -22,11 +22,6 @@ _VALUES = [
     "a",
     "#",
     "null",
-    " ",
-    "\n",
-    "<",
-    "(",
-    "{name}",
     "\ud800",
     [],
     [None],
@@ -36,8 +31,15 @@ _VALUES = [
 ]
 
 
+def _edited(text, others, rng):
+    """A part of `text` gives way to nothing, to punctuation, or to another string of the input."""
+    start, end = sorted(rng.randint(0, len(text)) for _ in range(2))
+    middle = rng.choice(["", rng.choice(' \n<>|[]{}()"\\:,=/é'), rng.choice(others)])
+    return rng.choice([text[:start] + middle + text[end:], middle or text[:end]])
+
+
 def mutate_json(data, max_size, seed):
-    """Changed bytes seldom stay JSON, so half the time one value of one line is swapped instead."""
+    """Changed bytes seldom stay JSON, so most often one value of one line is changed instead."""
     rng, lines = random.Random(seed), data.split(b"\n")
     at = rng.randrange(len(lines))
     head, brace, rest = lines[at].partition(b"{")
@@ -51,12 +53,16 @@ def mutate_json(data, max_size, seed):
             keys = list(node) if isinstance(node, dict) else range(len(node))
             places += [(node, key) for key in keys]
             pending += [node[key] for key in keys]
-    if not places or seed % 2:
+    if not places or seed % 4 == 0:
         return atheris.Mutate(data, max_size)
     node, key = rng.choice(places)
-    node[key] = json.loads(
-        json.dumps(rng.choice([*_VALUES, rng.choice(pending), rng.choice(pending)]))
-    )
+    if isinstance(node[key], str) and rng.random() < 0.6:
+        node[key] = _edited(node[key], [text for text in pending if isinstance(text, str)], rng)
+    elif rng.random() < 0.15:
+        del node[key]
+    else:
+        other = rng.choice([*_VALUES, *rng.choices(pending, k=8)])
+        node[key] = json.loads(json.dumps(other))
     lines[at] = head + json.dumps(value).encode()
     return b"\n".join(lines)[:max_size]
 
