@@ -71,7 +71,8 @@ class Observer:
             registry=registry,
         )
         for code in Code:
-            self._diagnostics.labels(code)  # a rate needs the zero before the first one
+            # Each counter is exported at zero, or Prometheus would miss its first increase.
+            self._diagnostics.labels(code)
 
     def metrics(self) -> bytes:
         if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
@@ -155,7 +156,7 @@ class Observer:
 def _forget_dead_workers(shared: Path) -> None:
     """A worker that was killed could not take its streams off the gauge."""
     if os.name != "posix":
-        return  # elsewhere, signal 0 is no mere question
+        return  # on Windows, `os.kill(pid, 0)` would signal the process, and not just look for it
     for path in shared.glob("gauge_livesum_*.db"):
         if (pid := path.stem.rpartition("_")[2]).isdecimal():
             try:

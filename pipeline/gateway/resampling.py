@@ -42,7 +42,8 @@ class Attempts:
     def passed_on(self, frame: Frame) -> Frame:
         """What the client gets of a frame. A `Finish` is withheld if another attempt is due."""
         if self.failures < self._retries and not self._announced and self._has_unfit_call(frame):
-            self._withholds_calls = self._aborted = True  # later calls may count on this one
+            # The calls after an unfit one are withheld too, since they may depend on it.
+            self._withholds_calls = self._aborted = True
         out: Frame = []
         for event in frame:
             if isinstance(event, (*_TEXT, Logprobs)):

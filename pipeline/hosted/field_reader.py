@@ -60,7 +60,7 @@ class _LeakWatch:
 
     async def keep_clean_text(self, frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
         """Until real markup shows, what could be framing is text: the provider took the framing."""
-        doubtful: Frame = []  # framing if markup comes next
+        doubtful: Frame = []  # held back: it is framing if markup comes next, and else text
         async for frame in frames:
             out: Frame = []
             for event in frame:

@@ -20,7 +20,7 @@ class GivenCall:
         self.closed = False
         self._tracker = JsonTracker(DEFAULT_LIMITS.nesting)
         self._json = JsonArguments(DEFAULT_LIMITS.nesting)
-        self._space: list[str] = []  # before the object, and then after it
+        self._space: list[str] = []  # whitespace before the arguments' object, or after it
         self._size, self._begun = 0, False
 
     @property

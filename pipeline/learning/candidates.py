@@ -182,9 +182,8 @@ def _framed(calls: Calls, before: str, after: str) -> Calls:
         return calls
     opening, closing = getattr(calls, name)
     changes: dict[str, Any] = {}
-    if (
-        name == "call" and opening and isinstance(calls, Delimited)
-    ):  # the framing is written before every call
+    if name == "call" and opening and isinstance(calls, Delimited):
+        # The opener's framing is written before every call, so the separator must not repeat it.
         separator = calls.spacing if calls.separator is None else calls.separator
         separator += marker(opening).before
         changes["separator"] = separator.removesuffix(before)

@@ -100,7 +100,7 @@ def follow(name: str, operation: Callable[..., Any], /, *args: Any, **options: A
             return _like(result, traced) if traced == result else result
     if _has_own([args, options]):
         for hide_own in (False, True):
-            with suppress(Exception):  # the stand-ins need not suit the operation
+            with suppress(Exception):  # the operation may reject the stand-in characters
                 if (traced := _by_stand_ins(operation, args, options, hide_own)) == result:
                     return _like(result, traced)
     return result

@@ -117,7 +117,7 @@ def terminal_of(spelling: MarkerLike) -> Terminal:
     if not text and spelling.followed_by:
         starts = _starts_of(f"(?:{core})(?:{spelling.followed_by})", "")
     choices = [(text, core), *((other.text, other.pattern) for other in others)]
-    # The last word of a turn can be a word of its text too.
+    # A marker that counts only at the end of the output may stand freely in the text before it.
     telltales = () if spelling.counts == "at_the_end" else own or ((text,) if text else ())
     terminal = Terminal(
         text=before + text + after,

@@ -57,7 +57,7 @@ class _Both(Calls):
         return self.usual.write(calls)
 
     def grammar(self, request: GrammarRequest, first: bool = False) -> Json:
-        # That the second shape needs no marker does not let the usual one go without.
+        # The first call may omit its opening marker only if the usual shape itself allows that.
         return self.usual.grammar(request, first and bool(self.usual.first_entries()))
 
     def beginnings(self) -> list[Beginning]:

@@ -147,7 +147,7 @@ class Tagged(Headed):
             argument=argument,
             escape_key=escape_key,
             not_in_keys="".join(sorted({*initials, *"\"'&<>[]"})),
-            # Less its last bracket a marker is damaged, and still read.
+            # The parser also reads a marker that lacks its last ">", so that is excluded too.
             excludes=sorted({t.removesuffix(">") or t for end in ends for t in end.telltales}),
             states_types=around["string"] != around["number"],
         )

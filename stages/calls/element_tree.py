@@ -147,7 +147,7 @@ class ElementTree:
         else:
             try:
                 typed = type_value(text, kinds, self._nesting - len(self.open) + 2)
-            except BadCall:  # it names the depth that was left
+            except BadCall:  # its message gives the remaining depth, and not the limit
                 raise over_limit("nesting", self._nesting) from None
             if typed is not None and typed[0] in "[{":
                 yield Diagnostic(Code.IRREGULAR_SYNTAX, "A value had JSON in place of elements.")

@@ -38,7 +38,7 @@ class LiteralReader(Reader):
         self._buffer: list[str] = []  # text outside strings
         self._parts: list[str] = []
         self._previous = ""  # the latest punctuation, or a quote
-        self._key = ""  # the latest that was a bare word
+        self._key = ""  # the latest key that was written without quotes
         self._after_bare_text = False
 
     @property

@@ -39,7 +39,7 @@ class Outbox:
         if self._mode == "together":
             out = self.held
         index = self._announce(call, out) if call.index is None else call.index
-        assert call.header is not None  # a reader that closes has found one
+        assert call.header is not None  # no reader completes a call without its header
         out.append(CallEnd(index, call.header.name, "".join(call.fragments), call.header.id))
         self.completed += 1
         if call.start is not None and call.end is not None:

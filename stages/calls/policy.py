@@ -51,7 +51,7 @@ class CallPolicy:
         self._section = SectionWatch(self._aborted_spans)
         self._call: OpenCall | None = None
         self._opened = 0
-        self._paused: list[tuple[OpenCall, str]] = []  # each with its last fragment
+        self._paused: list[tuple[OpenCall, str]] = []  # each call, with its last fragment
         self._list_holds_other_things = False
 
     def text(self, event: Text) -> Frame:

@@ -70,8 +70,8 @@ class TaggedReader(Reader):
         self._tool: str | None = None
         self._buffer: list[str] = []  # text outside values
         self._given: dict[str, list[str]] = {}
-        self._key_opener = ""  # the latest
-        self._key: Key | None = None  # that awaits its value
+        self._key_opener = ""  # the marker that opened the latest key
+        self._key: Key | None = None  # a key that has been read, and awaits its value
         self._value: _Value | None = None
         self._json: JsonArguments | None = None
 
