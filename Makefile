@@ -16,14 +16,16 @@ INSTALL := -m pip install --quiet --config-settings editable_mode=strict --edita
 demo: $(VENV)/core-$(SOURCES)
 	@$(BIN)/unspool replay --pace docs/examples/demo.jsonl
 
+# Tests start many Python processes, which must be free to keep the bytecode that they compile.
 test: $(VENV)/dev-$(SOURCES)
-	$(BIN)/pytest -q -n auto
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --dist worksteal
 
 # The engines contact outside hosts by default, so the tests run with loopback alone.
+# Each file stays with one worker, so its servers start once. Two workers keep the memory in bounds.
 test-engines: $(ENGINES)/unspool-$(SOURCES) $(ENGINES)/hub/ready $(LLAMA_SERVER)
 	$(ENGINES)/bin/python tests/support/namespace.py \
 		env LLAMA_SERVER=$(LLAMA_SERVER) HF_HUB_CACHE=$(abspath $(ENGINES)/hub) HF_HUB_OFFLINE=1 \
-		$(ENGINES)/bin/python -m pytest -q tests/engines
+		$(ENGINES)/bin/python -m pytest -q -n 2 --dist loadfile tests/engines
 
 test-clients: $(CLIENTS)/unspool-$(SOURCES)
 	$(CLIENTS)/bin/python tests/support/namespace.py $(CLIENTS)/bin/python -m pytest -q tests/clients
@@ -74,7 +76,7 @@ $(ENGINES)/ready: tests/benchmarks/setup.sh
 	@touch $@
 
 $(ENGINES)/unspool-$(SOURCES): pyproject.toml $(ENGINES)/ready
-	$(ENGINES)/bin/python $(INSTALL) '.[serve]' anthropic gguf hypothesis pytest pytest-asyncio 'ray[data]==2.61.0' sentencepiece
+	$(ENGINES)/bin/python $(INSTALL) '.[serve]' anthropic gguf hypothesis pytest pytest-asyncio pytest-xdist 'ray[data]==2.61.0' sentencepiece
 	@rm -f $(ENGINES)/unspool-* && touch $@
 
 $(CLIENTS)/ready: tests/clients/setup.sh

@@ -13,25 +13,40 @@ from support.streams import with_text
 
 
 class _Server(uvicorn.Server):
+    """It stops as soon as it can. uvicorn's own polling would add up to 0.3 s to each use."""
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.stopping = asyncio.Event()
+
     def capture_signals(self):
         return contextlib.nullcontext()
+
+    async def main_loop(self):
+        await self.on_tick(0)  # sets the default headers
+        await self.stopping.wait()
+
+    async def shutdown(self, sockets=None):
+        state = self.server_state
+        for server in self.servers:
+            server.close()
+        for connection in list(state.connections):
+            connection.shutdown()
+        with contextlib.suppress(TimeoutError):
+            await eventually(lambda: not state.connections and not state.tasks, seconds=2)
+        for task in state.tasks:
+            task.cancel()
 
 
 @contextlib.asynccontextmanager
 async def serving(app):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        options = {
-            "log_config": None,
-            "lifespan": "off",
-            "ws": "none",
-            "timeout_graceful_shutdown": 2,
-        }
-        server = _Server(uvicorn.Config(app, **options))
+        server = _Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
         task = asyncio.create_task(server.serve([listener]))
         try:
             yield f"http://127.0.0.1:{listener.getsockname()[1]}"
         finally:
-            server.should_exit = True
+            server.stopping.set()
             await task
 
 
