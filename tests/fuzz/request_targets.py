@@ -1,6 +1,7 @@
 """The target for request bodies, in each protocol."""
 
 import json
+from contextlib import suppress
 
 import unspool
 from support import DATA, ROOT
@@ -24,30 +25,31 @@ _MODELS = (
 
 
 def request(data):
-    """Any JSON is prepared, or refused with an error of ours, and is left as it was."""
+    """Any JSON is prepared, or refused with an error of ours, and is left as it was.
+
+    Preparing is slow, so a case goes to one model, which its bytes choose.
+    """
     try:
         body = json.loads(data)
     except (ValueError, RecursionError):
         return
     before = json.dumps(body)
-    _prepare(body)
+    model, template = _MODELS[sum(data) % len(_MODELS)]
+    _prepare(body, model, template)
     for protocol in (Chat("reasoning"), Responses(), Messages()) if isinstance(body, dict) else ():
         try:
             # A known fault, held by a test of its own: `Messages` rewrites a body's tool results.
             ask = protocol.read(json.loads(before) if isinstance(protocol, Messages) else body, "m")
         except unspool.RequestError:
             continue
-        _prepare(ask.chat)
+        _prepare(ask.chat, model, template)
         assert ask.encoder.sse(ask.encoder.start())
     assert json.dumps(body) == before
 
 
-def _prepare(chat):
-    for model, template in _MODELS:
-        try:
-            unspool.prepare(chat, model, template=template)
-        except unspool.RequestError:
-            continue
+def _prepare(chat, model, template):
+    with suppress(unspool.RequestError):
+        unspool.prepare(chat, model, template=template)
 
 
 def request_seeds():
@@ -88,4 +90,7 @@ def request_seeds():
     bodies += (
         json.loads(path.read_bytes()) for path in sorted(DATA.glob("client_requests/*.json"))
     )
-    return [json.dumps(body).encode() for body in bodies]
+    # The whitespace changes the sum of the bytes, so that each body goes to each model.
+    return [
+        json.dumps(body).encode() + end for body in bodies for end in (b"", b"\t", b"\n", b"\t\n")
+    ]
