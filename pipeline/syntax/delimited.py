@@ -15,10 +15,10 @@ from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.lexing.modes import RESUME, JsonBody, Mode, Rule, spaced
 from unspool.stages.lexing.terminals import NEVER, NOTHING, SPACE, Terminal
 from unspool.syntax.headers import Label, Pattern
+from unspool.syntax.marker_grammars import loosely
 from unspool.syntax.markers import (
     MarkerLike,
     lacks_text,
-    loosely,
     marker,
     right_spellings,
     terminal_of,

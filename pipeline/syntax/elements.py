@@ -18,7 +18,8 @@ from unspool.grammars.grammar_request import GrammarRequest
 from unspool.requests.chat_request import Json
 from unspool.stages.lexing.modes import Mode, Rule, slipping, spaced
 from unspool.stages.lexing.terminals import NOTHING, SPACE, Terminal
-from unspool.syntax.markers import MarkerLike, exactly, lacks_text, terminal_of, text_of
+from unspool.syntax.marker_grammars import exactly
+from unspool.syntax.markers import MarkerLike, lacks_text, terminal_of, text_of
 from unspool.syntax.sides import ENDED, Calls, Channels, Opening, calls_in, entries_of, start_mode
 
 _BEFORE_CONTENT, _OUTSIDE = "before_content", "outside"

@@ -18,7 +18,8 @@ from unspool.stages.calls.reader import MakeReader
 from unspool.stages.lexing.modes import RESUME, Mode, Rule
 from unspool.stages.lexing.terminals import NEVER, SPACE, Terminal, lookahead
 from unspool.syntax.delimited import BETWEEN, CALL, SECTION, UNCLOSED_SECTION, Delimited, json_body
-from unspool.syntax.markers import MarkerLike, lacks_text, loosely, marker, terminal_of, text_of
+from unspool.syntax.marker_grammars import loosely
+from unspool.syntax.markers import MarkerLike, lacks_text, marker, terminal_of, text_of
 from unspool.syntax.sides import Calls
 
 _USUAL_MEMBERS: Final[Members] = {

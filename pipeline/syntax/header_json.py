@@ -14,7 +14,8 @@ from unspool.stages.calls.reader import MakeReader
 from unspool.stages.lexing.modes import Mode, Rule, slipping
 from unspool.stages.lexing.terminals import Terminal
 from unspool.syntax.delimited import CALL, Headed, json_body
-from unspool.syntax.markers import MarkerLike, exactly, lacks_text, terminal_of, text_of
+from unspool.syntax.marker_grammars import exactly
+from unspool.syntax.markers import MarkerLike, lacks_text, terminal_of, text_of
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,7 +26,8 @@ from unspool.stages.calls.reader import MakeReader
 from unspool.stages.lexing.modes import Mode, Rule, slipping
 from unspool.stages.lexing.terminals import Terminal, lookahead
 from unspool.syntax.delimited import CALL, Headed
-from unspool.syntax.markers import MarkerLike, exactly, lacks_text, marker, terminal_of, text_of
+from unspool.syntax.marker_grammars import exactly
+from unspool.syntax.markers import MarkerLike, lacks_text, marker, terminal_of, text_of
 
 _CLOSING_KEY: Final = "call.closing_key"
 

@@ -27,7 +27,8 @@ from unspool.syntax.literal_modes import (
     punctuation,
     strings,
 )
-from unspool.syntax.markers import MarkerLike, lacks_text, loosely, terminal_of, text_of
+from unspool.syntax.marker_grammars import loosely
+from unspool.syntax.markers import MarkerLike, lacks_text, terminal_of, text_of
 from unspool.syntax.sides import ENDED, Calls
 
 _BEFORE_LIST: Final = "before_list"

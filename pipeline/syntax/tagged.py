@@ -20,15 +20,8 @@ from unspool.stages.lexing.modes import Mode, Rule
 from unspool.stages.lexing.terminals import Terminal
 from unspool.syntax.delimited import Headed
 from unspool.syntax.headers import Label, Pattern
-from unspool.syntax.markers import (
-    MarkerLike,
-    exactly,
-    lacks_text,
-    marker,
-    terminal_of,
-    text_of,
-    with_damage,
-)
+from unspool.syntax.marker_grammars import exactly
+from unspool.syntax.markers import MarkerLike, lacks_text, marker, terminal_of, text_of, with_damage
 from unspool.syntax.tagged_modes import TaggedModes
 
 _VALUES: Final[tuple[object, ...]] = "", 0, 0.5, True, None, [], {}

@@ -13,15 +13,8 @@ from unspool.grammars.grammar_request import GrammarRequest
 from unspool.requests.chat_request import Json
 from unspool.stages.lexing.modes import Mode, Rule, slipping
 from unspool.stages.lexing.terminals import NOTHING, SPACE, Terminal, lookahead
-from unspool.syntax.markers import (
-    MarkerLike,
-    lacks_text,
-    loosely,
-    marker,
-    optional_framing,
-    terminal_of,
-    text_of,
-)
+from unspool.syntax.marker_grammars import loosely, optional_framing
+from unspool.syntax.markers import MarkerLike, lacks_text, marker, terminal_of, text_of
 from unspool.syntax.sides import Calls, Channels, Opening, calls_in, entries_of, start_mode
 
 _ANSWER: Final = "before_answer"
