@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import sys
 from pathlib import Path
 
@@ -12,6 +13,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 with atheris.instrument_imports(include=["unspool"]):
     from fuzz.targets import SEEDS
 
+_JINJA_TAG = re.compile(r"(\{\{.*?\}\}|\{%.*?%\})", re.DOTALL)
 _VALUES = [
     None,
     True,
@@ -67,6 +69,17 @@ def mutate_json(data, max_size, seed):
     return b"\n".join(lines)[:max_size]
 
 
+def mutate_template(data, max_size, seed):
+    """Changed bytes seldom stay Jinja, so most often a piece of the text between tags changes."""
+    rng, pieces = random.Random(seed), _JINJA_TAG.split(data.decode(errors="replace"))
+    texts = [text for text in pieces[::2] if text]
+    if not texts or seed % 8 == 0:
+        return atheris.Mutate(data, max_size)
+    at = rng.randrange(0, len(pieces), 2)
+    pieces[at] = _edited(pieces[at], texts, rng)
+    return "".join(pieces).encode()[:max_size]
+
+
 def main(name, seconds):
     target = next(target for target in SEEDS if target.__name__ == name)
     corpus = Path("build", "fuzz", name)
@@ -81,7 +94,8 @@ def main(name, seconds):
         "-print_final_stats=1",
     ]
     options += ["-max_len=500"] if name == "output" else []
-    mutator = {} if name in ("output", "template") else {"custom_mutator": mutate_json}
+    mutate = mutate_template if name == "template" else mutate_json
+    mutator = {} if name == "output" else {"custom_mutator": mutate}
     atheris.Setup([sys.argv[0], str(corpus), *options], target, **mutator)
     atheris.Fuzz()
 
