@@ -38,8 +38,7 @@ def request(data):
     _prepare(body, model, template)
     for protocol in (Chat("reasoning"), Responses(), Messages()) if isinstance(body, dict) else ():
         try:
-            # A known fault, held by a test of its own: `Messages` rewrites a body's tool results.
-            ask = protocol.read(json.loads(before) if isinstance(protocol, Messages) else body, "m")
+            ask = protocol.read(body, "m")
         except unspool.RequestError:
             continue
         _prepare(ask.chat, model, template)

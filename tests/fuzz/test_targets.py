@@ -31,7 +31,6 @@ def test_findings_do_not_depend_on_chunking(format, text):
     assert check_chunkings(unspool.pipeline_for(format), text).diagnostics
 
 
-@pytest.mark.xfail(strict=True, reason="the reader assigns to the content of a tool result")
 def test_reading_a_messages_body_leaves_it_as_it_was():
     result = {"type": "tool_result", "tool_use_id": "a"}
     body = {"messages": [{"role": "user", "content": [result]}]}
