@@ -45,7 +45,7 @@ class ChunkReader:
         if self._last is None:
             try:
                 [choice] = _decode_plain(data).choices
-            except (ValueError, RecursionError):
+            except (msgspec.DecodeError, ValueError, RecursionError):
                 pass  # any other chunk takes the general way, which also names what is wrong
             else:
                 ids = choice.token_ids
