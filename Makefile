@@ -45,7 +45,7 @@ format: $(VENV)/dev-$(SOURCES)
 	$(BIN)/ruff format .
 
 bench: $(ENGINES)/unspool-$(SOURCES)
-	$(ENGINES)/bin/python tests/benchmarks/speed.py
+	$(ENGINES)/bin/python tests/benchmarks/speed.py $(OPTIONS)
 
 costs: $(VENV)/dev-$(SOURCES)
 	$(BIN)/python tests/benchmarks/costs.py

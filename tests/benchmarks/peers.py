@@ -56,7 +56,7 @@ class Vllm:
         from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
         from vllm.parser.parser_manager import ParserManager
 
-        tool_name, reasoning_name = names or (request.format, request.format)
+        tool_name, reasoning_name = names or FORMATS[request.format].vllm_names
         self.parser_class = ParserManager.get_parser(tool_name, reasoning_name, True)
         self.tokenizer = _vllm_tokenizer(request.tokenizer)
         self.prompt_ids = request.prompt_ids
@@ -115,12 +115,12 @@ class Sglang:
     The server calls ``parse_stream_segments``; ``parse_stream_chunk`` wraps it.
     """
 
-    def __init__(self, request: Request, names: tuple[str, str | None] | None = None) -> None:
+    def __init__(self, request: Request) -> None:
         from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest
         from sglang.srt.function_call.function_call_parser import FunctionCallParser
         from sglang.srt.parser.reasoning_parser import ReasoningParser
 
-        self.tool_name, self.reasoning_name = names or (FORMATS[request.format].sglang_name,) * 2
+        self.tool_name, self.reasoning_name = FORMATS[request.format].sglang_names
         self.tool_class, self.reasoning_class = FunctionCallParser, ReasoningParser
         self.tokenizer, self.thinking = request.tokenizer, request.thinking is not False
         self.request = ChatCompletionRequest(**_chat_fields(request))

@@ -1,128 +1,108 @@
-"""Times unspool's async path beside the parsers of vLLM and SGLang, in one process.
+"""Times unspool beside other parsers, on text that the process has never parsed.
 
-unspool's time includes building the pipeline and `collect`. The peers' times leave out building
-their parsers. Each figure is the least CPU time of one stream: the parsers take turns, seven
-streams at a time, so that a busy spell of the machine falls on them all.
+Each part runs in a process of its own, and prints a Markdown table of CPU microseconds a token.
+docs/performance.md describes the method.
 """
 
 import argparse
 import asyncio
-import gc
-import statistics
-import time
-import timeit
-from functools import partial
+import multiprocessing
 from pathlib import Path
+from statistics import geometric_mean
 
 from chart import bar_chart
-from peers import Sglang, Vllm, vllm_chunk_encoder
-from workloads import Call, Parse, workloads
-
-import unspool
-from unspool.wire import ChatEncoder
-
-REPEAT = 7
-BUDGET_SECONDS = 5
-
-
-async def source_of(deltas):
-    for delta in deltas:
-        yield delta
+from contenders import AsyncPath, Peer, Plugin, PushParser
+from corpus import SHAPES
+from library_peers import Harmony, Transformers
+from overheads import report_overheads
+from peers import Sglang, Vllm
+from rounds import Race, measure
+from speed_tables import grouped, remarks, table
+from stand_ins import GptOss, StandIn
+from workloads import FORMATS
 
 
-def pipeline_of(request):
-    return unspool.pipeline_for(
-        request.format, tools=request.tools, prompt=request.prompt_ids, tokenizer=request.tokenizer
+def engines(formats):
+    for model in map(StandIn, formats):
+        peers = {"vLLM": Peer(Vllm(model.request)), "SGLang": Peer(Sglang(model.request))}
+        yield Race(model, peers | {"unspool": AsyncPath(model.request)})
+
+
+def push(formats):
+    for model in map(StandIn, formats):
+        yield Race(model, {"Push": PushParser(model.request), "Async": AsyncPath(model.request)})
+
+
+def transformers(formats):
+    for model in (StandIn(format) for format, _ in Transformers.MODEL_TYPES if format in formats):
+        peer = Peer(Transformers(model.request))
+        yield Race(model, {"transformers": peer, "Push": PushParser(model.request)})
+
+
+def harmony(_formats):
+    model = GptOss()
+    yield Race(model, {"Harmony": Peer(Harmony(model.encoding)), "Push": PushParser(model.request)})
+
+
+def plugin(formats):
+    for model in map(StandIn, formats):
+        yield Race(model, {"vLLM": Peer(Vllm(model.request)), "Plugin": Plugin(model.request)})
+
+
+RACES = {  # what makes the races, the part's heading, and the heading of its ratios
+    "engines": (engines, "Beside vLLM and SGLang", "Times the faster"),
+    "push": (push, "The push parser beside the async path", "Push over async"),
+    "transformers": (transformers, "The push parser beside transformers", "Times as fast"),
+    "harmony": (harmony, "The push parser beside Harmony", "Times as fast"),
+    "plugin": (plugin, "The vLLM plugin beside vLLM's own parsers", "Times as fast"),
+}
+PARTS = (*RACES, "overheads")
+
+
+def report(part, options):
+    if part == "overheads":
+        print("### Fixed costs\n")
+        asyncio.run(report_overheads())
+        return
+    make_races, heading, ratio_title = RACES[part]
+    races = list(make_races(options.formats))
+    print(f"### {heading}\n")
+    if not races:
+        print("The peer reads none of the chosen formats.\n")
+        return
+    results, misread = measure(races, options)
+    print(
+        table(results, ratio_title, options.each), remarks(results, misread), "", sep="\n\n", end=""
     )
-
-
-async def time_unspool(load):
-    *steps, last = load.deltas()
-    deltas = [*(unspool.TokenDelta(*step) for step in steps), unspool.TokenDelta(*last, "stop")]
-    start = time.process_time()
-    message = await unspool.collect(pipeline_of(load.request)(source_of(deltas)))
-    seconds = time.process_time() - start
-    calls = tuple(Call(call.name, call.arguments) for call in message.tool_calls)
-    return seconds, Parse(message.reasoning, message.content, calls)
-
-
-def time_peer(peer, load):
-    parser, deltas = peer.open(), load.deltas()
-    start = time.process_time()
-    parse = peer.stream(parser, deltas)
-    return time.process_time() - start, parse
-
-
-async def measure(load, rounds):
-    """Microseconds a token for unspool, vLLM and SGLang."""
-    peers = [Vllm(load.request), Sglang(load.request)]
-    gc.collect()
-    gc.freeze()  # keeps the engines' large heaps out of collections
-    runs = [[], [], []]
-    for _ in range(rounds):
-        runs[0] += [await time_unspool(load) for _ in range(REPEAT)]
-        for peer, results in zip(peers, runs[1:], strict=True):
-            for _ in range(REPEAT):
-                if sum(seconds for seconds, _ in results) < BUDGET_SECONDS:
-                    results.append(time_peer(peer, load))
-    if not all(parse.matches(load.expected) for results in runs for _, parse in results):
-        raise SystemExit(f"a parser misread {load.request.format} {load.shape}")
-    return [min(seconds for seconds, _ in results) / len(load.pieces) * 1e6 for results in runs]
-
-
-def least_microseconds(function, times=200):
-    return (
-        min(timeit.repeat(function, number=times, repeat=25, timer=time.process_time)) / times * 1e6
-    )
-
-
-async def report_the_rest(load):
-    """Building a pipeline, encoding a chunk, and five stages that only forward."""
-    request, peer, encoder = load.request, Vllm(load.request), ChatEncoder("m")
-    building = [least_microseconds(f) for f in (partial(pipeline_of, request), peer.open)]
-    frame = [unspool.ContentDelta(" word")]
-    encoding = [
-        least_microseconds(f)
-        for f in (partial(encoder.feed_sse, frame), vllm_chunk_encoder(" word"))
-    ]
-    print("Building a pipeline: {:.1f} µs; vLLM's Kimi K2 parser: {:.0f} µs.".format(*building))
-    print("Encoding a chat chunk: {:.2f} µs; vLLM's way: {:.1f} µs.".format(*encoding))
-
-    async def forward(frames):
-        async for frame in frames:
-            yield frame
-
-    frames, floors = [frame] * 2000, []
-    for _ in range(REPEAT * 5):
-        start = time.process_time()
-        async for _ in forward(forward(forward(forward(forward(source_of(frames)))))):
-            pass
-        floors.append((time.process_time() - start) / len(frames) * 1e6)
-    print(f"A source and five stages that only forward: {min(floors):.2f} µs a token.")
-
-
-async def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--chart", type=Path, help="write the ratios here, as an SVG")
-    options = parser.parse_args()
-    loads = workloads()
-    Vllm(loads[0].request)  # imports the engine, which has things to say, before the table begins
-    print("| Format | Shape | Tokens | unspool | vLLM | SGLang | Times the faster |")
-    print("|---|---|--:|--:|--:|--:|--:|")
-    ratios = {}
-    for load in loads:
-        ours, *theirs = await measure(load, options.rounds)
-        ratios[f"{load.request.format} {load.shape}"] = ratio = min(theirs) / ours
-        cells = [f"`{load.request.format}`", load.shape, len(load.pieces), f"{ours:.2f}"]
-        cells += [f"{figure:.1f}" for figure in (*theirs, ratio)]
-        print("|", " | ".join(map(str, cells)), "|", flush=True)
-    least, mean = min(ratios.values()), statistics.geometric_mean(ratios.values())
-    print(f"\nMicroseconds a token. Least ratio {least:.1f}, geometric mean {mean:.1f}.")
-    await report_the_rest(loads[0])
-    if options.chart:
+    if options.chart and part == "engines":
+        bars = grouped(results, lambda load: f"{load.shape}, {load.step} a step")
+        ratios = {label: geometric_mean(r.ratio for r in group) for label, group in bars.items()}
         options.chart.write_text(bar_chart(ratios))
 
 
+def main():
+    cli = argparse.ArgumentParser(description=__doc__)
+    cli.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    cli.add_argument("--rounds", type=int, default=7)
+    cli.add_argument("--seconds", type=float, default=180, help="a part starts no round after this")
+    cli.add_argument("--seed", type=int, default=0)
+    cli.add_argument("--steps", type=int, nargs="+", default=[1, 4], help="tokens a step")
+    cli.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
+    cli.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
+    cli.add_argument("--cold", action="store_true", help="do not show unspool the vocabulary first")
+    cli.add_argument("--each", action="store_true", help="a row for each format and shape")
+    cli.add_argument("--chart", type=Path, help="draw the ratios of the part `engines`, as an SVG")
+    options = cli.parse_args()
+    failed = []
+    for part in options.parts:
+        process = multiprocessing.get_context("spawn").Process(target=report, args=(part, options))
+        process.start()
+        process.join()
+        if process.exitcode:
+            failed.append(part)
+    if failed:
+        raise SystemExit(f"these parts failed, for the reasons above: {', '.join(failed)}")
+
+
 if __name__ == "__main__":
-    asyncio.run(main())
+    main()

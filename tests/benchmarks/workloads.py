@@ -1,4 +1,4 @@
-"""Nine synthetic outputs: three formats in three shapes, one token a step.
+"""What the benchmarks parse: five formats as their models write them, tools, and filler text.
 
 The models' own tokenizers are replaced by a small public one with each format's control markers
 added. Its vocabulary is smaller (49k entries) and its tokens are shorter, which matters to costs
@@ -58,17 +58,6 @@ class Request:
     prompt_ids: list[int]
     tools: list[Json]
     thinking: bool | None = True  # None: left to the model's default, taken to be on
-
-
-@dataclass(frozen=True)
-class Workload:
-    request: Request
-    shape: str
-    pieces: list[Piece]  # the last is the stop token, whose text a server drops
-    expected: Parse
-
-    def deltas(self) -> list[Delta]:
-        return [(text, [token_id]) for text, token_id in self.pieces]
 
 
 Calls = Sequence[tuple[str, Json]]
@@ -134,7 +123,27 @@ class Format(NamedTuple):
     prompt: str  # the end of the prompt, with thinking on
     stop: str
     markers: tuple[str, ...]
-    sglang_name: str  # vLLM's name is the key in FORMATS
+    vllm_names: tuple[str, str]  # the tool parser and the reasoning parser
+    sglang_names: tuple[str, str]
+
+
+def _qwen_json(name: str, args: Json) -> str:
+    return json.dumps({"name": name, "arguments": args})
+
+
+def _qwen_xml(name: str, args: Json) -> str:
+    body = "".join(f"<parameter={k}>\n{_bare(v)}\n</parameter>\n" for k, v in args.items())
+    return f"<function={name}>\n{body}</function>"
+
+
+def _qwen(write: Callable[[str, Json], str], gap: str, vllm: str, sglang: str) -> Format:
+    def render(reasoning: str, content: str, calls: Calls) -> str:
+        body = "\n".join(f"<tool_call>\n{write(*call)}\n</tool_call>" for call in calls)
+        return f"{reasoning}\n</think>\n\n{content}{gap if content and calls else ''}{body}"
+
+    markers = "<|im_start|>", "<|im_end|>", "<think>", "</think>", "<tool_call>", "</tool_call>"
+    prompt = "<|im_start|>assistant\n<think>\n"
+    return Format(render, prompt, "<|im_end|>", markers, (vllm, "qwen3"), (sglang, "qwen3"))
 
 
 FORMATS = {
@@ -147,14 +156,16 @@ FORMATS = {
             *("<|tool_calls_section_begin|>", "<|tool_calls_section_end|>"),
             *("<|tool_call_begin|>", "<|tool_call_argument_begin|>", "<|tool_call_end|>"),
         ),
-        "kimi_k2",
+        ("kimi_k2", "kimi_k2"),
+        ("kimi_k2", "kimi_k2"),
     ),
     "kimi_k3": Format(
         _kimi_k3,
         '<|open|>message role="assistant"<|sep|><|open|>think<|sep|>',
         "<|end_of_msg|>",
         ("<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"),
-        "kimi_k3",
+        ("kimi_k3", "kimi_k3"),
+        ("kimi_k3", "kimi_k3"),
     ),
     "hy_v3": Format(
         _hy_v3,
@@ -168,8 +179,11 @@ FORMATS = {
                 for slash in ("", "/")
             ),
         ),
-        "hunyuan",
+        ("hy_v3", "hy_v3"),
+        ("hunyuan", "hunyuan"),
     ),
+    "qwen3_thinking": _qwen(_qwen_json, "\n", vllm="hermes", sglang="qwen"),
+    "qwen3_xml": _qwen(_qwen_xml, "\n\n", vllm="qwen3_xml", sglang="qwen3_coder"),
 }
 
 
@@ -251,9 +265,9 @@ def code_of(rng: random.Random) -> str:
     )
 
 
-def _text(tokenizer: Any, unit: Callable[[random.Random], str], tokens: int, seed: int) -> str:
-    rng = random.Random(seed)
-    pieces = tokenize(tokenizer, "".join(unit(rng) for _ in range(tokens // 6 + 1)))
+def prompt_text(tokenizer: Any, tokens: int = 200) -> str:
+    rng = random.Random(0)
+    pieces = tokenize(tokenizer, "".join(prose_of(rng) for _ in range(tokens // 6 + 1)))
     return "".join(text for text, _ in pieces[:tokens]).strip()
 
 
@@ -268,37 +282,5 @@ TOOLS = [
     _tool("get_weather", city="string", latitude="number", hourly="boolean"),
     _tool("run_tests", paths="array", timeout="integer", seed="string"),
     _tool("write_file", path="string", content="string"),
+    _tool("plot", title="string", rows="array"),
 ]
-_AGENT_CALLS: Calls = [
-    ("search", {"query": 'the "fast" path', "limit": 5, "filters": {"lang": "en", "year": 2024}}),
-    ("get_weather", {"city": "San Francisco", "latitude": 37.77, "hourly": True}),
-    ("run_tests", {"paths": ["tests/test_a.py", "tests/test_b.py"], "timeout": 60, "seed": "42"}),
-]
-SHAPES = ("chat", "agent", "long_argument")
-
-
-def workload(format: str, shape: str, tokens: int = 4000) -> Workload:
-    """One output. ``tokens`` is the long argument's length before any JSON escaping."""
-    spec = FORMATS[format]
-    tokenizer = stand_in(spec.markers)
-    calls: Calls
-    if shape == "chat":
-        thought, content, calls = 1000, _text(tokenizer, prose_of, 1000, seed=2), []
-    elif shape == "agent":
-        thought, content, calls = 300, "", _AGENT_CALLS
-    elif shape == "long_argument":
-        code = _text(tokenizer, code_of, tokens, seed=3) + "\n"
-        thought, content, calls = 20, "", [("write_file", {"path": "app.py", "content": code})]
-    else:
-        raise ValueError(f"unknown shape {shape!r}")
-    reasoning = _text(tokenizer, prose_of, thought, seed=1)
-    pieces = tokenize(tokenizer, spec.render(reasoning, content, calls))
-    pieces.append(("", tokenizer.convert_tokens_to_ids(spec.stop)))
-    prompt = tokenize(tokenizer, _text(tokenizer, prose_of, 200, seed=0) + spec.prompt)
-    request = Request(format, tokenizer, [token_id for _, token_id in prompt], TOOLS)
-    expected = Parse(reasoning, content, tuple(Call(n, json.dumps(a)) for n, a in calls))
-    return Workload(request, shape, pieces, expected)
-
-
-def workloads(tokens: int = 4000) -> list[Workload]:
-    return [workload(format, shape, tokens) for format in FORMATS for shape in SHAPES]
