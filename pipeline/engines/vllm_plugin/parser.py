@@ -3,21 +3,16 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from vllm.entrypoints.generate.base.protocol import (
-    DeltaFunctionCall,
-    DeltaMessage,
-    DeltaToolCall,
-    FunctionCall,
-)
+from vllm.entrypoints.generate.base.protocol import FunctionCall
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.exceptions import VLLMValidationError
 from vllm.parser.abstract_parser import Parser as VllmParser
 
 from unspool.engines.vllm_plugin.constraints import constrain, opening_by_switch, rules_on_calls
+from unspool.engines.vllm_plugin.delta_messages import gather, mixed_message, text_message
 from unspool.engines.vllm_plugin.reasoning_boundary import opens_reasoning, served_model
 from unspool.engines.vllm_plugin.taken_ids import call_ids_in
 from unspool.events import (
-    CallEnd,
     ContentDelta,
     Finish,
     Frame,
@@ -79,25 +74,26 @@ class PipelineParser(VllmParser):
             self._prompt = prompt_token_ids or self._prompt
             self._stream = self._pipeline(request).parser()
             self._tokens = self._reasoning_tokens = 0
-        self._tokens += len(delta_token_ids)
+        tokens = len(delta_token_ids)
+        self._tokens += tokens
         if finished:
             stream, self._stream = self._stream, None
             frame = self._finish(stream, delta_text, delta_token_ids)
         else:
             frame = self._stream.feed(TokenDelta(delta_text, tuple(delta_token_ids)))
-        reasoning, content, calls = _gather(frame)
+            # Nearly every step gives nothing, or one piece of text.
+            if not frame:
+                return None
+            event = frame[0] if len(frame) == 1 else None
+            if type(event) is ContentDelta:
+                return text_message("content", event.text)
+            if type(event) is ReasoningDelta and request.include_reasoning:
+                self._reasoning_tokens += tokens
+                return text_message("reasoning", event.text)
+        reasoning, content, calls = gather(frame)
         if reasoning and not finished:
-            self._reasoning_tokens += len(delta_token_ids)  # an estimate, until the end
-
-        # vLLM sends the fields that were set, even empty ones.
-        fields: dict[str, Any] = {}
-        if reasoning and request.include_reasoning:
-            fields["reasoning"] = reasoning
-        if content:
-            fields["content"] = content
-        if calls:
-            fields["tool_calls"] = list(map(_whole_call, calls))
-        return DeltaMessage(**fields) if fields else None
+            self._reasoning_tokens += tokens  # an estimate, until the end
+        return mixed_message(reasoning if request.include_reasoning else "", content, calls)
 
     def parse(
         self,
@@ -108,7 +104,7 @@ class PipelineParser(VllmParser):
     ) -> tuple[str | None, str | None, list[Any]]:
         self._tokens = len(model_output_token_ids)
         frame = self._finish(self._pipeline(request).parser(), model_output, model_output_token_ids)
-        reasoning, content, calls = _gather(frame)
+        reasoning, content, calls = gather(frame)
         made = [FunctionCall(id=c.id, name=c.name, arguments=c.arguments) for c in calls]
         return reasoning or None, content or None, made
 
@@ -158,20 +154,3 @@ class PipelineParser(VllmParser):
         table = self._model.spoken.table
         stops = map(self._vocabulary.controls.get, (*table.end_tokens, *table.unspoken))
         return token in (*stops, getattr(self.model_tokenizer, "eos_token_id", None))
-
-
-def _gather(frame: Frame) -> tuple[str, str, list[CallEnd]]:
-    reasoning, content, calls = [], [], []
-    for event in frame:
-        if type(event) is ReasoningDelta:
-            reasoning.append(event.text)
-        elif type(event) is ContentDelta:
-            content.append(event.text)
-        elif type(event) is CallEnd:
-            calls.append(event)
-    return "".join(reasoning), "".join(content), calls
-
-
-def _whole_call(call: CallEnd) -> Any:
-    function = DeltaFunctionCall(name=call.name, arguments=call.arguments)
-    return DeltaToolCall(index=call.index, id=call.id, type="function", function=function)
