@@ -97,4 +97,6 @@ def header_of(text: str, lexicon: Lexicon) -> CallHeader:
             spans.append(found.span())
             pattern = found[0].replace(name, "{name}").replace(id, "{id}")
             patterns.append(re.sub(rf"(?<=\{{name\}}.){index}", "{index}", pattern))
+    if not patterns:
+        raise UsageError("no call shows the name of its tool")
     return CallHeader(Pattern(patterns[0], is_id="{index}" in patterns[0]), spans)

@@ -6,7 +6,9 @@ import pytest
 
 import unspool
 from fuzz.targets import SEEDS
+from support.own_templates import JSON, NAME, with_calls
 from unspool.gateway.messages_api import Messages
+from unspool.learning.learner import learn
 from unspool.testing import check_chunkings
 
 
@@ -37,3 +39,9 @@ def test_reading_a_messages_body_leaves_it_as_it_was():
     before = copy.deepcopy(body)
     Messages().read(body, "m")
     assert body == before
+
+
+def test_a_template_that_ends_reasoning_after_each_call_is_refused():
+    call = f"<|act|>{{{{ c.id }}}}<|is|>{NAME}<|on|>{JSON}<|cut|></mull>"
+    with pytest.raises(unspool.UsageError, match="no format can be learned"):
+        learn(with_calls(call, "<|go|>", "<|og|>"))
