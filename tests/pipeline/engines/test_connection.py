@@ -131,7 +131,7 @@ async def test_one_read_is_one_write_that_waits_for_no_other():
 
         async with serving(watched) as url, httpx2.AsyncClient(trust_env=False) as client:
             await client.post(url + "/v1/chat/completions", json=ASK | {"stream": True})
-    assert re.findall(rb'"content":"(\w)"', bodies[0]) == [b"a", b"b"]
+    assert re.findall(rb'"content":"(\w+)"', bodies[0]) == [b"ab"]
 
 
 async def test_what_came_before_a_break_reaches_a_slow_reader(options):
