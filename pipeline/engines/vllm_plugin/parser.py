@@ -85,9 +85,9 @@ class PipelineParser(VllmParser):
             if not frame:
                 return None
             event = frame[0] if len(frame) == 1 else None
-            if type(event) is ContentDelta:
+            if type(event) is ContentDelta and event.text:
                 return text_message("content", event.text)
-            if type(event) is ReasoningDelta and request.include_reasoning:
+            if type(event) is ReasoningDelta and event.text and request.include_reasoning:
                 self._reasoning_tokens += tokens
                 return text_message("reasoning", event.text)
         reasoning, content, calls = gather(frame)
