@@ -42,10 +42,10 @@ def _name(load):
 
 
 def remarks(results, misread):
-    load, least = min(results.items(), key=lambda item: item[1].ratio)
+    ranked = sorted(results.items(), key=lambda item: item[1].ratio)
+    least, most = (f"{r.ratio:.2f} ({_name(load)})" for load, r in (ranked[0], ranked[-1]))
     lines = [
-        f"Over {least.rounds} rounds, the least ratio of any workload is {least.ratio:.2f} "
-        f"({_name(load)})."
+        f"Over {ranked[0][1].rounds} rounds, the workloads' ratios run from {least} to {most}."
     ]
     lines += [
         f"{peer} misread {n} outputs of {_name(load)}." for (peer, load), n in misread.items()
