@@ -7,6 +7,7 @@ import pytest
 import unspool
 from fuzz.targets import SEEDS
 from support.own_templates import JSON, NAME, with_calls
+from support.promises import check_any_output
 from unspool.gateway.messages_api import Messages
 from unspool.learning.learner import learn
 from unspool.testing import check_chunkings
@@ -45,3 +46,9 @@ def test_a_template_that_ends_reasoning_after_each_call_is_refused():
     call = f"<|act|>{{{{ c.id }}}}<|is|>{NAME}<|on|>{JSON}<|cut|></mull>"
     with pytest.raises(unspool.UsageError, match="no format can be learned"):
         learn(with_calls(call, "<|go|>", "<|og|>"))
+
+
+@pytest.mark.parametrize(("again", "delivered"), [("1", 1), ("2", 0)])
+def test_a_repeated_key_is_delivered_only_with_the_same_value(again, delivered):
+    text = f'<tool_call>{{"name": "f", "arguments": {{"n": 1, "n": {again}}}}}</tool_call>'
+    assert len(check_any_output("hermes", list(text)).tool_calls) == delivered

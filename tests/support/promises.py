@@ -6,7 +6,7 @@ import msgspec
 
 import unspool
 from support.streams import frames_of, gather
-from unspool import ArgumentsDelta, CallAborted, CallEnd, CallStart, Finish
+from unspool import ArgumentsDelta, CallAborted, CallEnd, CallStart, Code, Finish
 from unspool.events import Marker, Text
 
 
@@ -45,8 +45,10 @@ def check_calls(frames):
         elif isinstance(event, CallEnd):
             assert (event.index, event.name, event.id) == (current.index, current.name, current.id)
             assert event.arguments == "".join(fragments)
-            names = [name for name, _ in strict_object(event.arguments)]
-            assert len(names) == len(set(names))
+            pairs = strict_object(event.arguments)
+            if len(last := dict(pairs)) < len(pairs):  # allowed with one value, and a diagnostic
+                assert all(value == last[name] for name, value in pairs)
+                assert any(getattr(e, "code", None) == Code.REPEATED_ARGUMENT for e in events)
             current = None
         elif isinstance(event, CallAborted) and event.index is not None:
             assert (event.index, event.id) == (current.index, current.id)
