@@ -59,9 +59,9 @@ def long_output(format, shape, tokens):
     return list(with_text(tokenizer, [[i] for i in tokenizer.encode(format.write(message, True))]))
 
 
-async def by_length():
+async def by_length(formats):
     rows = []
-    for format in unspool.formats.all_formats():
+    for format in formats:
         pipeline = unspool.pipeline_for(
             format, tools=SAMPLE_TOOLS, thinking=True, tokenizer=stand_in(format)
         )
@@ -77,10 +77,10 @@ async def by_length():
     )
 
 
-async def looping():
+async def looping(formats):
     """Every loop in every place for 400 steps; the dearest of each format for 4,000 and 40,000."""
     rows = []
-    for format in unspool.formats.all_formats():
+    for format in formats:
         pipeline = unspool.pipeline_for(format, tools=SAMPLE_TOOLS, thinking=True)
         runs = {
             f"{format.name}, {name!a} in {place}": (TokenDelta(head), TokenDelta(unit))
@@ -153,16 +153,19 @@ async def requests():
 
 
 async def main():
+    by_format = (by_length, looping)
     parts = {
         part.__name__: part for part in (by_length, open_streams, whole_text, looping, requests)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
-    only = parser.parse_args().only
+    parser.add_argument("--formats", nargs="+", type=unspool.formats.format_for)
+    options = parser.parse_args()
+    only, formats = options.only, options.formats or unspool.formats.all_formats()
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
     gc.freeze()
     for part in [parts[only]] if only else parts.values():
-        await part()
+        await (part(formats) if part in by_format else part())
 
 
 if __name__ == "__main__":
