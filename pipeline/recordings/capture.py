@@ -1,16 +1,17 @@
 """Reads an engine's server-sent events, as `curl -N` saves them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
-from unspool.events import SourceError, TokenDelta, UsageError
+from unspool.events import SourceError, TokenDelta
 from unspool.hosted.chat_chunks import ChatReader
 from unspool.recordings.chunks import ChunkReader
 from unspool.recordings.recording import Recording
 from unspool.recordings.text_files import UnreadableFile, json_fault
-from unspool.runtime.runner import Delta
+
+T = TypeVar("T")
 
 _OTHER_FIELDS = (":", "event:", "id:", "retry:")
 _PARSED_FIELDS = (
@@ -37,11 +38,11 @@ def capture_of(chunks: Iterator[tuple[int, Any]], name: str) -> Recording:
     if first is not None and _is_chat(first[1]):
         # Only the whole of a chat shows whether a parser has been at it.
         read = list(chunks)
-        recording.chat = [] if any(_is_parsed(chunk) for _, chunk in read) else None
-        if recording.chat is not None:
-            _read_chat(read, recording.chat, recording, name)
+        if any(_is_parsed(chunk) for _, chunk in read):
+            reader = ChatReader()
+            recording.chat = list(_deltas(reader.read, reader.finish, read, recording, name))
             return recording
-        recording.steps = list(_steps(iter(read), recording, name))
+        recording.steps = list(_steps(read, recording, name))
         deltas = [delta for _, delta in recording.steps]
         # Raw output that is cut short may hold no marker either.
         is_whole = any(delta.finish_reason == "stop" for delta in deltas)
@@ -67,36 +68,29 @@ def _is_parsed(chunk: Any) -> bool:
     return any(map((_message_of(chunk) or {}).get, _PARSED_FIELDS))
 
 
-def _read_chat(
-    chunks: list[tuple[int, Any]], deltas: list[Delta], recording: Recording, name: str
-) -> None:
-    reader = ChatReader()
-    try:
-        for number, chunk in chunks:
-            try:
-                deltas += reader.read(chunk)
-            except UsageError as error:
-                raise UnreadableFile(name, number, str(error)) from None
-        deltas.append(reader.finish())
-    except UnreadableFile:
-        raise
-    except SourceError as error:
-        recording.ending, recording.error = "source_failed", f"{name}: {error}"
-
-
 def _steps(
-    chunks: Iterator[tuple[int, Any]], recording: Recording, name: str
+    chunks: Iterable[tuple[int, Any]], recording: Recording, name: str
 ) -> Iterator[tuple[float, TokenDelta]]:
     reader = ChunkReader()
+    deltas = _deltas(lambda chunk: [reader.read(chunk)], reader.finish, chunks, recording, name)
+    return ((0.0, delta) for delta in deltas if delta is not None)
+
+
+def _deltas(
+    read: Callable[[Any], Iterable[T]],
+    finish: Callable[[], TokenDelta],
+    chunks: Iterable[tuple[int, Any]],
+    recording: Recording,
+    name: str,
+) -> Iterator[T | TokenDelta]:
+    """A fault of the file is raised with its line. One of the server ends the recording."""
     try:
         for number, chunk in chunks:
             try:
-                delta = reader.read(chunk)
+                yield from read(chunk)
             except ValueError as error:
                 raise UnreadableFile(name, number, str(error)) from None
-            if delta is not None:
-                yield 0.0, delta
-        yield 0.0, reader.finish()
+        yield finish()
     except UnreadableFile:
         raise
     except SourceError as error:
