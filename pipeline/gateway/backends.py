@@ -13,7 +13,7 @@ from unspool.engines.grammar_start import TurnGrammar
 from unspool.events import RequestError
 from unspool.gateway.efforts import with_known_effort
 from unspool.gateway.image_route import ImageRoute
-from unspool.gateway.protocol import Ask
+from unspool.gateway.protocol import ClientRequest
 from unspool.recordings import Recording
 from unspool.recordings.recording import replay_pipeline
 from unspool.requests.chat_body import read_request
@@ -44,7 +44,7 @@ class Run(NamedTuple):
 
 Runs = list[Run]
 
-Backend = Callable[[Ask], Runs]
+Backend = Callable[[ClientRequest], Runs]
 
 
 @dataclass(frozen=True)
@@ -55,25 +55,29 @@ class EngineBackend:
     calls: CallMode
     images: ImageRoute
 
-    def __call__(self, ask: Ask) -> Runs:
-        request = self.images.admit(read_request(ask.chat))
+    def __call__(self, client_request: ClientRequest) -> Runs:
+        request = self.images.admit(read_request(client_request.chat))
         refuse_media(request.conversation, IMAGE_PARTS)
         request = with_known_effort(request, self.model)
-        return self._runs(request, ask, range(ask.n))
+        return self._runs(request, client_request, range(client_request.n))
 
-    def _again(self, request: ChatRequest, ask: Ask, choice: int, failures: int) -> Run:
+    def _again(
+        self, request: ChatRequest, client_request: ClientRequest, choice: int, failures: int
+    ) -> Run:
         """The model meant to call, so where there is a grammar it now must, and validly."""
-        seeds = [choice + failures * ask.n]
+        seeds = [choice + failures * client_request.n]
         if self.engine.takes_grammar and not request.tool_choice.forces_a_call:
             required = request.tool_choice._replace(mode="required")
             with suppress(RequestError):  # no grammar can be made for these tools
-                return self._runs(replace(request, tool_choice=required), ask, seeds)[0]
-        return self._runs(request, ask, seeds)[0]
+                return self._runs(replace(request, tool_choice=required), client_request, seeds)[0]
+        return self._runs(request, client_request, seeds)[0]
 
-    def _source(self, ask: Ask, choice: int, request: ChatRequest) -> Source:
-        return self._runs(request, ask, [choice])[0].source
+    def _source(self, client_request: ClientRequest, choice: int, request: ChatRequest) -> Source:
+        return self._runs(request, client_request, [choice])[0].source
 
-    def _runs(self, request: ChatRequest, ask: Ask, choices: Iterable[int]) -> Runs:
+    def _runs(
+        self, request: ChatRequest, client_request: ClientRequest, choices: Iterable[int]
+    ) -> Runs:
         turn = prepare_turn(
             request,
             self.model,
@@ -94,7 +98,7 @@ class EngineBackend:
         grammar = self._grammar(request, turn)
         runs: Runs = []
         for choice in choices:
-            sampling = dict(ask.sampling)
+            sampling = dict(client_request.sampling)
             if "seed" in sampling:
                 sampling["seed"] += choice  # or the choices would all be the same
             source = self.engine.complete(
@@ -107,8 +111,12 @@ class EngineBackend:
                 **sampling,
             )
             if images:
-                source = self.images.or_without(source, request, partial(self._source, ask, choice))
-            again = partial(self._again, request, ask, choice) if request.functions else None
+                source = self.images.or_without(
+                    source, request, partial(self._source, client_request, choice)
+                )
+            again = (
+                partial(self._again, request, client_request, choice) if request.functions else None
+            )
             runs.append(Run(turn.pipeline, source, size, again))
         return runs
 
@@ -128,8 +136,8 @@ class ReplayBackend:
     setup: Setup
     """That of a plain replay. A request may bring tools of its own, or forbid calls."""
 
-    def __call__(self, ask: Ask) -> Runs:
-        request = ImagePolicy().admit(read_request(ask.chat), "a replay takes no images")
+    def __call__(self, client_request: ClientRequest) -> Runs:
+        request = ImagePolicy().admit(read_request(client_request.chat), "a replay takes no images")
         request, setup = with_known_effort(request, self.setup.model), self.setup
         refuse_media(request.conversation)
         if request.functions:
@@ -140,7 +148,9 @@ class ReplayBackend:
             setup = replace(setup, opening=setup.model.opening(request))
         pipeline = replay_pipeline(self.recording, replace(setup, taken_ids=request.call_ids))
         size = _estimate([request.messages, request.tools])
-        return [Run(pipeline, self.recording.deltas(pace=True), size) for _ in range(ask.n)]
+        return [
+            Run(pipeline, self.recording.deltas(pace=True), size) for _ in range(client_request.n)
+        ]
 
 
 def _estimate(prompt: object) -> int:

@@ -5,7 +5,8 @@ from typing import Any, Final
 
 from unspool.events import Message, RequestError
 from unspool.gateway.offer import Offer, name_of
-from unspool.gateway.protocol import Ask, Protocol, read_sampling
+from unspool.gateway.protocol import ClientRequest, Protocol
+from unspool.gateway.sampling_options import read_sampling
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect
 from unspool.wire import ChatEncoder
@@ -29,7 +30,7 @@ class Chat(Protocol):
     def __init__(self, reasoning_field: str) -> None:
         self._reasoning_field = reasoning_field
 
-    def read(self, body: Json, model: str) -> Ask:
+    def read(self, body: Json, model: str) -> ClientRequest:
         limit = (
             "max_tokens" if body.get("max_completion_tokens") is None else "max_completion_tokens"
         )
@@ -48,8 +49,8 @@ class Chat(Protocol):
         options: Json = {"include_usage": bool(usage), "reasoning_field": self._reasoning_field}
         if custom := _flatten_tools(chat):
             encoder = CustomToolsChatEncoder(model, custom, n, **options)
-            return Ask(chat, sampling, encoder, n, custom)
-        return Ask(chat, sampling, ChatEncoder(model, n=n, **options), n)
+            return ClientRequest(chat, sampling, encoder, n, custom)
+        return ClientRequest(chat, sampling, ChatEncoder(model, n=n, **options), n)
 
     def respond(
         self, encoder: Any, messages: Sequence[Message], logprobs: list[list[Json]]

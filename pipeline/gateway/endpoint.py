@@ -63,7 +63,7 @@ class Endpoint:
                 if not self.service.admits(request):
                     raise Refusal(401, NO_KEY)
                 hold(1)
-                ask, runs, streaming = await self._prepare(request)
+                client_request, runs, streaming = await self._prepare(request)
                 hold(len(runs))  # each choice is a request to the engine
             except ClientDisconnect:
                 pass
@@ -73,7 +73,7 @@ class Endpoint:
                 if self.counts:
                     await exchange.count(runs)
                 else:
-                    await exchange.answer(ask, runs, streaming, request.receive)
+                    await exchange.answer(client_request, runs, streaming, request.receive)
 
     async def _prepare(self, request: Request) -> Prepared:
         preparer = self.service.preparer

@@ -16,7 +16,7 @@ from unspool.gateway.backends import Run, Runs
 from unspool.gateway.capacity import prepare_again
 from unspool.gateway.failures import Description
 from unspool.gateway.observer import Observer
-from unspool.gateway.protocol import Ask, Protocol
+from unspool.gateway.protocol import ClientRequest, Protocol
 from unspool.gateway.resampling import Attempts
 from unspool.requests.chat_request import Json
 from unspool.wire import ChatEncoder, TurnFailed
@@ -49,19 +49,21 @@ class Exchange:
         self._client_stays = anyio.CancelScope()
         self.status: int | None = None
 
-    async def answer(self, ask: Ask, runs: Runs, streaming: bool, receive: Receive) -> None:
+    async def answer(
+        self, request: ClientRequest, runs: Runs, streaming: bool, receive: Receive
+    ) -> None:
         async with anyio.create_task_group() as group:
             self._client_stays = group.cancel_scope
             group.start_soon(_until_the_client_leaves, receive, group.cancel_scope)
             try:
-                await (self._stream(ask, runs) if streaming else self._whole(ask, runs))
+                await (self._stream(request, runs) if streaming else self._whole(request, runs))
             except Exception as error:
                 if self.status is None and not self._unsent:
-                    await self.refuse(error, ask)
+                    await self.refuse(error, request)
                 else:
-                    _, message, _, code = self._failed(error, ask)
+                    _, message, _, code = self._failed(error, request)
                     await self._write(
-                        ask.encoder.sse(ask.encoder.fail(message, code or "engine_error")),
+                        request.encoder.sse(request.encoder.fail(message, code or "engine_error")),
                         last=True,
                     )
             group.cancel_scope.cancel()
@@ -69,16 +71,18 @@ class Exchange:
     async def count(self, runs: Runs) -> None:
         await self._json(200, {"input_tokens": runs[0].prompt_tokens})
 
-    async def refuse(self, error: Exception, ask: Ask | None = None) -> None:
-        description = self._failed(error, ask)
+    async def refuse(self, error: Exception, request: ClientRequest | None = None) -> None:
+        description = self._failed(error, request)
         await self._json(description[0], self._protocol.error(*description))
 
-    def _failed(self, error: Exception, ask: Ask | None) -> Description:
-        known = {} if ask is None else {"response_id": ask.encoder.id}
-        return self._observer.failed(error, ask and ask.chat, protocol=self._protocol.name, **known)
+    def _failed(self, error: Exception, request: ClientRequest | None) -> Description:
+        known = {} if request is None else {"response_id": request.encoder.id}
+        return self._observer.failed(
+            error, request and request.chat, protocol=self._protocol.name, **known
+        )
 
-    async def _stream(self, ask: Ask, runs: Runs) -> None:
-        encoder, burst = ask.encoder, Burst(self._flush)
+    async def _stream(self, request: ClientRequest, runs: Runs) -> None:
+        encoder, burst = request.encoder, Burst(self._flush)
         chat = encoder if isinstance(encoder, ChatEncoder) else None
 
         async def deliver(choice: int, frame: Frame) -> None:
@@ -100,12 +104,12 @@ class Exchange:
 
         before = current_burst.set(burst)
         try:
-            await self._run_all(ask, runs, deliver, keep_alive)
+            await self._run_all(request, runs, deliver, keep_alive)
         finally:
             current_burst.reset(before)
         await self._write(encoder.finish_sse(), last=True)
 
-    async def _whole(self, ask: Ask, runs: Runs) -> None:
+    async def _whole(self, request: ClientRequest, runs: Runs) -> None:
         builders = [MessageBuilder() for _ in runs]
         logprobs: list[list[Json]] = [[] for _ in runs]
 
@@ -114,13 +118,13 @@ class Exchange:
             if type(frame[0]) is Logprobs:
                 logprobs[choice] += frame[0].entries
 
-        await self._run_all(ask, runs, deliver, anyio.sleep_forever)
+        await self._run_all(request, runs, deliver, anyio.sleep_forever)
         messages = [builder.message() for builder in builders]
-        await self._json(200, self._protocol.respond(ask.encoder, messages, logprobs))
+        await self._json(200, self._protocol.respond(request.encoder, messages, logprobs))
 
     async def _run_all(
         self,
-        ask: Ask,
+        request: ClientRequest,
         runs: Runs,
         deliver: Callable[[int, Frame], Awaitable[None]],
         meanwhile: Callable[[], Coroutine[Any, Any, None]],
@@ -131,9 +135,9 @@ class Exchange:
 
         async def run(choice: int) -> None:
             nonlocal running
-            id = ask.encoder.id + (f"-{choice}" if choice else "")
+            id = request.encoder.id + (f"-{choice}" if choice else "")
             try:
-                await self._run_one(ask, runs[choice], id, partial(deliver, choice))
+                await self._run_one(request, runs[choice], id, partial(deliver, choice))
             except Exception as error:
                 failures.append(error)
             running -= 1
@@ -144,15 +148,15 @@ class Exchange:
             group.start_soon(meanwhile)
             for choice in range(len(runs)):
                 group.start_soon(run, choice)
-        if failures and not ask.encoder.ended:
+        if failures and not request.encoder.ended:
             raise failures[0]
 
     async def _run_one(
-        self, ask: Ask, run: Run, id: str, deliver: Callable[[Frame], Awaitable[None]]
+        self, request: ClientRequest, run: Run, id: str, deliver: Callable[[Frame], Awaitable[None]]
     ) -> None:
         if run.again is None or not self._retries:
             return await self._observer.run(run.pipeline, run.source, id, deliver)
-        attempts, again = Attempts(self._retries, ask.callees or {}), run.again
+        attempts, again = Attempts(self._retries, request.callees or {}), run.again
 
         async def pass_on(frame: Frame) -> None:
             if frame := attempts.passed_on(frame):

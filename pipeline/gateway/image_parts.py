@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from unspool.gateway.protocol import text_parts
+from unspool.gateway.chat_parts import text_parts
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect
 

@@ -5,14 +5,11 @@ from typing import Any, Final
 
 from unspool.events import RequestError
 from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
+from unspool.gateway.chat_parts import text_parts
 from unspool.gateway.image_parts import image_part, result_content
 from unspool.gateway.offer import Offer, loaded_note, name_of
-from unspool.gateway.protocol import (
-    Ask,
-    Protocol,
-    read_sampling,
-    text_parts,
-)
+from unspool.gateway.protocol import ClientRequest, Protocol
+from unspool.gateway.sampling_options import read_sampling
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect, one_of
 from unspool.wire import MessagesEncoder
@@ -42,7 +39,7 @@ class Messages(Protocol):
     name = "messages"
     path = "/v1/messages"
 
-    def read(self, body: Json, model: str) -> Ask:
+    def read(self, body: Json, model: str) -> ClientRequest:
         sampling = read_sampling(body, (*_OWN, *_HINTS), "max_tokens", "stop_sequences")
         offer = Offer()
         for i, tool in enumerate(expect(body.get("tools"), list, "tools", [])):
@@ -75,7 +72,7 @@ class Messages(Protocol):
             chat["parallel_tool_calls"] = not choice.get("disable_parallel_tool_use")
         chat["tools"] = offer.functions()
         omits = bool(thinking) and thinking.get("display") == "omitted"
-        return Ask(chat, sampling, MessagesEncoder(model, omit_thinking=omits))
+        return ClientRequest(chat, sampling, MessagesEncoder(model, omit_thinking=omits))
 
     def error(self, status: int, message: str, field: str | None, code: str | None) -> Json:
         kind = _ERRORS.get(status, "api_error" if status >= 500 else "invalid_request_error")

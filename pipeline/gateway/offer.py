@@ -4,7 +4,7 @@ import json
 from typing import Any, Final
 
 from unspool.events import RequestError
-from unspool.gateway.protocol import function_call, function_tool
+from unspool.gateway.chat_parts import function_call, function_tool
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect, one_of
 from unspool.runtime.logs import host_logger

@@ -8,14 +8,14 @@ from unspool.events import RequestError
 from unspool.gateway.backends import Backend, Runs
 from unspool.gateway.body_limit import BodyLimit
 from unspool.gateway.defaults import Defaults
-from unspool.gateway.protocol import Ask, Protocol
+from unspool.gateway.protocol import ClientRequest, Protocol
 from unspool.gateway.request_limits import check_limits
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect, plain_copy
 
 
 class Prepared(NamedTuple):
-    ask: Ask
+    client_request: ClientRequest
     runs: Runs
     streaming: bool
 
@@ -36,10 +36,14 @@ class Preparer:
             raise RequestError("request", f"must be JSON: {error}") from None
         check_limits(expect(decoded, dict, "request"))
         body: Json = plain_copy(decoded, "request")
-        ask = protocol.read(body, self.model)
-        self.body_limit.check(len(data), ask.chat)
-        ask = replace(ask, chat=self.defaults.filled_in(ask.chat))
-        return Prepared(ask, self.backend(ask), expect(body.get("stream"), bool, "stream", False))
+        client_request = protocol.read(body, self.model)
+        self.body_limit.check(len(data), client_request.chat)
+        client_request = replace(client_request, chat=self.defaults.filled_in(client_request.chat))
+        return Prepared(
+            client_request,
+            self.backend(client_request),
+            expect(body.get("stream"), bool, "stream", False),
+        )
 
 
 def _no_constant(name: str) -> NoReturn:

@@ -3,14 +3,11 @@
 from typing import Any, Final
 
 from unspool.events import RequestError
+from unspool.gateway.chat_parts import text_of
 from unspool.gateway.image_parts import mixed_content, result_content
 from unspool.gateway.offer import SEARCH, Offer, loaded_note, name_of
-from unspool.gateway.protocol import (
-    Ask,
-    Protocol,
-    read_sampling,
-    text_of,
-)
+from unspool.gateway.protocol import ClientRequest, Protocol
+from unspool.gateway.sampling_options import read_sampling
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect, one_of
 from unspool.wire import ResponsesEncoder
@@ -37,7 +34,7 @@ class Responses(Protocol):
     name = "responses"
     path = "/v1/responses"
 
-    def read(self, body: Json, model: str) -> Ask:
+    def read(self, body: Json, model: str) -> ClientRequest:
         for name in ("previous_response_id", "conversation"):
             if body.get(name):
                 raise RequestError(name, "is not supported: send the whole conversation in input")
@@ -59,7 +56,7 @@ class Responses(Protocol):
         chat |= {k: body.get(k) for k in ("parallel_tool_calls", "chat_template_kwargs")}
         echo = {name: body[name] for name in _ECHOED if body.get(name) is not None}
         encoder = ResponsesEncoder(model, echo=echo, callees=offer.callees)
-        return Ask(chat, sampling, encoder, callees=offer.callees)
+        return ClientRequest(chat, sampling, encoder, callees=offer.callees)
 
 
 def _declare(offer: Offer, tools: Any, field: str, group: Json | None = None) -> list[Callee]:
