@@ -69,10 +69,8 @@ class Connection:
 
     async def status_of(self, path: str) -> int:
         """The status with which the engine answers a GET. Raises `EngineError` if it gives none."""
-        with anyio.move_on_after(_MAX_LOOKUP_SECONDS):
-            async with self._send("GET", path, None) as reply:
-                return reply.status
-        raise NotReady(f"the engine did not answer in {_MAX_LOOKUP_SECONDS} seconds")
+        async with self._send("GET", path, None) as reply:
+            return reply.status
 
     async def look_up(self, path: str) -> Any:
         """The JSON at a path, or None if the engine has none to give. May raise `NotReady`."""

@@ -143,7 +143,7 @@ class Engine(ABC):
         return self._context_length
 
     async def _check_ready(self) -> None:
-        """Raise `NotReady` unless the engine is healthy and accepts the key."""
+        """Raise `NotReady` unless the engine is healthy and accepts the key. It has no deadline."""
         health = await self._connection.status_of("/health")
         models = await self._connection.status_of("/v1/models") if health in (200, 404) else health
         # `/health` takes no key, and a proxy may pass on only one of the two routes.

@@ -1,5 +1,7 @@
 """The route that tells a load balancer whether the engine can take requests."""
 
+from typing import Final
+
 import anyio
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -8,6 +10,8 @@ from unspool.engines import Engine
 from unspool.gateway.failures import root_cause
 from unspool.recordings.chunks import EngineError
 from unspool.runtime.logs import host_logger
+
+_MAX_SECONDS: Final = 3
 
 
 class Readiness:
@@ -19,21 +23,24 @@ class Readiness:
         self._answers, self._ready = 0, True
 
     async def answer(self, request: Request) -> Response:
-        answers = self._answers
+        # Whoever holds the lock came earlier, so this deadline bounds the wait for it too.
+        answers, deadline = self._answers, anyio.current_time() + _MAX_SECONDS
         async with self._asking:
             if self._answers == answers:
-                self._ready = await self._ask()
+                self._ready = await self._ask(deadline)
                 self._answers += 1
         if self._ready:
             return JSONResponse({"status": "ok"})
         return JSONResponse({"status": "the engine is not ready"}, 503)
 
-    async def _ask(self) -> bool:
+    async def _ask(self, deadline: float) -> bool:
         try:
-            if self._engine is not None:
-                await self._engine._check_ready()
+            with anyio.CancelScope(deadline=deadline):
+                if self._engine is not None:
+                    await self._engine._check_ready()
+                return True
+            raise EngineError(f"the engine did not answer in {_MAX_SECONDS} seconds")
         except EngineError as error:
             if (logger := host_logger()) is not None:
                 logger.warning("engine not ready", cause=str(error), **root_cause(error))
             return False
-        return True

@@ -1,5 +1,6 @@
 """What clients and operators learn when a request fails, and what they must not."""
 
+import asyncio
 import contextlib
 import json
 
@@ -97,6 +98,18 @@ async def test_readiness_asks_the_engine_and_needs_no_key(health, models, ready)
 
     async with in_front_of(engine, api_key="sesame") as url:
         assert (await get(url + "/ready")).status_code == ready
+
+
+async def test_readiness_has_one_deadline_for_all_its_questions(log, monkeypatch):
+    async def engine(scope, receive, send):
+        await asyncio.sleep(0.3)  # each answer alone would be in time
+        await Response("")(scope, receive, send)
+
+    monkeypatch.setattr("unspool.gateway.readiness._MAX_SECONDS", 0.5)
+    async with in_front_of(engine) as url:
+        replies = await asyncio.gather(*(get(url + "/ready") for _ in range(3)))
+    assert [reply.status_code for reply in replies] == [503] * 3
+    assert "did not answer in 0.5 seconds" in str(log)
 
 
 async def test_refusals_outside_the_protocols_are_counted():
