@@ -80,6 +80,7 @@ def run(options: argparse.Namespace) -> int:
     with needs_extra("serve"):
         import uvicorn
 
+        from unspool.cli.serve_workers import run_workers
         from unspool.gateway.http_connection import WatchedConnection
 
     if not 0 <= options.port < 65_536 or options.workers < 1:
@@ -100,7 +101,9 @@ def run(options: argparse.Namespace) -> int:
         os.environ[_OPTIONS_VARIABLE] = json.dumps(
             {k: v for k, v in vars(options).items() if k != "run"}
         )
-        uvicorn.run(f"{__name__}:worker", factory=True, workers=options.workers, **settings)
+        run_workers(
+            uvicorn.Config(f"{__name__}:worker", factory=True, workers=options.workers, **settings)
+        )
     return 0
 
 

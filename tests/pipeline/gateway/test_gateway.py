@@ -228,18 +228,12 @@ async def test_the_command_with_two_workers(http, recording):
     port = free_port()
     options = "serve", "--replay", recording, "--port", str(port), "--workers", "2"
     server = await asyncio.create_subprocess_exec(
-        sys.executable, "-m", "unspool", *options, stderr=subprocess.DEVNULL
+        sys.executable, "-m", "unspool", *options, stderr=subprocess.PIPE
     )
     try:
         async with asyncio.timeout(60):
-            while True:
-                try:
-                    reply = await http.post(
-                        f"http://127.0.0.1:{port}{MESSAGES}", json=HI, timeout=60
-                    )
-                    break
-                except httpx2.ConnectError:
-                    await asyncio.sleep(0.1)
+            await server.stderr.readuntil(b"running on")  # from then on, no client is refused
+        reply = await http.post(f"http://127.0.0.1:{port}{MESSAGES}", json=HI, timeout=60)
         assert reply.json()["stop_reason"] == "tool_use"
         assert 'ending="tool_calls"} 1' in (await http.get(f"http://127.0.0.1:{port}/metrics")).text
     finally:
