@@ -33,8 +33,8 @@ from unspool.gateway.observer import Observer
 from unspool.gateway.preparation import Preparer
 from unspool.gateway.readiness import Readiness
 from unspool.gateway.recorder import Recorder
+from unspool.gateway.response_writer import CLIENT_TIMEOUT
 from unspool.gateway.responses_api import Responses
-from unspool.gateway.write_watch import CLIENT_TIMEOUT
 from unspool.prompts.jinja import compile_template
 from unspool.prompts.templates import TemplateSource
 from unspool.recordings import Recording

@@ -1,12 +1,12 @@
 """Takes one request from its arrival to its answer, within the gateway's bounds."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Final
 
 import anyio.to_thread
 from starlette.requests import ClientDisconnect, Request
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from unspool.gateway.capacity import Budget, Lanes
 from unspool.gateway.exchange import Exchange
@@ -14,12 +14,9 @@ from unspool.gateway.failures import Refusal
 from unspool.gateway.observer import Observer
 from unspool.gateway.preparation import Prepared, Preparer
 from unspool.gateway.protocol import Protocol
-from unspool.gateway.write_watch import WriteWatch
-from unspool.runtime.logs import host_logger
+from unspool.gateway.response_writer import ResponseWriter
 
 NO_KEY: Final = "The API key is missing or wrong."
-_RETRY_AFTER: Final = (b"retry-after", b"1")
-_HEADERS: Final = {408: (b"connection", b"close"), 429: _RETRY_AFTER, 503: _RETRY_AFTER}
 
 
 @dataclass(frozen=True)
@@ -47,15 +44,13 @@ class Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service = self.service
-        watch = WriteWatch(_with_headers(send), service.client_timeout)
+        writer = ResponseWriter(send, service.client_timeout)
         exchange = Exchange(
-            self.protocol, service.observer, service.keep_alive, service.resample, watch.send
+            self.protocol, service.observer, service.keep_alive, service.resample, writer
         )
-        async with watch.watching():
+        with writer.client_stays:
             await self._serve(Request(scope, receive), exchange)
-        if watch.gave_up and (logger := host_logger()) is not None:
-            logger.warning("client stopped reading", seconds=service.client_timeout)
-        service.observer.requests.labels(self.protocol.name, exchange.status or 499).inc()
+        service.observer.requests.labels(self.protocol.name, writer.status or 499).inc()
 
     async def _serve(self, request: Request, exchange: Exchange) -> None:
         with self.service.requests.share() as hold:
@@ -82,14 +77,3 @@ class Endpoint:
             if await request.is_disconnected():  # it left while it waited
                 raise ClientDisconnect
             return await anyio.to_thread.run_sync(preparer.prepare, self.protocol, data)
-
-
-def _with_headers(send: Send) -> Send:
-    """Adds the header that a status calls for. It is no coroutine, to cost a write less."""
-
-    def sending(message: Message) -> Awaitable[None]:
-        if "status" in message and (header := _HEADERS.get(message["status"])):
-            message = {**message, "headers": [*message["headers"], header]}
-        return send(message)
-
-    return sending

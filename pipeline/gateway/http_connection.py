@@ -5,17 +5,18 @@ a socket open after the app has returned, for as long as anything written to it 
 """
 
 import asyncio
-from typing import Any
+from typing import Any, Final
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from unspool.gateway.write_watch import LOOKS
+_LOOKS: Final = 4
+"""How many times a connection is looked at within one timeout."""
 
 
 class WatchedConnection(HttpToolsProtocol):
     def __init__(self, *args: Any, client_timeout: float, **options: Any) -> None:
         super().__init__(*args, **options)
-        self._interval = client_timeout / LOOKS
+        self._interval = client_timeout / _LOOKS
         self._last_seen: object = None
         self._idle_looks = 0
 
@@ -38,5 +39,5 @@ class WatchedConnection(HttpToolsProtocol):
         self._idle_looks = self._idle_looks + 1 if seen and seen == self._last_seen else 0
         self._last_seen = seen
         self._next_look: asyncio.TimerHandle = self.loop.call_later(self._interval, self._look)
-        if self._idle_looks > LOOKS:  # one look after the app's own watchdog, which logs the cause
+        if self._idle_looks > _LOOKS:  # one look after the app's own watchdog, which logs the cause
             self.transport.abort()

@@ -24,6 +24,8 @@ from unspool.runtime.compose import Pipeline
 from unspool.runtime.logs import host_logger
 from unspool.runtime.runner import Source
 
+Deliver = Callable[[Frame], Awaitable[None]]
+
 _NORMAL = ("stop", "tool_calls")
 _REASONS = (*_NORMAL, "length", "abort")
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640, 1280)
@@ -93,7 +95,7 @@ class Observer:
         pipeline: Pipeline,
         source: Source,
         id: str,
-        deliver: Callable[[Frame], Awaitable[None]],
+        deliver: Deliver,
     ) -> None:
         """Hand each frame to `deliver`. The engine is read no faster than that returns."""
         if (file := await self._file_for(id)) is None:
