@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from unspool.events import TokenDelta
-from unspool.recordings.chunks import EngineError
+from unspool.recordings.chunks import ChunkReader, EngineError
 
 
 @dataclass(slots=True)
@@ -14,6 +14,16 @@ class Burst:
 
     flush: Callable[[], Awaitable[None]]
     under_way: bool = False
+
+    def begin(
+        self, events: list[bytes], reader: ChunkReader, breaks: frozenset[str]
+    ) -> Iterable[TokenDelta]:
+        """The merged deltas of one read. Most reads make one, and so have no output to hold."""
+        delta = reader.read_plain(events)
+        if delta is not None and breaks.isdisjoint(delta.text or ""):
+            return (delta,)
+        self.under_way = True
+        return merged(map(reader.read_event, events), breaks)
 
 
 current_burst: ContextVar[Burst | None] = ContextVar("current_burst", default=None)

@@ -2,19 +2,17 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, Final
 
 import anyio
 
-from unspool.engines.event_stream import EventSplitter
 from unspool.engines.http_clients import (
     Disconnected,
     Reply,
     Request,
     Unreachable,
-    through_aiohttp,
     through_httpx,
 )
 from unspool.events import UsageError
@@ -35,8 +33,9 @@ class NotReady(EngineError):
 class Connection:
     def __init__(self, url: str, api_key: str | None, timeout: float, client: Any) -> None:
         with needs_extra("serve"):
-            import aiohttp  # noqa: F401 (slow to import, so not left to the first request)
             import httpx2
+
+            from unspool.engines.aiohttp_client import through_aiohttp
 
         if not url.startswith(("http://", "https://")):
             shown = url.rpartition("@")[2]  # with no password
@@ -46,11 +45,12 @@ class Connection:
         if api_key and "@" not in url.split("/")[2]:  # a password in the URL takes the header
             self._headers["authorization"] = f"Bearer {api_key}"
         self._timeout = timeout
-        self._client = client
+        self._client, self._through_aiohttp = client, through_aiohttp
         self._tls = httpx2.create_ssl_context()  # slow to make, so made once
 
-    async def events(self, path: str, body: Json) -> AsyncGenerator[list[bytes], None]:
-        """Post a request, and give the data of the events of each read, up to `[DONE]`."""
+    @asynccontextmanager
+    async def event_stream(self, path: str, body: Json) -> AsyncIterator[Reply]:
+        """Post a request, and give the reply if it is a stream of events."""
         async with self._send("POST", path, to_json(body)) as reply:
             if reply.status != 200:
                 said = error_message(await _read(reply))
@@ -59,13 +59,7 @@ class Connection:
             if reply.content_type.partition(";")[0].strip().lower() != "text/event-stream":
                 kind = f"its content type is {reply.content_type[:100]!r}"
                 raise EngineError(f"the engine's reply is no event stream: {kind}")
-            read, split = reply.read, EventSplitter().feed
-            while block := await read():
-                events = split(block)
-                if b"[DONE]" in events:
-                    yield events[: events.index(b"[DONE]")]
-                    break
-                yield events
+            yield reply
 
     async def status_of(self, path: str) -> int:
         """The status with which the engine answers a GET. Raises `EngineError` if it gives none."""
@@ -91,7 +85,7 @@ class Connection:
     ) -> AbstractAsyncContextManager[Reply]:
         request = Request(method, self._url + path, self._headers, body, self._timeout, self._tls)
         if self._client is None and _under_asyncio():
-            return through_aiohttp(request)
+            return self._through_aiohttp(request)
         return through_httpx(request, self._client)
 
 

@@ -3,17 +3,18 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Collection, Iterable, Mapping, Sequence
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Final
 
 import anyio
 from msgspec.structs import replace
 
-from unspool.engines.bursts import current_burst, merged
+from unspool.engines.bursts import current_burst
 from unspool.engines.connection import Connection, NotReady
 from unspool.engines.context_window import ContextOverflow, fit, is_overflow, refit
 from unspool.engines.credentials import Secrets, checked_engine_key
+from unspool.engines.event_stream import EventSplitter
 from unspool.engines.grammar_start import TurnGrammar
 from unspool.engines.http_clients import Disconnected
 from unspool.events import RequestError, TokenDelta, UsageError
@@ -175,18 +176,21 @@ class Engine(ABC):
         breaks = frozenset(marker[0] for marker in completion.markers)
         while True:
             reader = ChunkReader(alternatives is not None, entries, strict=True)
-            reads = self._connection.events(*self.request(_limited(completion, limit)))
+            path, body = self.request(_limited(completion, limit))
+            splitter = EventSplitter()
             try:
-                async with aclosing(reads):
-                    async for events in reads:
-                        deltas: Iterable[TokenDelta | None] = map(reader.read_event, events)
-                        if burst is not None and len(events) > 1:
-                            burst.under_way, deltas = True, merged(deltas, breaks)
+                async with self._connection.event_stream(path, body) as reply:
+                    while not splitter.done and (block := await reply.read()):
+                        events = splitter.feed(block)
+                        if burst is None or len(events) == 1:
+                            deltas: Iterable[TokenDelta | None] = map(reader.read_event, events)
+                        else:
+                            deltas = burst.begin(events, reader, breaks)
                         for delta in deltas:
                             if delta is not None:
                                 started = True
                                 yield _without_text(delta) if ids_alone else delta
-                        if burst is not None and len(events) > 1:
+                        if burst is not None and burst.under_way:
                             burst.under_way = False
                             await burst.flush()
                 break

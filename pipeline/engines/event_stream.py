@@ -5,6 +5,7 @@ from typing import Final
 from unspool.recordings.chunks import EngineError
 
 MAX_EVENT_BYTES: Final = 64 * 2**20
+_RETURN, _NEWLINE = b"\r\n"  # `in` finds a number faster than a string of one byte
 
 
 class EventSplitter:
@@ -15,18 +16,33 @@ class EventSplitter:
         self._data: list[bytes] = []  # the data lines of the event that has not ended yet
         self._size = 0
         self._after_return = False
+        self.done = False
+        """`[DONE]` has come, so the rest of the stream need not be read."""
 
     def feed(self, block: bytes) -> list[bytes]:
-        """The data of each event that this block completes, unless it is empty."""
-        if self._after_return or b"\r" in block:
+        """The data of each event that this block completes, unless it is empty, up to `[DONE]`."""
+        if self._after_return or _RETURN in block:
             whole = block.removeprefix(b"\n") if self._after_return else block
             self._after_return = block.endswith(b"\r")
             block = whole.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        if block[:6] == b"data: " and block[-2:] == b"\n\n" and not (self._line or self._data):
-            # Nearly every read is whole events of one line each.
-            events = block[6:-2].split(b"\n\ndata: ")
-            if block.count(b"\n") == 2 * len(events) and len(block) <= MAX_EVENT_BYTES:
-                return events if all(events) else [*filter(None, events)]
+        # Nearly every read is whole events of one line each.
+        events = block[6:-2].split(b"\n\ndata: ")
+        if (
+            self._line
+            or self._data
+            or block[:6] != b"data: "
+            or block[-2:] != b"\n\n"
+            or _NEWLINE in b"".join(events)
+            or not all(events)
+            or len(block) > MAX_EVENT_BYTES
+        ):
+            events = self._by_lines(block)
+        if b"[DONE]" in events:
+            self.done = True
+            del events[events.index(b"[DONE]") :]
+        return events
+
+    def _by_lines(self, block: bytes) -> list[bytes]:
         lines = block.split(b"\n")
         rest = lines.pop()
         if self._line and lines:

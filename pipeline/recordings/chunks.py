@@ -40,6 +40,23 @@ class ChunkReader:
         self._cumulative = True
         self._text, self._tokens = "", 0  # of a cumulative stream, so far
 
+    def read_plain(self, events: list[bytes]) -> TokenDelta | None:
+        """Events that each bring text and ids alone, as one delta. Else None, with nothing read."""
+        if self._last is not None:
+            return None
+        text = ""
+        ids: list[int] = []
+        try:
+            for data in events:
+                [choice] = _decode_plain(data).choices
+                if not choice.text:
+                    return None
+                text += choice.text
+                ids += choice.token_ids or ()
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            return None  # the general way also names what is wrong
+        return TokenDelta(text, ids or ()) if text else None
+
     def read_event(self, data: bytes) -> TokenDelta | None:
         """As `read`, for the JSON of a live engine. Whatever is wrong raises EngineError."""
         if self._last is None:

@@ -1,6 +1,7 @@
 """Engines that send garbage, break off or stall, through each HTTP client."""
 
 import asyncio
+import gzip
 import json
 import re
 from contextlib import asynccontextmanager
@@ -142,6 +143,28 @@ async def test_what_came_before_a_break_reaches_a_slow_reader(options):
         started.set()
         await asyncio.sleep(0.05)
         assert [delta.text async for delta in deltas] == ["b", ""]
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+async def test_a_reader_that_falls_far_behind_gets_everything(compressed, options):
+    """The client pauses its socket when its buffer is full, and must take it up again."""
+    events = [event("x" * 1000)] * 3000 + [END]
+    head, body = CHUNKED, b"".join(map(chunked, events))
+    if compressed:
+        head = CHUNKED[:-2] + b"content-encoding: gzip\r\n\r\n"
+        body = chunked(gzip.compress(b"".join(events)))
+    async with engine(head + body + chunked(b"")) as url:
+        deltas = Vllm(url, timeout=5, **options).complete("Hi")
+        await anext(deltas)
+        await asyncio.sleep(0.1)
+        assert len([delta async for delta in deltas]) == 3000
+
+
+async def test_nothing_after_done_is_read(options):
+    over = asyncio.Event()
+    async with engine(HEAD + event() + END + b"data: [DONE]\n\ndata: {\n\n", over) as url:
+        assert await texts(url, timeout=5, **options) == ["a", ""]
+        over.set()
 
 
 @pytest.mark.parametrize("sent", [b"", HEAD + event()])
