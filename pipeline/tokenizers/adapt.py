@@ -65,7 +65,7 @@ def _settings_in(folder: Path | None) -> dict[str, Any]:
 
 
 def _adapt(tokenizer: Any) -> Tokenizer:
-    if hasattr(tokenizer, "id_to_token"):
+    if hasattr(tokenizer, "id_to_token") or hasattr(tokenizer, "piece_normalizer"):
         return FastTokenizer(tokenizer, {})
     names = ("chat_template", "bos_token", "eos_token", "pad_token", "unk_token")
     config = {name: value for name in names if (value := getattr(tokenizer, name, None))}

@@ -8,18 +8,39 @@ and the spellings that are meant as tokens are replaced with those.
 
 import json
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 from unspool.tokenizers.tokenizer import Part, any_control
 
 _PLAIN = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)
+_CONTEXT = 64
+"""Enough characters to hold an alias, and the whitespace after it."""
 
 
 def private_copy(backend: Any) -> dict[str, Any]:
     """A tokenizer's data. The caller's object may be set to truncate, and must stay as it is."""
-    data: dict[str, Any] = json.loads(backend.to_str())
+    # A compiled tokenizer gives its JSON only to be pickled.
+    text = backend.to_str() if hasattr(backend, "to_str") else backend.__reduce__()[1][0]
+    data: dict[str, Any] = json.loads(text)
     return data | {"truncation": None, "padding": None}
+
+
+def runnable(backend: Any) -> Any:
+    """From version 1 of the library on, a `Tokenizer` must be compiled before it is used."""
+    return backend.compile() if hasattr(backend, "compile") else backend
+
+
+def added_tokens_of(backend: Any) -> Mapping[int, Any]:
+    added: Mapping[int, Any] | None = getattr(backend, "added_tokens", None)
+    return backend.get_added_tokens_decoder() if added is None else added
+
+
+def backend_from(data: Mapping[str, Any]) -> Any:
+    import tokenizers
+
+    return runnable(tokenizers.Tokenizer.from_str(json.dumps(data)))
 
 
 class AliasedEncoder:
@@ -36,12 +57,11 @@ class AliasedEncoder:
             for word in data["model"]["vocab"]:
                 word[0] = self._alias_of.get(word[0], word[0])
         anchor = {"id": backend.get_vocab_size(), "content": self._earlier_text, **_PLAIN}
-        self._backend = type(backend).from_str(
-            json.dumps(data | {"added_tokens": [*added, anchor]})
-        )
+        self._backend = backend_from(data | {"added_tokens": [*added, anchor]})
         # The copy numbers its added tokens afresh.
-        self._real_id = {self._backend.token_to_id(t["content"]): t["id"] for t in added}
-        self._alias_ids = frozenset(map(self._backend.token_to_id, self._alias_of.values()))
+        new_id = {token.content: i for i, token in added_tokens_of(self._backend).items()}
+        self._real_id = {new_id.get(t["content"]): t["id"] for t in added}
+        self._alias_ids = frozenset(map(new_id.get, self._alias_of.values()))
 
     def encode(self, parts: Sequence[Part], is_first: bool) -> list[int]:
         texts, tokens = ["" if is_first else self._earlier_text], set[int]()
@@ -51,24 +71,31 @@ class AliasedEncoder:
             texts += split
         while True:
             aliased = [self._alias_of[t] if i in tokens else t for i, t in enumerate(texts)]
-            encoding = self._backend.encode("".join(aliased), add_special_tokens=False)
-            ids = encoding.ids
-            if sum(map(self._alias_ids.__contains__, ids)) >= len(tokens):
+            ids = self._ids("".join(aliased))
+            if (
+                self._count(ids) >= len(tokens)
+                or (matched := self._matched(aliased, tokens)) == tokens
+            ):
                 return [self._real_id.get(i, i) for i in ids[0 if is_first else 1 :]]
             # Some tokens count only after a space. Elsewhere their spelling is text.
-            tokens &= self._matched(aliased, encoding)
+            tokens = matched
 
-    def _matched(self, texts: Sequence[str], encoding: Any) -> set[int]:
-        """The indexes of those of `texts` that became a control token."""
-        covered = {
-            position
-            for token_id, span in zip(encoding.ids, encoding.offsets, strict=True)
-            if token_id in self._alias_ids
-            for position in range(*span)
+    def _ids(self, text: str) -> list[int]:
+        ids: list[int] = self._backend.encode(text, add_special_tokens=False).ids
+        return ids
+
+    def _count(self, ids: Sequence[int]) -> int:
+        return sum(map(self._alias_ids.__contains__, ids))
+
+    def _matched(self, texts: Sequence[str], tokens: set[int]) -> set[int]:
+        """Which of the aliases among `texts` become tokens. Each is tried in its place."""
+        whole, starts = "".join(texts), [0, *accumulate(map(len, texts))]
+
+        def count(start: int, end: int) -> int:
+            return self._count(self._ids(whole[max(start - _CONTEXT, 0) : end]))
+
+        return {
+            i
+            for i in tokens
+            if count(starts[i], starts[i + 1] + 1) > count(starts[i], starts[i] + 1)
         }
-        matched, start = set(), 0
-        for i, text in enumerate(texts):
-            if start + len(text) // 2 in covered:
-                matched.add(i)
-            start += len(text)
-        return matched

@@ -1,13 +1,18 @@
 """Tokenizers of the `tokenizers` and `transformers` libraries."""
 
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Final
 
-from unspool.tokenizers.aliases import AliasedEncoder, private_copy
+from unspool.tokenizers.aliases import (
+    AliasedEncoder,
+    added_tokens_of,
+    backend_from,
+    private_copy,
+    runnable,
+)
 from unspool.tokenizers.id_cache import IdCache
 from unspool.tokenizers.tokenizer import UNKNOWN, Part, Tokenizer, any_control
 
@@ -64,7 +69,9 @@ class FastTokenizer(_Pieces):
     """A `tokenizers.Tokenizer`."""
 
     def __init__(self, backend: Any, config: Mapping[str, Any]) -> None:
-        added = backend.get_added_tokens_decoder()
+        self._has_decoder = getattr(backend, "decoder", True) is not None
+        backend = runnable(backend)
+        added = added_tokens_of(backend)
         super().__init__(added, config, lambda token: backend.token_to_id(token) is not None)
         self._backend, self._cache = backend, IdCache()
         # A control token that reaches back, or that is part of a longer token, is no place to cut.
@@ -98,13 +105,13 @@ class FastTokenizer(_Pieces):
         return list(self._encoder.encode(text, add_special_tokens=False).ids)
 
     def _decode_alone(self, token_id: int) -> str | None:
-        if self._byte_level or self._backend.decoder is None:
+        if self._byte_level or not self._has_decoder:
             return None
         return str(self._backend.decode([token_id], skip_special_tokens=False))
 
     @cached_property
     def _encoder(self) -> Any:
-        return type(self._backend).from_str(json.dumps(private_copy(self._backend)))
+        return backend_from(private_copy(self._backend))
 
     @cached_property
     def _aliased_encoder(self) -> AliasedEncoder:

@@ -15,7 +15,8 @@ from unspool.tokenizers.model_config import ReadFile, end_ids, listed_spellings,
 from unspool.tokenizers.tiktoken_model import read_tiktoken
 from unspool.tokenizers.tokenizer import Tokenizer
 
-_hub_id = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?").fullmatch
+is_hub_id = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?").fullmatch
+"""The oldest models on the hub have no owner."""
 
 
 def _read_tokenizer_json(data: bytes, config: Mapping[str, Any]) -> Tokenizer:
@@ -77,7 +78,7 @@ def model_files(source: str | os.PathLike[str], revision: str | None = None) -> 
     path = Path(source).expanduser()
     if path.exists():
         return partial(_read_local, path if path.is_dir() else path.parent)
-    if not isinstance(source, str) or not _hub_id(source):
+    if not isinstance(source, str) or not is_hub_id(source):
         raise UsageError(f"there is no folder {source}")
     return partial(_read_from_hub, source, revision)
 
@@ -106,7 +107,7 @@ def files_at_hand(name_or_path: str) -> ReadFile:
         return model_files(name_or_path)
 
     def read(name: str) -> bytes | None:
-        if not _hub_id(name_or_path):
+        if not is_hub_id(name_or_path):
             return None
         with needs_extra("tokenizers"):
             from huggingface_hub import try_to_load_from_cache
