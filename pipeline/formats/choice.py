@@ -7,7 +7,6 @@
 """
 
 import os
-import re
 from contextlib import suppress
 from functools import lru_cache
 from importlib.util import find_spec
@@ -20,6 +19,7 @@ from unspool.prompts.prompt import Template
 from unspool.prompts.templates import TemplateSource, find_template
 from unspool.syntax.format import Format
 from unspool.tokenizers.adapt import vocabulary_of
+from unspool.tokenizers.load import is_hub_id
 from unspool.tokenizers.tokenizer import Tokenizer
 
 _TEMPLATE_FILES: Final = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
@@ -49,7 +49,7 @@ def learn_format(template: TemplateSource, tokenizer: Any = None) -> Format:
     if not isinstance(template, str | os.PathLike):
         raise UsageError(f"template must be text or a path, not {type(template).__name__}")
     own = _with_settings(tokenizer)
-    if isinstance(template, str) and _is_hub_id(template):
+    if isinstance(template, str) and _is_on_the_hub(template):
         return _learned(find_template(None, own, template), own, None).format
     return _learned(find_template(template, own, None), own, None).format
 
@@ -74,12 +74,13 @@ def choose_format(
         unknown = error
 
     own = _with_settings(tokenizer)
+    may_lack_one = template is None  # unlike `template=`, a model's folder need hold no template
     if template is None and not (own is not None and own.config.get("chat_template")):
         template = _folder_with_template(name)
         if template is None and expected is not None:
             return Choice(expected, "The model's id is known, and no template is at hand.")
         if template is None:
-            if not (download and _is_hub_id(name)):
+            if not (download and _is_on_the_hub(name)):
                 raise unknown
             try:
                 return _learned_once(None, (), name, own, None)
@@ -88,7 +89,7 @@ def choose_format(
     if expected is not None and find_spec("jinja2") is None:
         return Choice(expected, "The model's id is known. To read its template takes Jinja.")
     source = template if template is None or isinstance(template, str) else Path(template)
-    return _learned_once(source, _stamp(source), None, own, expected)
+    return _learned_once(source, _stamp(source), None, own, expected, may_lack_one)
 
 
 class _NoTemplate(UsageError):
@@ -102,12 +103,13 @@ def _learned_once(
     hub_id: str | None,
     tokenizer: Tokenizer | None,
     expected: Format | None,
+    may_lack_one: bool = False,
 ) -> Choice:
     """A server comes here for each request. `stamp` changes when the template's files do."""
     try:
         template = find_template(source, tokenizer, hub_id)
     except UsageError as error:
-        if expected is not None and isinstance(source, _OwnFolder):
+        if expected is not None and source is not None and may_lack_one:
             return Choice(expected, "The model's id is known, and its folder has no template.")
         raise _NoTemplate(str(error)) if hub_id else error from None
     try:
@@ -132,16 +134,12 @@ def _learned(template: Template, tokenizer: Tokenizer | None, expected: Format |
     return Choice(*learn(template, controls, expected))
 
 
-class _OwnFolder(str):
-    """The model's folder, which unlike one given as `template=` need not hold a template."""
-
-
-def _folder_with_template(name: str) -> _OwnFolder | None:
+def _folder_with_template(name: str) -> str | None:
     folder = os.path.expanduser(name)
     has_one = os.path.isdir(folder) and any(
         os.path.isfile(os.path.join(folder, file)) for file in _TEMPLATE_FILES
     )
-    return _OwnFolder(folder) if has_one else None
+    return folder if has_one else None
 
 
 def _stamp(source: TemplateSource | None) -> tuple[int, ...]:
@@ -161,6 +159,6 @@ def _with_settings(tokenizer: Any) -> Tokenizer | None:
     return vocabulary if isinstance(vocabulary, Tokenizer) else None
 
 
-def _is_hub_id(name: str) -> bool:
+def _is_on_the_hub(name: str) -> bool:
     """Whether it is written as owner/model, and is no path into a folder that is here."""
-    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not Path(name).parent.exists()
+    return "/" in name and bool(is_hub_id(name)) and not Path(name).parent.exists()

@@ -76,6 +76,15 @@ def test_a_known_id_causes_no_download(hub, tmp_path):
     assert not hub
 
 
+def test_a_folder_may_lack_a_template_only_if_it_is_the_models(tmp_path):
+    folder = tmp_path / "Qwen3-8B"
+    folder.mkdir()
+    (folder / "tokenizer_config.json").write_text("{}")
+    assert format_for(folder).name == "hermes"
+    with pytest.raises(unspool.UsageError):
+        unspool.pipeline_for(folder, template=str(folder))
+
+
 def test_a_changed_template_is_learned_again(tmp_path):
     before = format_for(saved(tmp_path / "run"))
     after = format_for(saved(tmp_path / "run", TEMPLATE.replace("act|", "deed|")))
