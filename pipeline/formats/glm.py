@@ -8,7 +8,7 @@ Checking.
 </tool_call>
 """
 
-from unspool.formats import ChatTemplate, Format, Start, Tagged, marker, think_tags
+from unspool.formats import ChatTemplate, Envelope, Format, Start, Tagged, marker, think_tags
 
 _CALL = marker("<tool_call>", counts="unless_mentioned")
 _CALLS = Tagged(
@@ -16,7 +16,9 @@ _CALLS = Tagged(
     key=("<arg_key>", "</arg_key>"),
     value=("<arg_value>", "</arg_value>"),
     bare_json=True,
+    also=Envelope(call=(_CALL, "</tool_call>")),
 )
+_ON_A_LINE = marker(_CALL, before="\n"), "</tool_call>"
 
 _GLM = Format(
     "glm",
@@ -39,7 +41,7 @@ FORMATS = (
         title="GLM-4.5, GLM-4.6",
         channels=think_tags("<think>", marker("</think>", after="\n"), lead="\n"),
         calls=_CALLS.replace(
-            call=(marker(_CALL, before="\n"), "</tool_call>"), spacing="\n", separator=""
+            call=_ON_A_LINE, spacing="\n", separator="", also=Envelope(call=_ON_A_LINE)
         ),
     ),
     _GLM.replace(

@@ -42,7 +42,7 @@ FORMATS = (
             heading_starts=(_CHANNEL, " to="),
             extra_heading=marker(
                 _CHANNEL,
-                pattern=_ANY_CHANNEL + "(?: to=assistant)? ?",
+                pattern=_ANY_CHANNEL + "(?: to=assistant)?" + _CONTENT_TYPE,
                 followed_by=re.escape(_CHANNEL),
             ),
         ),

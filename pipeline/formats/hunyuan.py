@@ -29,6 +29,7 @@ _CALLS = Tagged(
     call=_pair("tool_call"),
     key=_pair("arg_key"),
     value=_pair("arg_value"),
+    bare_json=True,
 )
 _NAME_END = "<tool_sep{dialect}>"
 _NAMES = (

@@ -69,6 +69,7 @@ _KIMI_K3 = Format(
         key_header=Attributes(name="key", type="type", untyped="string", escapes=_ESCAPES),
         value=(None, _tag(_CLOSE, "argument")),
         json_body=(_tag(_OPEN, "json", ' type="object"'), _tag(_CLOSE, "json")),
+        bare_json=True,
     ),
     stop=("<|end_of_msg|>", _tag(_CLOSE, "message")),
     reserved=(_ANY_TAG, *_MEDIA),

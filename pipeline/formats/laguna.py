@@ -12,6 +12,7 @@ _CALLS = Tagged(
     call=(_CALL, "</tool_call>"),
     key=("<arg_key>", "</arg_key>"),
     value=("<arg_value>", "</arg_value>"),
+    bare_json=True,
 )
 
 _LAGUNA = Format(

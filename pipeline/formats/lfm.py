@@ -4,7 +4,9 @@
 <|tool_call_end|>
 """
 
-from unspool.formats import ChatTemplate, Format, Pythonic, think_tags
+from unspool.formats import ChatTemplate, EnvelopeList, Format, Pythonic, think_tags
+
+_WRAPPER = "<|tool_call_start|>", "<|tool_call_end|>"
 
 FORMATS = (
     Format(
@@ -12,7 +14,7 @@ FORMATS = (
         r"lfm-?25?(?![0-9b])",
         title="LFM2, LFM2.5",
         channels=think_tags(),
-        calls=Pythonic(("<|tool_call_start|>", "<|tool_call_end|>"), bare=False),
+        calls=Pythonic(_WRAPPER, bare=False, also=EnvelopeList(section=_WRAPPER)),
         stop=("<|im_end|>", "<|endoftext|>"),
         reserved=(
             *("<|im_start|>", "<|startoftext|>", "<|tool_list_start|>", "<|tool_list_end|>"),

@@ -6,7 +6,7 @@
 After other text, a call counts only behind `<|python_tag|>` or `<|python_start|>`.
 """
 
-from unspool.formats import ChatTemplate, Envelope, Format, Pythonic
+from unspool.formats import ChatTemplate, Envelope, EnvelopeList, Format, Pythonic
 
 FORMATS = (
     Format(
@@ -24,7 +24,11 @@ FORMATS = (
         title="Llama 4",
         calls=Pythonic(
             ("<|python_start|>", "<|python_end|>"),
-            also=Envelope(call=("<|python_start|>", None), bare=True),
+            also=EnvelopeList(
+                section=("<|python_start|>", None),
+                bare=True,
+                also=Envelope(call=("<|python_start|>", None), bare=True),
+            ),
         ),
         stop=("<|eot|>", "<|eom|>", "<|end_of_text|>"),
         reserved=("<|header_start|>", "<|header_end|>", "<|begin_of_text|>"),

@@ -18,18 +18,22 @@ from unspool.formats import (
 
 _LIST = EnvelopeList(section=(marker("[TOOL_CALLS]", after=" "), None), id_position="last")
 
+
+def _named(token: bool = True) -> HeaderJson:
+    return HeaderJson(
+        call=("[TOOL_CALLS]", None),
+        header=Pattern(variants="{name}[CALL_ID]{id}"),
+        in_header=[marker("[CALL_ID]", token=token)],
+        arguments=marker("[ARGS]", token=token, damaged=r"(?=\{)"),
+    )
+
+
 _MISTRAL = Format(
     "mistral",
     r"(mi|magi|dev|code|mini)stral",
     title="Mistral Small 3.2 and later, Ministral 3, Devstral, Magistral",
     channels=think_tags("[THINK]", "[/THINK]", calls_end_reasoning=False),
-    calls=HeaderJson(
-        call=("[TOOL_CALLS]", None),
-        header=Pattern(variants="{name}[CALL_ID]{id}"),
-        in_header="[CALL_ID]",
-        arguments=marker("[ARGS]", damaged=r"(?=\{)"),
-        also=_LIST,
-    ),
+    calls=_named().replace(also=_LIST),
     stop=[marker("</s>", token=False, counts="at_the_end")],
     reserved=("[INST]", "[/INST]", "[TOOL_RESULTS]", "[/TOOL_RESULTS]", "[AVAILABLE_TOOLS]"),
     prompt=ChatTemplate("<s>", "</s>"),
@@ -54,6 +58,7 @@ FORMATS = (
         ),
         title="Mistral 7B, Nemo, Mixtral, and others up to May 2025",
         channels=think_tags(None),
-        calls=_LIST,
+        # The later markers are plain text in these vocabularies.
+        calls=_LIST.replace(also=_named(token=False)),
     ),
 )

@@ -41,6 +41,7 @@ FORMATS = (
             key_header=Attributes(last_quote=False),
             value=(None, marker("</atem:parameter>", token=False)),
             spacing="\n",
+            bare_json=True,
         ),
         stop=("<|eot|>", "<|end_of_text|>"),
         reserved="<|begin_of_text|>",

@@ -4,14 +4,16 @@ Checking.<function_calls>get_weather(city="Paris")
 get_time()</function_calls>
 """
 
-from unspool.formats import ChatTemplate, Format, Pythonic, Start, think_tags
+from unspool.formats import ChatTemplate, EnvelopeList, Format, Pythonic, Start, think_tags
+
+_WRAPPER = "<function_calls>", "</function_calls>"
 
 _OLMO3 = Format(
     "olmo3",
     r"olmo-?3(?![0-9b])",
     title="Olmo 3, 3.1 Instruct",
     channels=think_tags(),
-    calls=Pythonic(("<function_calls>", "</function_calls>"), bare=False, lines=True),
+    calls=Pythonic(_WRAPPER, bare=False, lines=True, also=EnvelopeList(section=_WRAPPER)),
     stop=("<|im_end|>", "<|endoftext|>"),
     reserved="<|im_start|>",
     prompt=ChatTemplate("<|endoftext|>", "<|endoftext|>"),

@@ -10,7 +10,9 @@ Checking.
 </seed:tool_call>
 """
 
-from unspool.formats import ChatTemplate, Format, Tagged, marker, think_tags
+from unspool.formats import ChatTemplate, Envelope, Format, Tagged, marker, think_tags
+
+_SECTION = marker("<seed:tool_call>", before="\n\n"), "</seed:tool_call>"
 
 FORMATS = (
     Format(
@@ -19,7 +21,7 @@ FORMATS = (
         title="Seed-OSS",
         channels=think_tags("<seed:think>", marker("</seed:think>", after="\n")),
         calls=Tagged(
-            section=(marker("<seed:tool_call>", before="\n\n"), "</seed:tool_call>"),
+            section=_SECTION,
             call=(marker("<function=", token=False), marker("</function>", token=False)),
             loose_call=marker(
                 "<function=",
@@ -31,6 +33,8 @@ FORMATS = (
             key=(marker("<parameter=", token=False), marker(">", token=False)),
             value=(None, marker("</parameter>", token=False)),
             spacing="\n",
+            bare_json=True,
+            also=Envelope(call=_SECTION),
             separator="\n</seed:tool_call>\n<seed:tool_call>\n",
         ),
         stop="<seed:eos>",

@@ -13,13 +13,15 @@ from unspool.requests.chat_request import Json
 from unspool.stages.calls.reader import ReadHeader
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.lexing.modes import RESUME, JsonBody, Mode, Rule, spaced
-from unspool.stages.lexing.terminals import NEVER, NOTHING, SPACE, Terminal
+from unspool.stages.lexing.terminals import NEVER, NOTHING, Terminal
 from unspool.syntax.headers import Label, Pattern
 from unspool.syntax.marker_grammars import loosely
 from unspool.syntax.markers import (
     MarkerLike,
+    as_attribute,
     lacks_text,
     marker,
+    opener_of,
     right_spellings,
     terminal_of,
     text_of,
@@ -34,6 +36,7 @@ BETWEEN: Final = "between"
 """After a call that stands in no section, where text is content again."""
 
 UNCLOSED_SECTION: Final = "The section of calls was never closed."
+RESPELLED_TAG: Final = "A tag gave its name in another way than is usual."
 
 WriteHeader: TypeAlias = Callable[[ToolCall, int], str]
 _CALLBACK_INDEXES: Final = 16
@@ -81,9 +84,8 @@ class Delimited(Calls):
         call = Rule(opening, Role.CALL_OPEN, CALL, resume=BETWEEN)
         if self.section is None:
             return [call]
-        section = Rule(
-            self._section_opener(self.section[0]), Role.SECTION_OPEN, SECTION, resume=SECTION
-        )
+        opener = opener_of(self.section[0], self.call_marks[0].any_spelling)
+        section = Rule(opener, Role.SECTION_OPEN, SECTION, resume=SECTION)
         return [section, replace(call, slip="A call began with no section around it.")]
 
     def modes(self, exit_to: str, stops: Sequence[Terminal]) -> list[Mode]:
@@ -93,7 +95,10 @@ class Delimited(Calls):
             section_close = terminal_of(with_damage(self.section[1]))
             exits.append(Rule(section_close, Role.SECTION_CLOSE, exit_to))
             comma = [Rule(terminal_of(marker(",", token=False)))] * ("," in self._between_calls)
-            modes.append(Mode(SECTION, STRAY, (*exits, *comma), unclosed=UNCLOSED_SECTION))
+            rules = [*exits, *comma, *self._unopened_calls()]
+            if respelled := as_attribute(opening):
+                rules.append(Rule(respelled, Role.CALL_OPEN, CALL, RESPELLED_TAG))
+            modes.append(Mode(SECTION, STRAY, tuple(rules), unclosed=UNCLOSED_SECTION))
         # Where a call's marker begins with a stop token, that token alone is no cut marker.
         ends = [Rule(s, Role.END, ENDED) for s in stops if opening.text.lstrip().startswith(s.text)]
         modes.append(Mode(BETWEEN, CONTENT, spaced([*exits, *ends]), Rule(NOTHING, to=exit_to)))
@@ -124,13 +129,9 @@ class Delimited(Calls):
         begin, end = map(loosely, self.section)
         return tags.sequence(begin, self.spacing, calls, self.spacing, end)
 
-    def _section_opener(self, spelling: MarkerLike) -> Terminal:
-        """Text may hold a damaged one, so that counts only before a call."""
-        whole, damaged = terminal_of(spelling), terminal_of(with_damage(spelling))
-        if whole.damaged or not damaged.damaged:
-            return whole
-        before_a_call = damaged.followed_by(SPACE + self.call_marks[0].any_spelling)
-        return replace(whole, damaged=before_a_call.damaged)
+    def _unopened_calls(self) -> list[Rule]:
+        """In a section, the rules for a call that lacks its opening marker."""
+        return []
 
     @property
     def _between_calls(self) -> str:

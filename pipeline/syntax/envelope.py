@@ -19,7 +19,7 @@ from unspool.stages.lexing.modes import RESUME, Mode, Rule
 from unspool.stages.lexing.terminals import NEVER, SPACE, Terminal, lookahead
 from unspool.syntax.delimited import BETWEEN, CALL, SECTION, UNCLOSED_SECTION, Delimited, json_body
 from unspool.syntax.marker_grammars import loosely
-from unspool.syntax.markers import MarkerLike, lacks_text, marker, terminal_of, text_of
+from unspool.syntax.markers import MarkerLike, lacks_text, marker, opener_of, terminal_of, text_of
 from unspool.syntax.sides import Calls
 
 _USUAL_MEMBERS: Final[Members] = {
@@ -76,9 +76,10 @@ class _Object(Calls):
             "}",
         )
 
-    def _beginnings(self, character: str) -> list[Beginning]:
-        keys = [quote(key) for key, member in self._members.items() if member == "arguments"]
-        return [Beginning(character, keys)] if self.bare else []
+    @property
+    def _signs(self) -> list[str]:
+        """An object that no marker announces is a call only if it has one of these."""
+        return [quote(key) for key, member in self._members.items() if member == "arguments"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +112,7 @@ class Envelope(_Object, Delimited):
         return self.spacing + self._write_object(call, index) + self.spacing
 
     def beginnings(self) -> list[Beginning]:
-        return self._beginnings("{")
+        return [Beginning("{", self._signs)] if self.bare else []
 
     def _body_grammar(self, function: Json, request: GrammarRequest) -> Json:
         return tags.sequence(self.spacing, self._object_grammar(function, request), self.spacing)
@@ -143,7 +144,7 @@ class EnvelopeList(_Object):
         if self.section[0] is None:
             return []
         # A bracket and a capital begin another marker in some vocabularies.
-        opening = terminal_of(self.section[0]).between("", rf"(?:{SPACE}\[(?![A-Z/]))?")
+        opening = opener_of(self.section[0], r"[\[{]").between("", rf"(?:{SPACE}\[(?![A-Z/]))?")
         if not opening.tokens and marker(self.section[0]).followed_by:
             # Such an opener is an ordinary word, which a grammar must let an answer use.
             opening = replace(opening, telltales=(opening.text + "[",))
@@ -151,8 +152,8 @@ class EnvelopeList(_Object):
 
     def first_entries(self) -> list[Rule]:
         # An answer can be a list of objects too, so the first call must show its shape.
-        name, arguments = (re.escape(quote(key)) for key in (self.name_key, self.arguments_key))
-        shape = SPACE.join(["", r"\{", name, ":", '"[^"]{1,256}+"', ",", arguments])
+        name, keys = re.escape(quote(self.name_key)), "|".join(map(re.escape, self._signs))
+        shape = SPACE.join(["", r"\{", name, ":", r'"[^"\]]{1,256}+"', ",", f"(?:{keys})"])
         bracket = lookahead(shape, skipping=rf"{SPACE}\[")
         return [Rule(bracket, Role.SECTION_OPEN, SECTION, resume=SECTION)] if self.bare else []
 
@@ -188,4 +189,4 @@ class EnvelopeList(_Object):
         return tags.sequence(opening, "[", request.calls(call, ","), _BLANK, "]", closing)
 
     def beginnings(self) -> list[Beginning]:
-        return self._beginnings("[")
+        return [Beginning("[", self._signs, until="]")] if self.bare else []

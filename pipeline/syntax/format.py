@@ -19,10 +19,9 @@ from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.lexing.modes import Table
 from unspool.stages.limits import Limits
 from unspool.syntax.dialects import Dialects, in_any_dialect, in_dialect, slotted_markers
-from unspool.syntax.envelope import Envelope, EnvelopeList
 from unspool.syntax.markers import MarkerLike, lacks_text, text_of
 from unspool.syntax.part import Part, from_data, to_data
-from unspool.syntax.second_shape import both_shapes
+from unspool.syntax.second_shape import both_shapes, can_be_told_apart
 from unspool.syntax.sides import Calls, Channels, Opening
 from unspool.syntax.table import modes_of
 from unspool.syntax.think_tags import ThinkTags
@@ -75,8 +74,8 @@ class Format(Part):
             yield "name must not be empty"
         if lacks_text(*self.stop, *self.reserved, *self.unspoken):
             yield "a marker in stop, reserved or unspoken must not be empty"
-        if self.calls and not isinstance(self.calls.also, Envelope | EnvelopeList | None):
-            yield "calls.also must be an Envelope or an EnvelopeList"
+        if self.calls and not can_be_told_apart(self.calls):
+            yield "calls.also must be an Envelope or an EnvelopeList, or in a list a HeaderJson"
         for pattern in self.models:
             try:
                 if re.match(f"(?:{pattern})", ""):

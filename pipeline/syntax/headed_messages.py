@@ -18,14 +18,15 @@ from unspool.events.lexical import CONTENT, REASONING, STRAY
 from unspool.grammars import tags
 from unspool.grammars.grammar_request import GrammarRequest
 from unspool.requests.chat_request import Json
-from unspool.stages.lexing.modes import Mode, Rule, spaced
-from unspool.stages.lexing.terminals import NOTHING, Terminal, lookahead
+from unspool.stages.lexing.modes import Mode, Rule, slipping, spaced
+from unspool.stages.lexing.terminals import NOTHING, SPACE, Terminal, lookahead
 from unspool.syntax.marker_grammars import exactly
 from unspool.syntax.markers import MarkerLike, lacks_text, marker, terminal_of, text_of
 from unspool.syntax.sides import ENDED, Calls, Channels, Opening, calls_in, entries_of, start_mode
 
 _HEADING = "heading"
 _UNKNOWN = "unknown_message"
+_TWO_HEADERS = "A message had two headers."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,21 +61,21 @@ class Messages(Channels):
     def modes(self, calls: Calls | None, stops: Sequence[Terminal]) -> list[Mode]:
         onward = [Rule(terminal_of(spelling), to=_HEADING) for spelling in (*self.end, self.next)]
         answers = [Rule(terminal_of(s), to=CONTENT) for s in (self.content, self.preamble) if s]
-        headings = [*entries_of(calls), Rule(terminal_of(self.reasoning), to=REASONING), *answers]
-        # To look for a heading that begins with a space would hold back every word.
-        in_text = [rule for rule in answers if not rule.terminal.text[0].isspace()]
+        reasoning = Rule(terminal_of(self.reasoning), to=REASONING)
+        headings = [*entries_of(calls), reasoning, *answers]
+        in_text = _unspaced(answers)
+        in_content = slipping(in_text, _TWO_HEADERS)
+        in_text += slipping(_unspaced([reasoning]), _TWO_HEADERS)
         if self.call_heading is not None and calls is not None:
             head, _, tail = map(re.escape, self.call_heading.lstrip().partition("{name}"))
-            call = "|".join(rule.terminal.pattern for rule in calls.entries())
+            call = f"{SPACE}(?:{'|'.join(r.terminal.any_spelling for r in calls.entries())})"
             heading = Terminal("", rf"{head}[\w.-]{{1,256}}+{tail}", "").followed_by(call)
             headings.append(Rule(heading))
             if last := self.call_heading.partition("{name}")[2]:
                 slip = "The message before a call was never ended."
                 in_text.append(Rule(terminal_of(last).followed_by(call), to=_HEADING, slip=slip))
         if self.extra_heading is not None:
-            headings.append(
-                Rule(terminal_of(self.extra_heading), slip="A message had two headers.")
-            )
+            headings.append(Rule(terminal_of(self.extra_heading), slip=_TWO_HEADERS))
         ends = [Rule(stop, Role.END, ENDED) for stop in stops]
         any_heading = "|".join(map(re.escape, self.heading_starts)) or "(?!)"
         unknown = Rule(lookahead(any_heading), to=_UNKNOWN)
@@ -87,7 +88,7 @@ class Messages(Channels):
             Mode(start_mode("content"), CONTENT, otherwise=Rule(NOTHING, to=CONTENT)),
             Mode(_HEADING, STRAY, (*spaced([*onward, *headings, *ends]), unknown), bare),
             Mode(REASONING, REASONING, (end_reasoning, next_message, *in_text), verbatim=True),
-            Mode(CONTENT, CONTENT, tuple(onward)),
+            Mode(CONTENT, CONTENT, (*onward, *in_content)),
             Mode(_UNKNOWN, STRAY, tuple(onward)),
         ]
 
@@ -158,3 +159,8 @@ class Messages(Channels):
             return tags.sequence(call, tags.optional(end))
         between = tags.optional(tags.sequence(end, tags.optional(exactly(self.next))))
         return {"type": "plus", "content": tags.sequence(call, between)}
+
+
+def _unspaced(headings: Sequence[Rule]) -> list[Rule]:
+    """To look in text for a heading that begins with a space would hold back every word."""
+    return [rule for rule in headings if not rule.terminal.text[0].isspace()]

@@ -1,10 +1,11 @@
 """Calls that are a header and then a JSON object."""
 
+import string
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from unspool.events import ToolCall
+from unspool.events import Role, ToolCall
 from unspool.events.lexical import GAP, HEADER, JSON
 from unspool.grammars import tags
 from unspool.grammars.grammar_request import GrammarRequest, enforced_schema
@@ -12,7 +13,7 @@ from unspool.requests.chat_request import Json
 from unspool.stages.calls.header_json_reader import HeaderJsonReader
 from unspool.stages.calls.reader import MakeReader
 from unspool.stages.lexing.modes import Mode, Rule, slipping
-from unspool.stages.lexing.terminals import Terminal
+from unspool.stages.lexing.terminals import Terminal, lookahead
 from unspool.syntax.delimited import CALL, Headed, json_body
 from unspool.syntax.marker_grammars import exactly
 from unspool.syntax.markers import MarkerLike, lacks_text, terminal_of, text_of
@@ -43,6 +44,12 @@ class HeaderJson(Headed):
             Mode(JSON, JSON, exits, json=json_body(self.ends_at_brace or self.call[1] is None)),
             Mode(GAP, GAP, exits),
         ]
+
+    def _unopened_calls(self) -> list[Rule]:
+        end = terminal_of(self.in_header[0] if self.in_header else self.arguments)
+        header = lookahead(rf"[\w.:-]{{1,256}}+(?:{end.pattern})", starts=string.ascii_letters)
+        slip = "A call lacked its opening marker."
+        return [Rule(header, Role.CALL_OPEN, CALL, slip)] if end.tokens else []
 
     def reader(self) -> MakeReader:
         return partial(HeaderJsonReader, read_header=self._read_header)

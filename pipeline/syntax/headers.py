@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Final, Literal
@@ -21,6 +21,7 @@ _odd_character = re.compile(r'[]["]').search
 _squashed = re.compile(r"[\W_]+").sub
 # Some formats do not escape a quote inside a value. It is one unless the value can end there.
 _attribute = re.compile(r'\s*(\w+)\s*=\s*"((?:[^"]|"(?!\s|$|\w+="))*)"').match
+_loose_attribute = re.compile(r"""\s*(\w*)\s*=\s*["']?([\w.$@-]+)["']?(?=\s|$)""").match
 _TYPES: Final = ("string", "number", "integer", "boolean", "null", "object", "array")
 
 
@@ -158,9 +159,14 @@ class Recipient(Pattern):
             yield f"the text must have {self.to!r} before its name"
 
     def read_header(self, text: str, tools: Toolbox) -> Header | None:
+        bare, slip = text, None
         for token in re.findall(r"<[^<>]+>", self.text):
-            text = text.replace(token, " ")
-        words = text.split()
+            bare = bare.replace(token, " ")
+            if text.count(token) > self.text.count(token):
+                slip = Diagnostic(Code.MISPLACED_MARKER, "A header had a marker twice.", text)
+        words = bare.split()
+        if sum(word.startswith(self.to) for word in words) > 1:
+            slip = Diagnostic(Code.RECOVERED_NAME, "A header had its recipient twice.", text)
         recipients = {word.removeprefix(self.to) for word in words if word.startswith(self.to)}
         others = (word for word in words if not word.startswith(self.to))
         if len(recipients) != 1 or not all(re.fullmatch(r"[\w/-]+", word) for word in others):
@@ -168,7 +174,7 @@ class Recipient(Pattern):
         recipient, prefix = recipients.pop(), self.text.partition("{name}")[0].split(self.to)[-1]
         name = recipient.removeprefix(prefix)
         is_known = recipient.startswith(prefix) or name in tools.names()
-        return Header(name) if name and is_known else None
+        return Header(name, slip=slip) if name and is_known else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,11 +196,11 @@ class Attributes(Label):
     """False where the marker that ends the tag has it, so that a name may hold ">"."""
 
     def read_header(self, text: str, tools: Toolbox) -> Header | None:
-        attributes = self._read(text)
+        attributes, slip = self._read(text)
         name = attributes.pop(self.name, "")
         if attributes.get(self.index or "", "").isdecimal():
             del attributes[self.index or ""]
-        return Header(name, slip=_unread(attributes, text)) if name.strip() else None
+        return Header(name, slip=slip or _unread(attributes, text)) if name.strip() else None
 
     def write_header(self, call: ToolCall, index: int) -> str:
         return self._write({self.name: call.name, self.index: str(index + 1)})
@@ -204,7 +210,7 @@ class Attributes(Label):
         return tags.sequence(head, number and tags.regex("[1-9][0-9]{0,3}"), tail)
 
     def read_key(self, text: str) -> Key | None:
-        attributes = self._read(text)
+        attributes, slip = self._read(text)
         if self.name not in attributes:
             return None
         name, typing = attributes.pop(self.name), self.untyped
@@ -214,24 +220,32 @@ class Attributes(Label):
                 word = attributes[attribute]
                 if word in known:
                     del attributes[attribute]
-                slip = _unread(attributes, text)
+                slip = slip or _unread(attributes, text)
                 return Key(name, "string" if word == for_strings else "json", slip)
-        return Key(name, typing, _unread(attributes, text))
+        return Key(name, typing, slip or _unread(attributes, text))
 
     def write_key(self, key: str, kind: str) -> str:
         stated = "number" if kind == "integer" else kind
         is_string = "true" if kind == "string" else "false"
         return self._write({self.name: key, self.type: stated, self.is_string: is_string})
 
-    def _read(self, text: str) -> dict[str, str]:
+    def _read(self, text: str) -> tuple[dict[str, str], Diagnostic | None]:
+        """Attributes whose values are plain words may have other quotes, or none."""
+        if attributes := self._matched(text if self.last_quote else text + '"', _attribute):
+            return attributes, None
+        slip = Diagnostic(Code.RECOVERED_NAME, "A tag's attributes were not as is usual.", text)
+        return self._matched(text, _loose_attribute), slip
+
+    def _matched(
+        self, text: str, match: Callable[[str, int], re.Match[str] | None]
+    ) -> dict[str, str]:
         """The attributes; none if the tag holds anything else, which would be lost."""
-        text += "" if self.last_quote else '"'
         attributes, pos = dict[str, str](), 0
-        while (found := _attribute(text, pos)) and found[1] not in attributes:
+        while (found := match(text, pos)) and (name := found[1] or self.name) not in attributes:
             value, pos = found[2], found.end()
             for character, escape in reversed(list(self.escapes.items())):
                 value = value.replace(escape, character)
-            attributes[found[1]] = value
+            attributes[name] = value
         return {} if text[pos:].strip() else attributes
 
     def _write(self, attributes: Mapping[str | None, str]) -> str:

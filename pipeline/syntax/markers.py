@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import lru_cache
 from typing import Any, Final, Literal, TypeAlias
 
 import regex
 
 from unspool.events import UsageError
-from unspool.stages.lexing.terminals import Terminal, next_is
+from unspool.stages.lexing.terminals import SPACE, Terminal, next_is
 from unspool.syntax.part import Part
 
 _CONDITIONS: Final = {
@@ -138,6 +138,21 @@ def with_damage(spelling: MarkerLike) -> Spelling:
     if spelling.damaged or len(spelling.text) < 4 or not all(p.endswith(">") for p in patterns):
         return spelling
     return spelling.replace(damaged=f"(?:{'|'.join(p[:-1] for p in patterns)})(?=[\\s<])")
+
+
+def opener_of(spelling: MarkerLike, call: str) -> Terminal:
+    """A marker that leads from text into calls. Damaged, it counts only before `call`."""
+    whole, damaged = terminal_of(spelling), terminal_of(with_damage(spelling))
+    if whole.damaged or not damaged.damaged:
+        return whole
+    return replace(whole, damaged=damaged.followed_by(SPACE + call).damaged)
+
+
+def as_attribute(opener: Terminal) -> Terminal | None:
+    """For a tag that opens as `<function=` does, the spelling `<function name=`."""
+    if not re.fullmatch(r"<[\w:-]+=", text := opener.text.strip()):
+        return None
+    return Terminal("", re.escape(text[:-1]) + " name=", "<")
 
 
 def _framing(text: str) -> str:

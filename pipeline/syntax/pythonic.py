@@ -18,7 +18,7 @@ from unspool.stages.calls.reader import Header, MakeReader
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.lexing.modes import Mode, Rule, slipping, spaced
 from unspool.stages.lexing.terminals import NOTHING, SPACE, Terminal, lookahead
-from unspool.syntax.delimited import CALL, SECTION
+from unspool.syntax.delimited import CALL, SECTION, UNCLOSED_SECTION
 from unspool.syntax.literal_modes import (
     CURLY_QUOTE,
     PYTHON_QUOTES,
@@ -28,10 +28,11 @@ from unspool.syntax.literal_modes import (
     strings,
 )
 from unspool.syntax.marker_grammars import loosely
-from unspool.syntax.markers import MarkerLike, lacks_text, terminal_of, text_of
+from unspool.syntax.markers import MarkerLike, lacks_text, opener_of, terminal_of, text_of
 from unspool.syntax.sides import ENDED, Calls
 
 _BEFORE_LIST: Final = "before_list"
+_AFTER_LIST: Final = "after_list"
 _AFTER_CALL: Final = "after_call"
 _NAME: Final = r"[\w.-]{1,256}+"
 _KEY: Final = r"""(?:[^\s'"()[\]{},:=]{1,256}+|'[^'\n]{0,256}+'|"[^"\n]{0,256}+")"""
@@ -55,13 +56,16 @@ class Pythonic(Calls):
 
     def first_entries(self) -> list[Rule]:
         # An answer can begin with a bracket too, so the first call must show its shape.
-        call = rf"{SPACE}{_NAME}{SPACE}\({SPACE}(?:\)|{_KEY}{SPACE}=(?!=))"
+        call = rf"{SPACE}{_NAME}{SPACE}\({SPACE}(?:[){{]|{_KEY}{SPACE}=(?!=))"
         return [Rule(lookahead(call, skipping=rf"{SPACE}\["), to=SECTION)] if self.bare else []
 
     def entries(self) -> list[Rule]:
         if self.wrapper is None:
             return []
-        opening, closing = map(terminal_of, self.wrapper)
+        opening, closing = (
+            opener_of(self.wrapper[0], rf"\[?{_NAME}\("),
+            terminal_of(self.wrapper[1]),
+        )
         if self.lines:
             return [Rule(opening, Role.SECTION_OPEN, SECTION)]
         return [Rule(opening, to=_BEFORE_LIST), Rule(closing)]
@@ -70,7 +74,9 @@ class Pythonic(Calls):
         closers = [terminal_of(self.wrapper[1])] if self.wrapper else []
         ends = [Rule(closer, Role.SECTION_CLOSE, exit_to) for closer in closers]
         if not self.lines:
-            bracket = Rule(characters("]"), Role.SECTION_CLOSE, exit_to)
+            bracket = Rule(
+                characters("]"), Role.SECTION_CLOSE, exit_to if self.bare else _AFTER_LIST
+            )
             ends = [bracket, *slipping(ends, "The list of calls was never closed.")]
         exits = [*ends, *(Rule(stop, Role.END, ENDED) for stop in stops)]
         exits = [replace(r, terminal=r.terminal.between(f"{SPACE},?{SPACE}", "")) for r in exits]
@@ -87,11 +93,16 @@ class Pythonic(Calls):
         (*quotes, curly), string_modes = strings((*PYTHON_QUOTES, CURLY_QUOTE))
         inside = punctuation("{[(", "}])", ",:=", Rule(NOTHING, Role.CALL_PAUSE, _AFTER_CALL))
         parenthesis = Rule(characters("("), Role.PUNCTUATION, LITERAL, nests=1)
+        brace = replace(parenthesis, terminal=characters("{"))
+        braces = slipping([brace], "The arguments stood in braces.", Code.IRREGULAR_SYNTAX)
+        closed = spaced(Rule(closer, to=exit_to) for closer in closers)
+        unclosed = Rule(NOTHING, to=exit_to, slip=UNCLOSED_SECTION)
         return [
+            Mode(_AFTER_LIST, CONTENT, closed, unclosed, unclosed=UNCLOSED_SECTION),
             Mode(_BEFORE_LIST, CONTENT, spaced([Rule(characters("["), to=SECTION)]), no_list),
             Mode(SECTION, STRAY, (*exits, call_after(SPACE)), first),
             Mode(_AFTER_CALL, STRAY, (*exits, trailing, call_after(comma), *no_comma), first),
-            Mode(CALL, HEADER, (parenthesis, *ends)),
+            Mode(CALL, HEADER, (parenthesis, *braces, *ends)),
             Mode(
                 LITERAL,
                 LITERAL,

@@ -9,7 +9,8 @@ The backticks themselves are text, and are never held back: each one just moves 
     text --`--> one --`--> two --`--> three --> fence --```--> text
                  '----------'--> span --` or line break--> text
 
-A fence of four or more backticks may hold fences of three, so it has modes of its own.
+A fence of four or more backticks may hold fences of three, so it has modes of its own. Tildes make
+fences too, but no spans, and since prose has runs of them, only where a line ends soon after.
 """
 
 import re
@@ -24,6 +25,8 @@ from unspool.stages.lexing.modes import Mode, Rule
 from unspool.stages.lexing.terminals import NOTHING, Terminal, lookahead
 
 _TICK: Final = Terminal("`", "`", "`")
+_TILDE: Final = Terminal("~", "~", "~")
+_IN_A_LANGUAGE: Final = Terminal("", r"[A-Za-z0-9+#-]", "")
 # A backtick may be a stray one, so the span must end as code does, soon after the marker.
 _SPAN_ENDS: Final = r"(?:(?:</?)?\w{0,32}|[^`\n]{0,200}(?:[>\[\]}…A-Za-z0-9]|\.\.\.))?`(?!\w)"
 
@@ -38,18 +41,26 @@ def with_quotations(mode: Mode) -> list[Mode]:
     def variant(suffix: str, rules: Iterable[Rule]) -> Mode:
         return replace(mode, name=name + suffix, rules=tuple(rules))
 
-    def counting(suffix: str, on_tick: str, otherwise: str) -> Mode:
-        return Mode(name + suffix, mode.channel, (on(_TICK, on_tick),), on(NOTHING, otherwise))
+    def step(suffix: str, otherwise: str, *rules: Rule) -> Mode:
+        return Mode(name + suffix, mode.channel, rules, on(NOTHING, otherwise))
 
-    def fence(suffix: str, ticks: int) -> list[Mode]:
-        steps = [*(f"{suffix}.{count}" for count in range(1, ticks)), ".closing"]
-        inside = variant(suffix, [*filter(_counts_in_a_fence, mode.rules), on(_TICK, steps[0])])
-        return [inside, *(counting(step, then, suffix) for step, then in pairwise(steps))]
+    def counting(suffix: str, on_sign: str, otherwise: str, sign: Terminal = _TICK) -> Mode:
+        return step(suffix, otherwise, on(sign, on_sign))
+
+    def fence(suffix: str, length: int, sign: Terminal = _TICK) -> list[Mode]:
+        steps = [f"{suffix}.{count}" for count in range(1, length + 1)]
+        inside = variant(suffix, [*filter(_counts_in_a_fence, mode.rules), on(sign, steps[0])])
+        counts = (counting(now, then, suffix, sign) for now, then in pairwise(steps))
+        return [inside, *counts, counting(steps[-1], steps[-1], "", sign)]
+
+    def tilde_fence(suffix: str, length: int) -> list[Mode]:
+        rules = on(_IN_A_LANGUAGE, None), on(lookahead(r"\r|\n"), suffix)
+        return [step(f"{suffix}.language", "", *rules), *fence(suffix, length, _TILDE)]
 
     quoted = on(_any_marker(mode.rules).followed_by(_SPAN_ENDS), None)
     line_end = on(lookahead(r"\n", starts="\n"), "")
     return [
-        variant("", [*mode.rules, on(_TICK, ".one")]),
+        variant("", [*mode.rules, on(_TICK, ".one"), on(_TILDE, ".~")]),
         counting(".one", ".two", ".span"),
         counting(".two", ".three", ".span"),
         counting(".three", ".four", ".fence"),
@@ -58,6 +69,12 @@ def with_quotations(mode: Mode) -> list[Mode]:
         *fence(".fence", 3),
         *fence(".long", 4),
         counting(".closing", ".closing", ""),
+        counting(".~", ".~~", "", _TILDE),
+        counting(".~~", ".~~~", "", _TILDE),
+        counting(".~~~", ".~~~~", ".tildes.language", _TILDE),
+        counting(".~~~~", ".~~~~", ".long_tildes.language", _TILDE),
+        *tilde_fence(".tildes", 3),
+        *tilde_fence(".long_tildes", 4),
     ]
 
 

@@ -2,42 +2,60 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Final
 
-from unspool.events import Marker, ToolCall
+from unspool.events import Code, Marker, ToolCall
 from unspool.events.lexical import CONTENT, JSON
 from unspool.grammars.free_text import Beginning
 from unspool.grammars.grammar_request import GrammarRequest
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.reader import MakeReader, Reader
 from unspool.stages.calls.toolbox import Toolbox
-from unspool.stages.lexing.modes import Mode, Rule
+from unspool.stages.lexing.modes import Mode, Rule, slipping
 from unspool.stages.lexing.terminals import SPACE, Terminal
 from unspool.stages.limits import Limits
 from unspool.syntax.envelope import Envelope, EnvelopeList
+from unspool.syntax.header_json import HeaderJson
+from unspool.syntax.markers import terminal_of
 from unspool.syntax.sides import Calls
 
 _PREFIX: Final = "also."
 _AN_OBJECT: Final = rf"{SPACE}\{{"
+_OTHER_SHAPE: Final = "A call had another shape than is usual."
 
 
 def both_shapes(calls: Calls | None) -> Calls | None:
-    return calls if calls is None or calls.also is None else _Both(calls, calls.also)
+    return calls and _with_others(calls)
+
+
+def _with_others(calls: Calls) -> Calls:
+    return calls if calls.also is None else _Both(calls, _with_others(calls.also))
+
+
+def can_be_told_apart(calls: Calls) -> bool:
+    """Whether the first marker of a call shows which of the shapes must read it."""
+    if calls.also is None:
+        return True
+    if isinstance(calls.also, HeaderJson):
+        return isinstance(calls, EnvelopeList) and calls.also.also is None
+    return isinstance(calls.also, Envelope | EnvelopeList) and can_be_told_apart(calls.also)
 
 
 @dataclass(frozen=True)
 class _Both(Calls):
-    """They may share an opening marker. The second is an envelope, so a brace tells them apart."""
+    """They may share an opening marker, so what follows that tells them apart."""
 
     usual: Calls
     second: Calls
 
     def entries(self) -> list[Rule]:
-        guarded = (
-            replace(rule, terminal=rule.terminal.followed_by(_AN_OBJECT))
-            for rule in self.second.entries()
-        )
+        rules, ahead = self.second.entries(), _AN_OBJECT
+        if isinstance(self.second, HeaderJson):
+            ends = (self.second.arguments, *self.second.in_header)
+            ahead = rf"[\w.-]{{1,256}}+(?:{'|'.join(terminal_of(e).any_spelling for e in ends)})"
+            rules = list(slipping(rules, _OTHER_SHAPE, Code.IRREGULAR_SYNTAX))
+        guarded = (replace(rule, terminal=rule.terminal.followed_by(ahead)) for rule in rules)
         return [*map(self._renamed, guarded), *self.usual.entries()]
 
     def first_entries(self) -> list[Rule]:
@@ -47,11 +65,14 @@ class _Both(Calls):
         second = map(self._renamed_mode, self.second.modes(exit_to, stops))
         return [*self.usual.modes(exit_to, stops), *second]
 
-    def reader(self) -> MakeReader:
-        assert isinstance(self.second, Envelope | EnvelopeList)
-        if isinstance(self.usual, Envelope | EnvelopeList):
-            return partial(_by_place, self.usual.reader(), self.second.reader())
-        return partial(_by_body, self.usual.reader(), self.second.reader(is_a_slip=True))
+    def reader(self, is_a_slip: bool = False) -> MakeReader:
+        if not isinstance(self.usual, Envelope | EnvelopeList):
+            assert isinstance(self.second, Envelope | EnvelopeList | _Both)
+            return partial(_by_body, self.usual.reader(), self.second.reader(is_a_slip=True))
+        usual = self.usual.reader(is_a_slip)
+        if isinstance(self.second, Envelope | EnvelopeList | _Both):
+            return partial(_by_place, usual, self.second.reader(is_a_slip))
+        return partial(_by_body, self.second.reader(), usual)
 
     def write(self, calls: Sequence[ToolCall]) -> str:
         return self.usual.write(calls)
@@ -64,7 +85,11 @@ class _Both(Calls):
         return [*self.usual.beginnings(), *self.second.beginnings()]
 
     def _name(self, name: str) -> str:
-        return _PREFIX + name if any(m.name == name for m in self.second.modes("", ())) else name
+        return _PREFIX + name if name in self._second_modes else name
+
+    @cached_property
+    def _second_modes(self) -> set[str]:
+        return {mode.name for mode in self.second.modes("", ())}
 
     def _renamed(self, rule: Rule) -> Rule:
         to, resume = (name and self._name(name) for name in (rule.to, rule.resume))
@@ -81,9 +106,9 @@ class _Both(Calls):
 
 
 def _by_body(
-    usual: MakeReader, second: MakeReader, tools: Toolbox, limits: Limits, opening: Marker
+    other: MakeReader, envelope: MakeReader, tools: Toolbox, limits: Limits, opening: Marker
 ) -> Reader:
-    return (second if opening.next_channel == JSON else usual)(tools, limits, opening)
+    return (envelope if opening.next_channel == JSON else other)(tools, limits, opening)
 
 
 def _by_place(

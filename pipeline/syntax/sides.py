@@ -34,7 +34,7 @@ class Calls(Part, ABC):
     """How calls are written."""
 
     also: "Calls | None" = field(default=None, kw_only=True)
-    """An `Envelope` or an `EnvelopeList` that the model writes at times in place of this shape."""
+    """A shape that the model writes at times in place of this one. It is only ever read."""
 
     @abstractmethod
     def entries(self) -> list[Rule]:

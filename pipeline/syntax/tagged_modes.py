@@ -18,13 +18,21 @@ from unspool.events.lexical import GAP, HEADER, JSON, KEY, VALUE
 from unspool.stages.lexing.modes import JsonBody, Mode, Rule, slipping, spaced
 from unspool.stages.lexing.terminals import NOTHING, SPACE, Terminal, lookahead, next_is
 from unspool.stages.limits import HELD_WHITESPACE
-from unspool.syntax.delimited import CALL
+from unspool.syntax.delimited import CALL, RESPELLED_TAG
+from unspool.syntax.markers import as_attribute
 
 _BEFORE_VALUE: Final = "call.before_value"
 _QUOTED_CALL: Final = "call.quoted_call"
 _AFTER_JSON: Final = "call.after_json"
+_MARKUP: Final = "call.markup"
+"""In a value that has tags of its own, which are spelled as a model may misspell a key's."""
+_UNQUOTED_NAME: Final = "call.unquoted_name"
+_UNQUOTED_KEY: Final = "call.unquoted_key"
 
 _LINE_BREAK: Final = Terminal("\n", "\n", "\n")
+_BRACKET: Final = Terminal(">", '"?>', '">')
+_UNQUOTED: Final = r'(?!")[^<>\n]{1,256}+(?=>)'
+"""The rest of a tag, from the value of an attribute that lacks its double quotes."""
 _WORD: Final = r"[\w.$@-]{1,256}+"
 # Whitespace past the limit ends a value too, and the drainer then names the limit.
 _TOO_MUCH_SPACE: Final = rf"\s{{{HELD_WHITESPACE + 1}}}"
@@ -54,21 +62,39 @@ class TaggedModes:
         if self.json_body is not None:
             arguments.append(Rule(self.json_body[0], to=JSON))
         followers = [*(rule.terminal for rule in (*arguments, *exits)), *stops]
+        value = markup = self._value_rules(followers, exits, stops)
+        modes = self._json_modes(exits)
+        if respelled := as_attribute(self.key_open):
+            arguments.append(Rule(respelled, Role.NO_OPENER, KEY, RESPELLED_TAG))
+            followers = [*followers, respelled]
+            value = (
+                *self._value_rules(followers, exits, stops),
+                Rule(respelled, Role.QUOTED, _MARKUP),
+            )
+            modes.append(Mode(_MARKUP, VALUE, markup, verbatim=True))
         stray_closer = _dropped(self.value_close.followed_by(next_is(*followers)))
+        header = [*self._header_rules(arguments, exits), stray_closer]
+        if self._unopened_key is not None:
+            header.append(_dropped(self.key_close.followed_by(next_is(*followers))))
         after_key = VALUE if self.value_open is None else _BEFORE_VALUE
-        gap = [*arguments, *self._gap_slips(after_key), stray_closer, *exits]
+        gap = [*arguments, *self._gap_slips(after_key, followers), stray_closer, *exits]
         key = [Rule(self.key_close, Role.KEY_END, after_key), _dropped(self.key_open), *exits]
         if self.key_close.text.endswith("\n"):
             key.append(Rule(_LINE_BREAK, Role.KEY_END, after_key, "A key was never closed."))
-        modes = self._json_modes(exits)
+        if _ends_attribute(self.key_close):
+            key.append(_unquoted(self.key_close, _UNQUOTED_KEY))
+            modes.append(Mode(_UNQUOTED_KEY, KEY, (Rule(_BRACKET, Role.KEY_END, after_key),)))
+        if self.name_end is not None and _ends_attribute(self.name_end):
+            header.append(_unquoted(self.name_end, _UNQUOTED_NAME))
+            modes.append(Mode(_UNQUOTED_NAME, HEADER, (Rule(_BRACKET, to=GAP),)))
         if self.value_open is not None:
             key.append(Rule(self.value_open, Role.KEY_END, VALUE, "A key was never closed."))
             modes.append(self._before_value(self.value_open, [*arguments, *exits]))
         return [
-            Mode(CALL, HEADER, (*self._header_rules(arguments, exits), stray_closer)),
+            Mode(CALL, HEADER, tuple(header)),
             Mode(GAP, GAP, tuple(gap)),
             Mode(KEY, KEY, tuple(key)),
-            Mode(VALUE, VALUE, self._value_rules(followers, exits, stops), verbatim=True),
+            Mode(VALUE, VALUE, value, verbatim=True),
             Mode(_QUOTED_CALL, VALUE, (Rule(_whole(exits[0].terminal), to=VALUE),), verbatim=True),
             *modes,
         ]
@@ -99,7 +125,13 @@ class TaggedModes:
         close = f"(?:{self.key_close.pattern})"
         value_open = "" if self.value_open is None else f"{SPACE}(?:{self.value_open.pattern})"
         ends = f"{close}|{self.value_close.pattern}|{self.key_open.pattern}"
-        return key.format(rf"(?:(?!{ends})[^\n]){{1,256}}+") + close + value_open
+        text = rf"(?:(?!{ends})[^\n]){{1,256}}+"
+        if _ends_attribute(self.key_close):
+            text, close = rf"(?:[\w ]{{0,32}}+={_UNQUOTED}|{text}(?={close}))", _BRACKET.pattern
+        elif (bare := self.key_close.text.rstrip()) != self.key_close.text:
+            # If all this is only text, a line break after it may belong to the value's closer.
+            close = f"{re.escape(bare)}(?={self.value_close.pattern})|{close}"
+        return key.format(text) + f"(?>{close})" + value_open
 
     @property
     def _unopened_key(self) -> str | None:
@@ -117,6 +149,8 @@ class TaggedModes:
         if self.name_end is not None:
             early = slipping(rules, "A call's name lacked its closing marker.")
             rules = [Rule(self.name_end, to=GAP), *early]
+        elif self._unopened_key is not None:
+            rules.append(Rule(_LINE_BREAK.followed_by(self._unopened_key), to=GAP))
         if self.empty_call is not None:
             rules.insert(0, replace(close, terminal=self.empty_call))
         return [*rules, *others]
@@ -126,8 +160,12 @@ class TaggedModes:
             return []
         return [Rule(self.call_open.followed_by(self._unopened_key), to=KEY, slip=_UNOPENED_KEY)]
 
-    def _gap_slips(self, after_key: str) -> list[Rule]:
+    def _gap_slips(self, after_key: str, followers: list[Terminal]) -> list[Rule]:
         rules = self._mistaken_openers()
+        if self.name_end is not None and self._unopened_key is None:
+            # A call's tag that a value follows is a key's, and does not end the call that is open.
+            head = f"{self._rest_of_head()}(?!{next_is(*followers)})"
+            rules.append(Rule(self.call_open.followed_by(head), Role.NO_OPENER, KEY, _UNOPENED_KEY))
         if self._unopened_key is not None:
             rules.append(Rule(self.key_close, Role.KEY_END, after_key, _UNOPENED_KEY))
         if self.name_end is not None and self.name_end.tokens:
@@ -208,6 +246,17 @@ class TaggedModes:
 def _up_to(pattern: str) -> str:
     """A pattern for the text before `pattern`. A lazy one would upset `regex`'s partial matches."""
     return rf"(?:(?!{pattern})[\s\S]){{0,256}}+"
+
+
+def _ends_attribute(tag_end: Terminal) -> bool:
+    return tag_end.text == '">'
+
+
+def _unquoted(tag_end: Terminal, to: str) -> Rule:
+    """After an attribute with no double quotes, ">" ends the tag. In a quoted one it is text."""
+    ends_later = _up_to(rf"{tag_end.pattern}|[<\n]") + f"(?:{tag_end.pattern})"
+    sign = Terminal("", f"=(?={_UNQUOTED}(?!{ends_later}))", "=")
+    return Rule(sign, to=to, is_text=True)
 
 
 def _stem(terminal: Terminal) -> str:

@@ -18,6 +18,7 @@ from unspool.syntax.markers import MarkerLike, lacks_text, marker, terminal_of, 
 from unspool.syntax.sides import Calls, Channels, Opening, calls_in, entries_of, start_mode
 
 _ANSWER: Final = "before_answer"
+_OPENED: Final = "before_reasoning"
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,12 @@ class ThinkTags(Channels):
             content.append(Rule(trail.followed_by("|".join(turn_ends))))
         first = list(unmarked)
         lead = [_only_at_the_start(marker(self.lead, token=False))] if self.lead else []
-        modes = [Mode(_ANSWER, CONTENT, tuple(unmarked), Rule(NOTHING, to=CONTENT))]
+        closed_twice = [Rule(terminal_of(self.tags[1]), Role.MISPLACED)] if self.tags else []
+        modes = [Mode(_ANSWER, CONTENT, (*unmarked, *closed_twice), Rule(NOTHING, to=CONTENT))]
         if self.tags is not None:
             opening, closing = map(terminal_of, self.tags)
-            content.append(Rule(opening, to=REASONING))
+            doubled = Rule(opening, Role.MISPLACED)
+            content.append(Rule(opening, to=REASONING if self.calls_end_reasoning else _OPENED))
             skipped = [opening, *lead] if self.may_reopen_at_start else lead
             repeated = tuple(Rule(terminal, to=REASONING) for terminal in skipped)
             exits = [Rule(closing, Role.REASONING_CLOSE, _ANSWER if unmarked else CONTENT)]
@@ -79,7 +82,10 @@ class ThinkTags(Channels):
                     place = lookahead(entry.pattern, starts=entry.starts)
                     exits.append(Rule(place, Role.REASONING_CLOSE, CONTENT))
             if self.calls_end_reasoning:
-                exits += [*entries_of(calls), Rule(opening, Role.MISPLACED)]
+                exits += [*entries_of(calls), doubled]
+            else:
+                repeated += (doubled,)
+                modes.append(Mode(_OPENED, REASONING, (doubled,), Rule(NOTHING, to=REASONING)))
             if self.may_close_at_start:
                 first.append(Rule(closing, to=_ANSWER))
             modes += [

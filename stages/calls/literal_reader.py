@@ -5,6 +5,7 @@ from typing import Final
 
 from unspool.events import Code, Diagnostic, Marker, Role
 from unspool.events.lexical import GAP, HEADER
+from unspool.stages.calls.brackets import Brackets
 from unspool.stages.calls.json_text import check_names
 from unspool.stages.calls.reader import Found, Reader, ReadHeader, header_from, malformed
 from unspool.stages.calls.toolbox import Toolbox
@@ -15,6 +16,8 @@ _ENDS_OF_VALUES: Final = frozenset('"}])')
 _value_then_key = re.compile(r"([^\s;]+)[\s;]+([^\s;]+)").fullmatch
 _has_leading_zero = re.compile(r"0[0-9]").match
 _LONGEST_BARE_TEXT: Final = 2048
+_NULLS: Final = ("null", "None")
+_TEXT_OR_NULL: Final = frozenset({"string", "null"})
 
 
 class LiteralReader(Reader):
@@ -34,12 +37,13 @@ class LiteralReader(Reader):
     ) -> None:
         self._tools, self._read_header, self._assign = tools, read_header, assign
         self._transcoder = Transcoder(limits.nesting)
-        self._tool = ""
+        self._brackets = Brackets(tools, "")
         self._buffer: list[str] = []  # text outside strings
         self._parts: list[str] = []
         self._previous = ""  # the latest punctuation, or a quote
-        self._key = ""  # the latest key that was written without quotes
+        self._string_at = 0  # where the latest string begins among the parts
         self._after_bare_text = False
+        self._wrapper = ""  # in `f({...})`, the latest of the two inner braces
 
     @property
     def whole(self) -> bool:
@@ -56,7 +60,7 @@ class LiteralReader(Reader):
         word, self._buffer = "".join(self._buffer), []
         if marker.channel == HEADER:
             header = header_from(word, self._read_header, self._tools)
-            self._tool, word = header.name, ""
+            self._brackets, word = Brackets(self._tools, header.name), ""
             yield header
         elif marker.channel == GAP and word.strip():
             raise malformed("Text stood after the call's arguments.")
@@ -87,29 +91,60 @@ class LiteralReader(Reader):
         if transcoder.in_string:
             yield transcoder.quote()
             return
+        is_outermost = char in "{}:=" and transcoder.depth == 1
+        if self._wrapper == "}" and (word or char not in ")}"):
+            raise malformed("Text stood after the call's arguments.")
+        if char == "{" and is_outermost and previous in "({" and not (word or self._wrapper):
+            self._wrapper = char
+            yield _slip("The arguments stood in a second pair of brackets.", char)
+            return
         is_assigned, assigns = previous in (":", "="), char in (":", "=")
         begins_a_key = (assigns and bool(word)) or (char == '"' and word in ("", ";"))
         if previous in _ENDS_OF_VALUES and begins_a_key and transcoder.in_object:
             word = word.removeprefix(";").strip()
             yield from self._missing_comma()
         elif is_assigned and assigns and (found := _value_then_key(word)):
-            transcoder.text(found[1])
+            yield from self._value(found[1], may_be_text=is_scalar(found[1]))
             word = found[2]
             yield from self._missing_comma()
-        elif is_assigned and word and char in ",})" and self._is_bare_text(word):
+        elif word and char in ",}])" and (is_assigned or self._brackets.in_list):
+            yield from self._value(word)
+            word = ""
+        if word:
+            transcoder.text(word)
+        if char == '"':
+            self._string_at = len(self._parts) + 1
+            yield transcoder.quote()
+        elif char == "}" and is_outermost and self._wrapper == "{":
+            self._wrapper = char
+        else:
+            yield transcoder.punctuation(char)
+            if assigns:
+                word = word or "".join(self._parts[self._string_at :])[:-1]
+                if self._after_bare_text or self._wrapper:
+                    self._check_key(word, is_outermost)
+                if char != (self._assign if is_outermost and not self._wrapper else ":"):
+                    yield _slip("A key was followed by the wrong sign.", char)
+            self._brackets.follow(word, char)
+
+    def _check_key(self, key: str, is_outermost: bool) -> None:
+        declared = self._brackets.declared
+        # What looks like the next key may be the rest of a string that had no quotes.
+        if self._after_bare_text and key not in declared:
+            raise malformed("Where a value ends cannot be told.")
+        self._after_bare_text = False
+        if is_outermost and self._wrapper and declared and key not in declared:
+            raise malformed("An object may be the arguments, or the value of one.")
+
+    def _value(self, word: str, may_be_text: bool = True) -> Found:
+        """Take a value that has no quotes."""
+        transcoder = self._transcoder
+        if may_be_text and self._is_bare_text(word):
             yield _slip("A string had no quotes.", word)
             yield transcoder.quote() + transcoder.text(word) + transcoder.quote()
-            word, self._after_bare_text = "", True
-        if assigns:
-            self._key = word if transcoder.depth == 1 else ""
-            # What looks like the next key may be the rest of a string that had no quotes.
-            if self._after_bare_text and word not in self._tools.keys(self._tool):
-                raise malformed("Where a value ends cannot be told.")
-            self._after_bare_text = False
-            if char != (self._assign if transcoder.depth == 1 else ":"):
-                yield _slip("A key was followed by the wrong sign.", char)
-        transcoder.text(word)
-        yield transcoder.quote() if char == '"' else transcoder.punctuation(char)
+            self._after_bare_text = not (self._brackets.in_list or is_scalar(word))
+        else:
+            transcoder.text(word)
 
     def _missing_comma(self) -> Found:
         yield _slip("Two arguments had no comma between them.", "")
@@ -121,15 +156,17 @@ class LiteralReader(Reader):
             return False
         if len(word) > _LONGEST_BARE_TEXT or len(word.split()) != 1 or ";" in word:
             return False
-        may_be_a_key = word.strip().endswith(tuple(self._tools.keys(self._tool)))
+        may_be_a_key = word.strip().endswith(tuple(self._brackets.declared))
         return not may_be_a_key and self._is_bare_text(word + char)
 
     def _is_bare_text(self, word: str) -> bool:
         """Only the tool can show that a word is a string, and not a variable or a typing error."""
-        is_value = is_scalar(word) and not _has_leading_zero(word)
-        if is_value or self._key not in self._tools.keys(self._tool):
+        # In a list, words with a space between them may be one item or several.
+        if word in _NULLS or (self._brackets.in_list and len(word.split()) > 1):
             return False
-        return "string" in self._tools.kinds(self._tool, self._key).types
+        kinds = self._brackets.kinds()
+        is_value = is_scalar(word) and not _has_leading_zero(word)
+        return "string" in kinds.types and (not is_value or kinds.types <= _TEXT_OR_NULL)
 
 
 def _slip(message: str, raw: str) -> Diagnostic:

@@ -22,6 +22,7 @@ from unspool.stages.calls.json_text import (
 )
 from unspool.stages.calls.kinds import Kinds
 from unspool.stages.calls.reader import (
+    BadCall,
     Found,
     Key,
     Reader,
@@ -50,6 +51,8 @@ class _Value:
     streams: bool
     is_guessed: bool
     """A marker was missing where it began, so another slip leaves its extent unknown."""
+    quotes: bool = False
+    """It holds a marker as text. Should it then lack its closer, it may have ended there."""
     parts: list[str] = field(default_factory=list)
 
 
@@ -71,6 +74,7 @@ class TaggedReader(Reader):
         self._buffer: list[str] = []  # text outside values
         self._given: dict[str, list[str]] = {}
         self._key_opener = ""  # the marker that opened the latest key
+        self._has_guessed = False  # at where the latest argument began
         self._key: Key | None = None  # a key that has been read, and awaits its value
         self._value: _Value | None = None
         self._json: JsonArguments | None = None
@@ -107,6 +111,8 @@ class TaggedReader(Reader):
         if marker.role == Role.DOUBLED:
             if channel != HEADER and "".join(self._buffer).strip():
                 raise malformed("A marker stood inside the call.")
+            if self._has_guessed and channel == GAP:  # it may be the closer that was missed
+                raise _unknown_end()
             yield _dropped(marker)
             return
         text = "".join(self._buffer)
@@ -114,9 +120,10 @@ class TaggedReader(Reader):
 
         if self._value is not None:
             if not marker.text.strip():
-                self._refuse_wrong_closer(self._value)
+                self._refuse_other_ends(self._value)
             yield from self._end_value(self._value)
         elif marker.role == Role.KEY_END:
+            self._has_guessed &= channel == KEY
             yield from self._take_key(text if channel == KEY else self._unopened_key(text))
         elif channel == KEY:
             raise malformed("An argument's key was never closed.")
@@ -130,9 +137,9 @@ class TaggedReader(Reader):
             yield from self._json.marker(marker)
 
         if next_channel == KEY:
-            self._key_opener = marker.text
+            self._key_opener, self._has_guessed = marker.text, marker.role == Role.NO_OPENER
         if next_channel == VALUE:
-            yield self._begin_value(is_guessed=marker.role == Role.NO_OPENER)
+            yield self._begin_value(self._has_guessed or marker.role == Role.NO_OPENER)
         elif next_channel == KEY and (self._key or self._json):
             raise malformed("An argument began where none can.")
         elif next_channel == JSON and channel != JSON:
@@ -170,10 +177,16 @@ class TaggedReader(Reader):
             raise malformed("Text stood inside the call, outside any value.")
         return text
 
+    def _fits(self, key: Key) -> bool:
+        declared = self._tools.keys(self._tool or "")
+        return key.name in declared if declared else bool(_is_word(key.name))
+
     def _take_key(self, text: str) -> Found:
         key = None if self._key or self._json else self._key_from(text)
         if key is None:
             raise malformed("An argument has no key.")
+        if self._has_guessed and not self._fits(key):
+            raise malformed("A tag may be an argument's, or something else.")
         self._key = key
         if key.slip is not None:
             yield key.slip
@@ -200,31 +213,37 @@ class TaggedReader(Reader):
             in_a_sentence = not marker.text[0].isspace() and "".join(value.parts[-1:]).endswith(
                 _BEFORE_A_MENTION
             )
-            fits = key.name in declared if declared else bool(_is_word(key.name))
-            if is_new and fits and not in_a_sentence:
-                self._refuse_wrong_closer(value)
+            if is_new and self._fits(key) and not in_a_sentence:
+                self._refuse_other_ends(value)
+                self._has_guessed = True
                 yield Diagnostic(Code.MISSING_MARKER, "A marker between two values was missing.")
                 yield from self._end_value(value)
                 yield from self._take_key(self._key_in(marker.text))
                 yield self._begin_value(is_guessed=True)
                 return
-            is_suspect = not in_a_sentence or (is_new and key.name in declared)
+            may_be_next = is_new and key.name in declared
+            if may_be_next and value.quotes:
+                raise _unknown_end()
+            is_suspect = may_be_next or not in_a_sentence
         elif marker.role == Role.NEXT_KEY:
             is_suspect = True
         if value.is_guessed and (is_suspect or marker.role == Role.DOUBLED):
-            raise malformed("Where a value ends cannot be told.")
+            raise _unknown_end()
         if is_suspect:
+            value.quotes = True
             message = "A value held a marker, which was kept as text."
             yield Diagnostic(Code.QUOTED_MARKER, message, marker.text)
         yield self.text(marker.text, VALUE)
 
-    def _refuse_wrong_closer(self, value: _Value) -> None:
-        """A value lacks its closer, so a last tag that is much like one may be meant as one."""
+    def _refuse_other_ends(self, value: _Value) -> None:
+        """A value lacks its closer, so a marker in it, or a last tag much like one, may end it."""
+        if value.quotes:
+            raise _unknown_end()
         text = "".join(value.parts)
         if (tag := _last_closing_tag(text)) is None or f"<{tag[1]}" in text:
             return
         if tag[1] == value.key or (len(tag[1]) > 2 and tag[1] in self._key_opener):
-            raise malformed("Where a value ends cannot be told.")
+            raise _unknown_end()
 
     def _end_value(self, value: _Value) -> Found:
         self._value = None
@@ -246,6 +265,10 @@ class TaggedReader(Reader):
             message = "A value is not of its declared type, and was kept as a string."
             yield Diagnostic(Code.MISTYPED_VALUE, message, text)
         yield quote(text) if typed is None else typed
+
+
+def _unknown_end() -> BadCall:
+    return malformed("Where a value ends cannot be told.")
 
 
 def _dropped(marker: Marker) -> Diagnostic:

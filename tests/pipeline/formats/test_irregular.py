@@ -148,7 +148,7 @@ def test_channels(format, text, reasoning, content, codes):
             [("read_file", {})],
             ["missing_marker"],
         ),
-        ("hy_v3", HY_CALL.format('{"path": "a"}'), [], ["malformed_call"]),
+        ("hy_v3", HY_CALL.format("path=a"), [], ["malformed_call"]),
         ("hy_v3", HY_CALL.format("<arg_key>n</arg_key>"), [], ["malformed_call"]),
         (
             "hy_v3",
@@ -205,6 +205,6 @@ def test_a_value_with_no_closer_does_not_swallow_the_next_call():
     assert set(codes_of(message)) == {"missing_marker"}
 
 
-@pytest.mark.parametrize(("text", "failed"), [("S[f:0|A|{}]C]S", 1), ("S[", 1), ("S[ ]S", 0)])
+@pytest.mark.parametrize(("text", "failed"), [("S[f:0{}]C]S", 1), ("S[", 1), ("S[ ]S", 0)])
 def test_a_section_with_something_in_it_and_no_call_is_a_failed_call(text, failed):
     assert len(read("kimi_k2", text).aborted_calls) == failed

@@ -19,6 +19,11 @@ every_tagged = pytest.mark.parametrize("format", TAGGED, ids=lambda format: form
 
 TRAIN = tool("find_train", origin="string", dest="string", seats="integer")
 TRAIN["function"]["parameters"]["required"] = ["origin"]
+LEG = tool("", to="string", n="integer")["function"]["parameters"]
+TRAIN["function"]["parameters"]["properties"] |= {
+    "via": {"type": "array", "items": {"type": "string"}},
+    "legs": {"type": "array", "items": LEG},
+}
 TOOLS = [TRAIN, tool("list_jobs")]
 FIRST = ("find_train", {"origin": "Ulm", "dest": "Bad Ems", "seats": 2})
 CALLS = [FIRST, ("list_jobs", {}), ("find_train", {"origin": "Jena"})]
@@ -130,6 +135,19 @@ ULM_2 = [("find_train", {"origin": "Ulm", "seats": 2})]
         ("llama4", "(origin=Ulm, seats=2)", ULM_2),
         ("llama4", "(origin='U' 'lm')", []),
         ("llama4", "(origin=['a' 'b'])", []),
+        ("gemma4", "{origin:1.50}", [("find_train", {"origin": "1.50"})]),
+        ("gemma4", "{origin:12 seats:2}", [("find_train", {"origin": "12", "seats": 2})]),
+        ("llama4", "(origin=12)", [("find_train", {"origin": "12"})]),
+        ("gemma4", f"({{origin:{Q}Ulm{Q},seats:2}})", ULM_2),
+        ("gemma4", "{{seats:2,origin:Ulm}}", ULM_2),
+        ("llama4", '({"origin": "Ulm", "seats": 2})', ULM_2),
+        ("llama4", '({"city": "Ulm"})', []),
+        ("llama4", '({"origin": "Ulm"}, seats=2)', []),
+        ("gemma4", "{via:[Ems,7]}", [("find_train", {"via": ["Ems", "7"]})]),
+        ("gemma4", "{legs:[{to:Ems,n:1}]}", [("find_train", {"legs": [{"to": "Ems", "n": 1}]})]),
+        ("gemma4", "{legs:[{to:Ems, or: Ulm}]}", []),
+        ("gemma4", "{legs:[Ems]}", []),
+        ("llama4", "(via=[x for x in y])", []),
     ],
 )
 def test_literals(format, body, calls):
@@ -140,7 +158,8 @@ def test_literals(format, body, calls):
 
 
 JSON_CALL = '{"name": "find_train", "arguments": {"origin": "Ulm", "seats": 2}}'
-ENCODED = json.dumps(json.dumps(ULM_2[0][1]))
+ULM_JSON = json.dumps(ULM_2[0][1])
+ENCODED = json.dumps(ULM_JSON)
 K2_CALL = (
     "<|tool_calls_section_begin|><|tool_call_begin|>functions.find_train:0"
     "<|tool_call_argument_begin|>{}<|tool_call_end|><|tool_calls_section_end|>"
@@ -152,6 +171,18 @@ K2_CALL = (
     [
         ("qwen3_xml", f"<tool_call>\n{JSON_CALL}\n</tool_call>", "irregular_syntax"),
         ("llama4", f"<|python_start|>{JSON_CALL}<|python_end|>", "irregular_syntax"),
+        ("llama4", f"[{JSON_CALL.replace('arguments', 'parameters')}]", "irregular_syntax"),
+        ("llama4", f"<|python_start|>[{JSON_CALL}]<|python_end|>", "irregular_syntax"),
+        ("lfm2", f"<|tool_call_start|>[{JSON_CALL}]<|tool_call_end|>", "irregular_syntax"),
+        ("lfm2", "<|tool_call_start|>[find_train(origin='Ulm', seats=2)]", "missing_marker"),
+        ("olmo3", f"<function_calls>{JSON_CALL}</function_calls>", "irregular_syntax"),
+        ("olmo3", f"<function_calls>find_train{ULM_JSON}</function_calls>", "irregular_syntax"),
+        ("olmo3", "<function_calls\nfind_train(origin='Ulm', seats=2)", "missing_marker"),
+        ("hunyuan_a13b", f"<tool_calls\n[{JSON_CALL}]</tool_calls>", "missing_marker"),
+        ("glm", f"<tool_call>{JSON_CALL}</tool_call>", "irregular_syntax"),
+        ("seed_oss", f"<seed:tool_call>{JSON_CALL}</seed:tool_call>", "irregular_syntax"),
+        ("mistral_v3", f"[TOOL_CALLS]find_train[ARGS]{ULM_JSON}", "irregular_syntax"),
+        ("kimi_k2", K2_CALL.format(ULM_JSON).replace("<|tool_call_begin|>", ""), "missing_marker"),
         ("mistral", f"[TOOL_CALLS]{JSON_CALL}</s>", "irregular_syntax"),
         ("llama3", f'{{"name": "find_train", "parameters": {ENCODED}}}', "irregular_syntax"),
         ("kimi_k2", K2_CALL.format(ENCODED), "irregular_syntax"),
@@ -208,12 +239,14 @@ def test_a_marker_in_backticks_is_text(format):
     ("format", "call"),
     [("qwen3_xml", "<function=list_jobs>\n</function>"), ("gemma4", "call:list_jobs{}")],
 )
-def test_in_a_fence_only_a_marked_call_counts(format, call):
-    text = f"See:\n```xml\n{call}\n<think>\n```\n"
+@pytest.mark.parametrize("fence", ["```", "~~~", "~~~~"])
+def test_in_a_fence_only_a_marked_call_counts(format, call, fence):
+    text = f"See:\n{fence}xml\n{call}\n<think>\n{fence}\n"
     assert read(format, text) == Message(content=text, finish_reason="stop")
     assert calls_of(read(format, f"{text}\n{call}")) == [("list_jobs", {})]
     marked = written(format_for(format), [("list_jobs", {})])
-    assert calls_of(read(format, f"```\n{marked}")) == [("list_jobs", {})]
+    assert calls_of(read(format, f"{fence}\n{marked}")) == [("list_jobs", {})]
+    assert calls_of(read(format, f"Sure~~~ ~5 ~~s~~\n{call}")) == [("list_jobs", {})]
 
 
 @pytest.mark.parametrize("constrained", [False, True])
