@@ -5,7 +5,7 @@ Each step takes the cheapest of four ways that is safe for it.
 1. Its ids are all ordinary words, and its text has no character that can begin a marker. Most
    steps are such, and they become one `Text` right here.
 2. Its ids are all ordinary words, as in JSON or around a line break. Only the lexer reads it.
-3. Its ids spell its text exactly, so every control token in it is real. It needs no aligning.
+3. Its ids spell its text exactly, and no look-alike, so every control token in it is real.
 4. Anything else, such as text that lags its ids, goes through the aligner first.
 
 `DeltaReader` takes all but the first, and any step with a field of the wrong type.
@@ -24,7 +24,7 @@ _NOTHING = frozenset[str]()
 
 
 async def scan(
-    frames: AsyncIterable[Frame],
+    frames: AsyncIterable[Frame | TokenDelta],
     *,
     table: Table,
     start: str,
@@ -33,14 +33,17 @@ async def scan(
     constrained: bool = False,
     origin: object = None,  # not read here: it tells `record` what the keywords were made from
 ) -> AsyncIterator[Frame]:
-    """Turn `TokenDelta`s into `Text` and `Marker`s, and the finishing one into `Finish`."""
+    """Turn `TokenDelta`s into `Text` and `Marker`s, and the finishing one into `Finish`.
+
+    A delta may come by itself, in place of a frame that holds only it.
+    """
     reader = DeltaReader(table, start, controls, limits.nesting, constrained)
     lexer = reader.lexer
     words, initials = (None, _NOTHING) if controls is None else (controls.words, controls.initials)
-    channel, breaks, may_cut = "", None, False  # the first step is read in full, types and all
+    channel, find_break, may_cut = "", None, False  # the first step is read in full, types and all
     skipped = 0  # tokens that took the first way, and that the reader has yet to count
-    async for frame in frames:
-        delta = frame[0] if len(frame) == 1 else None
+    async for step in frames:
+        delta = step[0] if type(step) is list and len(step) == 1 else step
         text = None
         if may_cut and type(delta) is TokenDelta and delta.finish_reason is None:
             ids = delta.token_ids
@@ -54,7 +57,7 @@ async def scan(
                 pass
             if type(text) is not str or not text:
                 text = None
-            elif breaks is not None and breaks.isdisjoint(text):
+            elif find_break is not None and find_break(text) is None:
                 skipped += count
                 if delta.logprobs is None and delta.usage is None:
                     yield [Text(text, channel)]
@@ -62,12 +65,12 @@ async def scan(
                     yield [*reader.extras(well_typed(delta)), Text(text, channel)]
                 continue
             elif delta.logprobs is None and delta.usage is None and initials.isdisjoint(text):
-                out = reader.read_words(text, ids, skipped)
+                out = reader.read_text(text, ids, skipped)
             else:
                 text = None
         if text is None:
-            out = reader.read(frame, skipped)
+            out = reader.read([step] if isinstance(step, TokenDelta) else step, skipped)
             may_cut = reader.takes_short_cuts
-        skipped, channel, breaks = 0, lexer.mode.channel, lexer.breaks
+        skipped, channel, find_break = 0, lexer.mode.channel, lexer.find_break
         if out:
             yield out

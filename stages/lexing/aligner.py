@@ -36,20 +36,34 @@ class Aligner:
         """Nothing is half seen, so a step of plain tokens may pass unread."""
         return not (self.waiting or self._id_tail or self._text_tail or self._bytes)
 
+    def read_exact(self, ids: Sequence[int], text: str | None) -> str | None:
+        """Take a step that needs no verdicts, and give its text. Leave any other step unread.
+
+        It needs none if text and ids are level and spell the same, and no look-alike ends in it.
+        """
+        controls, tail = self._controls, self._id_tail
+        if self.waiting or self._bytes or tail != self._text_tail:
+            return None
+        spelled = controls.text_of(ids)
+        if not spelled or (text is not None and text != spelled):
+            return None
+        if tail or not controls.suspects.isdisjoint(ids):
+            found, tail = controls.spot(tail, spelled)
+            if len(found) != sum(map(controls.spellings.__contains__, ids)):
+                return None
+            self._id_tail = self._text_tail = tail
+        return spelled
+
     def read_ids(self, ids: Sequence[int], position: int) -> list[str]:
         """The text of each token; the first is at `position`. Call `read_text` next."""
         controls, pieces = self._controls, []
         for token_id in ids:
-            known = None if self._bytes else controls.pieces.get(token_id)
-            piece = (
-                known
-                or (not self._bytes and controls.suspects.get(token_id))
-                or self._decode(token_id)
-            )
+            is_whole = not self._bytes and controls.learn(token_id)
+            piece = controls.pieces[token_id] if is_whole else self._decode(token_id)
             if token_id in controls.spellings:
                 self._id_tail = ""
                 self._expect(controls.spellings[token_id], position)
-            elif known is None or self._id_tail:
+            elif self._id_tail or not is_whole or token_id in controls.suspects:
                 look_alikes, self._id_tail = controls.spot(self._id_tail, piece)
                 for spelling, _ in look_alikes:
                     self._expect(spelling, None)
@@ -85,12 +99,9 @@ class Aligner:
         }
 
     def _decode(self, token_id: int) -> str:
-        controls, began_whole = self._controls, not self._bytes
-        raw = self._bytes + controls.vocabulary.piece(token_id)
+        raw = self._bytes + self._controls.vocabulary.piece(token_id)
         text, used = codecs.utf_8_decode(raw, "replace", False)
         self._bytes = raw[used:]
-        if began_whole and not self._bytes and "\ufffd" not in text:
-            controls.learn(token_id, text)
         return text
 
     def _expect(self, spelling: str, verdict: int | None) -> None:

@@ -21,7 +21,7 @@ from unspool.stages.lexing.aligner import Aligner
 from unspool.stages.lexing.delta_types import well_typed
 from unspool.stages.lexing.lexer import BARRIER, END, Lexer
 from unspool.stages.lexing.modes import Table
-from unspool.stages.lexing.span_tracker import SpanTracker
+from unspool.stages.lexing.span_tracker import KEPT_STEPS, SpanTracker
 from unspool.stages.lexing.vocabulary import Controls, added_spaces
 
 
@@ -40,37 +40,36 @@ class DeltaReader:
         self._unspoken_at: int | None = None
         self._usage: Usage | None = None
         self._finish: Finish | None = None
-
-    @property
-    def takes_short_cuts(self) -> bool:
+        self.takes_short_cuts = False
         """Whether a step of ordinary words needs only the lexer, if even that."""
-        aligning = self._aligner is not None and not self._aligner.idle
-        return not (aligning or self._awaits_first_token or self._finish is not None)
 
-    def read_words(self, text: str, ids: Sequence[int], skipped: int) -> Frame:
-        """The events of a step in which no control token, and no look-alike, can begin."""
+    def read_text(self, text: str, ids: Sequence[int], skipped: int) -> Frame:
+        """The events of a step that needs no aligning, after `skipped` tokens of plain text."""
         lexer, spans = self.lexer, self._spans
         if skipped:
-            spans.skip(skipped)
-        offset = lexer.offset + len(lexer.held)
-        spans.count += len(ids)
-        spans.words.append((offset, offset + len(text), ids))
+            lexer.offset += 1  # for all their text, so that no two markers seem to touch across it
+        start = lexer.offset + len(lexer.held)
+        if len(spans.steps) > KEPT_STEPS:
+            spans.forget(lexer.offset)
+        spans.count += skipped + len(ids)
+        spans.steps.append((start, start + len(text), tuple(ids)))
         out: Frame = []
         lexer.feed(text, out)
-        if not lexer.held:
-            spans.forget_all()
         return out
 
     def read(self, frame: Frame, skipped: int) -> Frame:
-        """The events of a frame, which came after `skipped` tokens of plain text."""
+        """The events of any frame, after `skipped` tokens of plain text."""
         if skipped:
-            self._spans.skip(skipped)
+            self.lexer.offset += 1
+            self._spans.count += skipped
         out: Frame = []
         for event in frame:
             if type(event) is TokenDelta:
                 self._step(well_typed(event), out)
             else:
                 out.append(event)
+        settled = not self._awaits_first_token and self._finish is None
+        self.takes_short_cuts = settled and (self._aligner is None or self._aligner.idle)
         return out
 
     def extras(self, delta: TokenDelta) -> Frame:
@@ -88,30 +87,25 @@ class DeltaReader:
                 raise UsageError("a delta brought more output after the one with a finish_reason")
             return
         text, ids = delta.text, delta.token_ids
-        lexer, spans, controls, aligner = self.lexer, self._spans, self._controls, self._aligner
-        offset = lexer.offset + len(lexer.held)
+        controls, aligner = self._controls, self._aligner
         if controls is None or aligner is None:
             if text is None and ids:
                 raise UsageError("a delta with token ids and no text needs tokenizer=")
-            spans.count += len(ids)
-            spans.starts.extend([offset if text else offset - 1] * len(ids))
-            lexer.feed(text or "", out)
+            if text:
+                out += self.read_text(text, ids, 0)
+            else:
+                before = self.lexer.offset + len(self.lexer.held) - 1
+                self._spans.place([before] * len(ids), self.lexer.offset)
         elif self._awaits_first_token and (spaces := self._first_spaces(text, ids, controls)):
-            self._align(text, ids, offset, controls, aligner, out, spaces)
-        elif aligner.idle and (pieces := controls.spelling(ids, text)):
-            spans.count += len(ids)
-            starts = spans.starts
-            for piece in pieces:
-                starts.append(offset)
-                offset += len(piece)
-            lexer.feed(text or "".join(pieces), out)
+            self._align(text, ids, controls, aligner, out, spaces)
+        elif (spelled := aligner.read_exact(ids, text)) is not None:
+            self._detokenizing = text is None
+            events = self.read_text(spelled, ids, 0)
+            out += _joined(events) if self._release(controls, aligner, events) else events
         else:
-            self._align(text, ids, offset, controls, aligner, out)
-
+            self._align(text, ids, controls, aligner, out)
         if delta.finish_reason is not None:
             self._end(Finish(delta.finish_reason, delta.stop), out)
-        elif len(spans.starts) > 64 or spans.pins:
-            spans.forget(lexer.offset)
 
     def _first_spaces(self, text: str | None, ids: Sequence[int], controls: Controls) -> int:
         """How many spaces the stream's first token loses. Text that came with it is left alone."""
@@ -124,7 +118,6 @@ class DeltaReader:
         self,
         text: str | None,
         ids: Sequence[int],
-        offset: int,
         controls: Controls,
         aligner: Aligner,
         out: Frame,
@@ -139,12 +132,13 @@ class DeltaReader:
             text = self._drop_unspoken(text, ids, pieces, controls)
         if text is None:
             text = "".join(pieces)
-        spans.count += len(ids)
-        at, limit, starts = offset, offset + len(text), spans.starts
+        at = offset = lexer.offset + len(lexer.held)
+        limit, starts = offset + len(text), []
         for token, piece in zip(ids, pieces, strict=True):
             # An end token that was dropped from the text lies before whatever comes next.
             starts.append(min(at, limit) - (token in controls.unspoken))
             at += len(piece)
+        spans.place(starts, lexer.offset)
 
         fed, first = 0, len(out)
         for spelling, end, position in aligner.read_text(text):
@@ -173,11 +167,13 @@ class DeltaReader:
                 text = before + after
         return None if is_spelled else text
 
-    def _release(self, controls: Controls, aligner: Aligner, out: Frame) -> None:
-        """Let go of what looks like the start of a control token, if the ids show it is none."""
+    def _release(self, controls: Controls, aligner: Aligner, out: Frame) -> bool:
+        """Let go of held text that the ids show to begin no control token. Say if there was any."""
         held = self.lexer.held
-        if held and held.lstrip() not in controls.spelled_markers and aligner.is_ordinary(held):
+        if held and aligner.is_ordinary(held) and held.lstrip() not in controls.spelled_markers:
             self.lexer.feed("", out, BARRIER)
+            return True
+        return False
 
     def _end(self, finish: Finish, out: Frame) -> None:
         lexer, spans, controls, aligner = self.lexer, self._spans, self._controls, self._aligner

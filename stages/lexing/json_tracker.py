@@ -5,8 +5,8 @@ from typing import Final
 
 from unspool.events import Role
 
-STRING_BREAKS: Final = frozenset('"\\' + "".join(map(chr, range(0x20))))
-"""The characters that mean something inside a string."""
+find_string_break: Final = re.compile(r'["\\\x00-\x1f](?<!\\(?=[/bfnrt]))').search
+"""Finds a character that means something inside a string. A whole escape such as \\n does not."""
 
 _PLAIN = r'[^"\\\x00-\x1f]*'
 _string_body = re.compile(rf'{_PLAIN}(?:\\(?:["\\/bfnrt]|u[0-9a-fA-F]{{4}}){_PLAIN})*').match

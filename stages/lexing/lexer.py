@@ -15,8 +15,8 @@ from typing import Final
 
 from unspool.events import Diagnostic, Frame, Marker, Role, Text
 from unspool.events.lexical import CALL_CHANNELS
-from unspool.stages.lexing.json_tracker import STRING_BREAKS, JsonTracker
-from unspool.stages.lexing.modes import RESUME, Mode, Rule, Table
+from unspool.stages.lexing.json_tracker import JsonTracker, find_string_break
+from unspool.stages.lexing.modes import RESUME, Finder, Mode, Rule, Table
 from unspool.stages.lexing.span_tracker import SpanTracker
 from unspool.stages.lexing.terminals import NOTHING
 
@@ -39,8 +39,8 @@ class Lexer:
         "_may_quote",
         "_resume",
         "_spans",
-        "breaks",
         "depth",
+        "find_break",
         "held",
         "mode",
         "nesting",
@@ -59,8 +59,8 @@ class Lexer:
         self.held = ""
         self.offset = 0
         """Where `held` begins, counting the text that was fed."""
-        self.breaks: frozenset[str] | None = None
-        """Text with none of these characters is plain and need not be fed. None: feed it all."""
+        self.find_break: Finder | None = None
+        """Text in which it finds nothing is plain, and need not be fed. None: feed it all."""
 
     def feed(self, text: str, out: Frame, then: int = MORE) -> None:
         text = self.held + text
@@ -73,7 +73,7 @@ class Lexer:
             else:
                 may_be_marker = True
                 if mode.otherwise is None and text[pos] not in mode.starts:
-                    found = mode.patterns.start.search(text, pos)
+                    found = mode.find_start(text, pos)
                     if found is None:
                         pos = size
                         break
@@ -115,11 +115,11 @@ class Lexer:
         self.held = text[pos:]
         self.offset += pos
         if pos < size or self.mode.otherwise is not None:
-            self.breaks = None
+            self.find_break = None
         elif self._json is None:
-            self.breaks = self.mode.starts
+            self.find_break = self.mode.find_start
         else:
-            self.breaks = STRING_BREAKS if self._json.state == "string" else None
+            self.find_break = find_string_break if self._json.state == "string" else None
 
     def _apply(self, rule: Rule, text: str, offset: int, out: Frame) -> None:
         channel = self.mode.channel

@@ -70,28 +70,23 @@ class JsonBody:
 class Patterns:
     """A mode's rules as regular expressions. Each is compiled when it is first needed."""
 
-    def __init__(self, rules: Sequence[Rule], starts: frozenset[str]) -> None:
-        self._rules, self._starts = rules, starts
-        self._unfinished: dict[int, regex.Pattern[str]] = {}
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rules = rules
         self.verdicts: dict[str, Verdict] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Patterns, (self._rules, self._starts)
-
-    @cached_property
-    def start(self) -> re.Pattern[str]:
-        return re.compile("|".join(map(re.escape, sorted(self._starts))) or "(?!)")
+        return Patterns, (self._rules,)
 
     @cached_property
     def markers(self) -> "regex.Pattern[str]":
+        """Its last group is named after the place of the rule that matched."""
         groups = (f"(?P<r{i}>{rule.terminal.pattern})" for i, rule in enumerate(self._rules))
         return regex.compile("|".join(groups) or "(?!)")
 
-    def unfinished(self, count: int) -> "regex.Pattern[str]":
-        """For the first `count` rules."""
-        if count not in self._unfinished:
-            self._unfinished[count] = _reaches_the_end(self._rules[:count])
-        return self._unfinished[count]
+    @cached_property
+    def unfinished(self) -> "regex.Pattern[str]":
+        """Atomic, since what comes after the first match loses to it however the text goes on."""
+        return _reaches_the_end(self._rules, group="?>")
 
     @cached_property
     def cut(self) -> "regex.Pattern[str]":
@@ -102,11 +97,14 @@ class Patterns:
         return _reaches_the_end(rule for rule in self._rules if not rule.damaged)
 
 
-def _reaches_the_end(rules: Iterable[Rule]) -> "regex.Pattern[str]":
+def _reaches_the_end(rules: Iterable[Rule], group: str = "?:") -> "regex.Pattern[str]":
     """A pattern that never matches whole, and matches in part iff a rule ran out of input."""
     choices = "|".join(f"(?:{rule.terminal.pattern})" for rule in rules)
-    return regex.compile(f"(?:{choices})(*FAIL)")
+    return regex.compile(f"({group}{choices})(*FAIL)")
 
+
+Finder: TypeAlias = Callable[..., "re.Match[str] | None"]
+"""A pattern's `search`."""
 
 Verdict: TypeAlias = tuple[bool, Rule | None, int]
 """Whether more input could change the answer; the rule that matches so far; its length."""
@@ -128,13 +126,16 @@ class Mode:
     """A sentence for the diagnostic that a natural stop in this mode leaves."""
     starts: frozenset[str] = field(init=False, repr=False)
     """The characters with which its markers can begin."""
+    find_start: Finder = field(init=False, repr=False)
+    """Finds the next of those."""
     patterns: Patterns = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "starts", frozenset("".join(r.terminal.starts for r in self.rules))
-        )
-        object.__setattr__(self, "patterns", Patterns(self.rules, self.starts))
+        starts = frozenset("".join(rule.terminal.starts for rule in self.rules))
+        any_start = re.compile("|".join(map(re.escape, sorted(starts))) or "(?!)")
+        object.__setattr__(self, "starts", starts)
+        object.__setattr__(self, "find_start", any_start.search)
+        object.__setattr__(self, "patterns", Patterns(self.rules))
 
     def ends_inside_marker(self, rest: str, match: Rule | None) -> bool:
         """Whether the `rest` of the output is plainly part of a marker. One character is not."""
@@ -164,17 +165,12 @@ class Mode:
         return verdict
 
     def _match(self, text: str, pos: int) -> Verdict:
+        # By default `regex` gives up the interpreter's lock, which costs more than the match.
         patterns = self.patterns
-        if not (found := patterns.markers.match(text, pos)):
-            return (
-                bool(patterns.unfinished(len(self.rules)).match(text, pos, partial=True)),
-                None,
-                0,
-            )
-        index = int(str(found.lastgroup)[1:])
-        # Later rules lose to this one, however the text goes on.
-        undecided = bool(patterns.unfinished(index + 1).match(text, pos, partial=True))
-        return undecided, self.rules[index], found.end() - pos
+        undecided = patterns.unfinished.match(text, pos, concurrent=False, partial=True) is not None
+        if (found := patterns.markers.match(text, pos, concurrent=False)) is None:
+            return undecided, None, 0
+        return undecided, self.rules[int(str(found.lastgroup)[1:])], found.end() - pos
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,12 +39,12 @@ class Controls:
         self.spellings = {known[token]: token for token in tokens}
         self.unspoken = {known[token]: token for token in table.unspoken if token in known}
         self.end_tokens = frozenset(table.end_tokens)
-        self.words: set[int] = set()
-        """Ordinary tokens that are whole text and cannot begin a look-alike, as they are met."""
         self.pieces = {i: text for i, text in self.spellings.items() if i not in self.unspoken}
-        """The text of those, and of the control tokens."""
-        self.suspects: dict[int, str] = {}
-        """The text of the other whole tokens, such as "</", which may begin a look-alike."""
+        """The text of the control tokens, and of others that are whole text, as they are met."""
+        self.words: set[int] = set()
+        """Those ordinary tokens that cannot begin a look-alike, as "</" can."""
+        self.suspects: set[int] = set()
+        """Those that can."""
 
         self._pattern = _any_of(tokens)
         self.initials = frozenset(token[0] for token in tokens)
@@ -55,33 +55,21 @@ class Controls:
         self.spelled_markers = "\0".join(t for t in texts if not t.startswith(tuple(tokens)))
         """The markers that begin with ordinary tokens."""
 
-    def learn(self, token_id: int, text: str) -> None:
-        """Remember an ordinary token that is whole text."""
-        ordinary = token_id not in self.unspoken and token_id not in self.spellings
-        if text and ordinary and self.initials.isdisjoint(text):
-            self.pieces[token_id] = text
-            self.words.add(token_id)
-        elif text and ordinary:
-            self.suspects[token_id] = text
-
-    def text_of(self, words: Sequence[int]) -> str:
-        return "".join(map(self.pieces.__getitem__, words))
-
-    def spelling(self, ids: Sequence[int], text: str | None) -> list[str] | None:
-        """The text of each token, if all are in `pieces` and they spell `text`, where given."""
+    def text_of(self, ids: Sequence[int]) -> str | None:
+        """What `ids` spell, if each is in `pieces` or can be put there."""
         try:
-            pieces = list(map(self.pieces.__getitem__, ids))
+            return "".join(map(self.pieces.__getitem__, ids))
         except KeyError:
-            return self._spelling_with_suspects(ids, text)
-        return pieces if text is None or "".join(pieces) == text else None
+            return self.text_of(ids) if all(map(self.learn, ids)) else None
 
-    def _spelling_with_suspects(self, ids: Sequence[int], text: str | None) -> list[str] | None:
-        """As `spelling`, if the suspects spell no look-alike, and none is left half written."""
-        pieces = [self.pieces.get(i) or self.suspects.get(i) or "" for i in ids]
-        if "" in pieces or text not in (None, joined := "".join(pieces)):
-            return None
-        found, tail = self.spot("", joined)
-        return None if tail or len(found) != sum(map(self.spellings.__contains__, ids)) else pieces
+    def learn(self, token_id: int) -> bool:
+        """Put a token in `pieces`, if it is whole text."""
+        if token_id not in self.pieces and token_id not in self.unspoken:
+            text = self.vocabulary.piece(token_id).decode(errors="replace")
+            if text and "\ufffd" not in text:
+                self.pieces[token_id] = text
+                (self.words if self.initials.isdisjoint(text) else self.suspects).add(token_id)
+        return token_id in self.pieces
 
     def spot(self, tail: str, text: str) -> tuple[list[tuple[str, int]], str]:
         """Each spelling that `text` completes, with its end in `text`; and the next `tail`.

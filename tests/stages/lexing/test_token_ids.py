@@ -1,5 +1,7 @@
 """What token ids add: look-alikes, detokenizing, spans and usage."""
 
+import tracemalloc
+
 import pytest
 
 import unspool
@@ -110,3 +112,31 @@ def test_spans_after_an_ignored_end_token_do_not_depend_on_chunking(text, size):
     whole = unspool.pipeline_for("kimi_k2", tokenizer=K2).parse(ids)
     assert whole.spans.reasoning
     assert message_of("kimi_k2", deltas, tokenizer=K2).spans == whole.spans
+
+
+def test_spans_are_right_when_the_caller_reuses_one_list_for_the_ids():
+    tokenizer = stand_in("qwen3_xml")
+    pipeline = unspool.pipeline_for("qwen3_xml", tokenizer=tokenizer, thinking=True)
+    ids = tokenizer.encode("Hm, well.\n</think>\n\nYes, so it is.")
+    for seed in range(20):
+        builder, reused = unspool.MessageBuilder(), []
+        with pipeline.parser() as parser:
+            for delta in with_text(tokenizer, groups(ids, 4, seed)):
+                reused[:] = delta.token_ids
+                builder.add(parser.feed(TokenDelta(delta.text, reused)))
+            builder.add(parser.finish())
+        assert builder.message().spans == pipeline.parse(ids).spans
+
+
+def test_endless_held_whitespace_takes_no_more_memory_as_it_goes_on():
+    tokenizer = stand_in("qwen3_xml")
+    line_break = TokenDelta("\n", tuple(tokenizer.encode("\n")))
+    with unspool.pipeline_for("qwen3_xml", tokenizer=tokenizer, thinking=True).parser() as parser:
+        for delta in [TokenDelta("a"), *[line_break] * 200]:
+            parser.feed(delta)
+        tracemalloc.start()
+        for _ in range(5000):
+            parser.feed(line_break)
+        kept, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert kept < 50_000
