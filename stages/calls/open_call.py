@@ -9,7 +9,6 @@ from unspool.stages.limits import HELD_WHITESPACE, Limits
 class OpenCall:
     __slots__ = (
         "_limits",
-        "_nearest_limit",
         "ceiling",
         "channel",
         "end",
@@ -43,16 +42,18 @@ class OpenCall:
 
     def enter(self, channel: str) -> None:
         """Set `ceiling`, the size that the call may reach while its text is in `channel`."""
-        self.channel, limits = channel, self._limits
-        self._nearest_limit, self.ceiling = ("call_chars", limits.call_chars), limits.call_chars
+        self.channel, ceiling = channel, self._limits.call_chars
         if channel == GAP:
-            limit = "whitespace", HELD_WHITESPACE
+            room = HELD_WHITESPACE
         elif channel in (HEADER, KEY):
-            limit = "header_chars", limits.header_chars
+            room = self._limits.header_chars
         else:
-            return
-        if self.size + limit[1] < self.ceiling:
-            self._nearest_limit, self.ceiling = limit, self.size + limit[1]
+            room = ceiling
+        self.ceiling = self.size + room if self.size + room < ceiling else ceiling
 
     def over_ceiling(self) -> BadCall:
-        return over_limit(*self._nearest_limit)
+        if self.ceiling == self._limits.call_chars:
+            return over_limit("call_chars", self.ceiling)
+        if self.channel == GAP:
+            return over_limit("whitespace", HELD_WHITESPACE)
+        return over_limit("header_chars", self._limits.header_chars)

@@ -39,6 +39,7 @@ from unspool.stages.limits import Limits
 from unspool.stages.router import SLIPS
 
 _CLOSERS: Final = frozenset({Role.CALL_CLOSE, Role.CALL_PAUSE})
+_OUT_OF_PLACE: Final = frozenset({Role.MISPLACED, Role.CUT, Role.END})
 
 
 class CallPolicy:
@@ -149,13 +150,14 @@ class CallPolicy:
 
     def _read_marker(self, call: OpenCall, marker: Marker, leaves: bool, out: Frame) -> None:
         role = marker.role
-        if role == Role.MISPLACED:
-            raise malformed("A marker stood inside the call.")
-        if role == Role.CUT and call.reader.whole:
-            out.append(Diagnostic(*SLIPS[role], marker.text))  # the finish reason will decide
-            return
-        if role == Role.CUT or (role == Role.END and not call.reader.whole):
-            raise _cut()
+        if role in _OUT_OF_PLACE:
+            if role == Role.MISPLACED:
+                raise malformed("A marker stood inside the call.")
+            if not call.reader.whole:
+                raise _cut()
+            if role == Role.CUT:
+                out.append(Diagnostic(*SLIPS[role], marker.text))  # the finish reason will decide
+                return
         if call.size > self._limits.call_chars:
             raise over_limit("call_chars", self._limits.call_chars)
         unclosed = leaves and role not in _CLOSERS
@@ -163,12 +165,13 @@ class CallPolicy:
             raise malformed("The call was never closed.")
 
         for found in call.reader.marker(marker):
-            if isinstance(found, Header):
+            if isinstance(found, str):
+                if found:
+                    self._outbox.write(call, found, out)
+            elif isinstance(found, Header):
                 self._name(call, found, out)
-            elif isinstance(found, Diagnostic):
+            else:
                 out.append(found)
-            elif found:
-                self._outbox.write(call, found, out)
         if leaves:
             self._close(call, marker, unclosed, out)
         elif marker.next_channel != marker.channel:
@@ -188,9 +191,12 @@ class CallPolicy:
             self._outbox.named(call, out)
 
     def _close(self, call: OpenCall, marker: Marker, unclosed: bool, out: Frame) -> None:
-        rest = list(call.reader.close())
-        out += (found for found in rest if isinstance(found, Diagnostic))
-        last_fragment = "".join(found for found in rest if isinstance(found, str))
+        last_fragment = ""
+        for found in list(call.reader.close()):  # a fault comes before any of it is sent
+            if isinstance(found, str):
+                last_fragment += found
+            elif isinstance(found, Diagnostic):
+                out.append(found)
         if unclosed:
             out.append(Diagnostic(Code.MISSING_MARKER, "A call lacked its closing marker."))
         call.end, self._call = marker.span and marker.span[0 if unclosed else 1], None
