@@ -12,7 +12,7 @@ from unspool.events import RequestError
 from unspool.requests.chat_body import read_thinking
 from unspool.requests.chat_request import ChatRequest, Json, OutputRules, ToolChoice
 from unspool.requests.fields import plain_copy
-from unspool.requests.tools import check_tools, read_rules, read_tools
+from unspool.requests.tools import check_tools, copy_tools, read_rules
 from unspool.runtime.resolved_model import ResolvedModel
 from unspool.syntax.sides import Opening
 from unspool.turn import grammar_for
@@ -27,8 +27,7 @@ def rules_on_calls(request: Any, may_call: bool) -> OutputRules:
     else:
         added = [tool for message in request.messages for tool in message.get("tools") or ()]
         given = [*request.tools, *added]
-    tools = read_tools(plain_copy(given or [], "tools"), "tools")
-    check_tools(tools, "tools", set())
+    tools = copy_tools(given or [])
     choice = plain_copy(request.tool_choice, "tool_choice")
     return read_rules(tools, choice, request.parallel_tool_calls)
 
@@ -42,6 +41,8 @@ def opening_by_switch(template_options: Json, model: ResolvedModel) -> Opening:
 def constrain(request: Any, model: ResolvedModel, may_call: bool, opening: Opening) -> None:
     """Put on the grammar that the request needs, unless it brings one that only vLLM can apply."""
     rules = rules_on_calls(request, may_call)
+    check_tools(rules.all_tools, "tools", set())
+    plain_copy([tool.given for tool in rules.all_tools], "tools")  # refuses what nests too deeply
     if (wanted := request.extract_structured_outputs()) is not None:
         schema = {"type": "object"} if wanted.json_object else wanted.json
         if isinstance(schema, dict):
