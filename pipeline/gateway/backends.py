@@ -21,8 +21,8 @@ from unspool.requests.chat_request import IMAGE_PARTS, ChatRequest
 from unspool.requests.conversation import refuse_media
 from unspool.requests.image_policy import ImagePolicy
 from unspool.runtime.compose import Pipeline
+from unspool.runtime.inlet import Source
 from unspool.runtime.resolved_model import ResolvedModel
-from unspool.runtime.runner import Source
 from unspool.runtime.stream_setup import Setup
 from unspool.stages.calls.outbox import CallMode
 from unspool.turn import Turn, grammar_for, prepare_turn

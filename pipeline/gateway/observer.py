@@ -21,8 +21,8 @@ from unspool.gateway.failures import Description, describe, log_failure
 from unspool.gateway.recorder import Recorder, RecordingFile
 from unspool.recordings import record
 from unspool.runtime.compose import Pipeline
+from unspool.runtime.inlet import Source
 from unspool.runtime.logs import host_logger
-from unspool.runtime.runner import Source
 
 Deliver = Callable[[Frame], Awaitable[None]]
 

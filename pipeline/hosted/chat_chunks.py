@@ -18,7 +18,7 @@ from unspool.events import (
     UsageError,
 )
 from unspool.runtime.closing import close_all
-from unspool.runtime.runner import iterator_of
+from unspool.runtime.inlet import iterator_of
 
 
 class CallFragment(Event, frozen=True, tag="call_fragment"):

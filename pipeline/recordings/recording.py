@@ -33,8 +33,8 @@ from unspool.hosted.cleaning import cleaning_pipeline
 from unspool.prompts.templates import TemplateSource
 from unspool.recordings.lines import Stopped
 from unspool.runtime.compose import Pipeline
+from unspool.runtime.inlet import Delta
 from unspool.runtime.resolved_model import ResolvedModel, resolve
-from unspool.runtime.runner import Delta
 from unspool.runtime.saved_setup import SavedSetup, declared_format
 from unspool.runtime.stock_stages import stock_stages
 from unspool.runtime.stream_setup import Setup, read_setup

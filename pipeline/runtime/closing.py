@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from types import AsyncGeneratorType
 from typing import Any, Final
 
-import anyio
+from anyio import current_effective_deadline, move_on_after  # not lazily: `__del__` comes here
 
 _CLOSING_SECONDS: Final = 5.0
 
@@ -22,7 +22,7 @@ async def close_all(links: list[Any]) -> None:
     async with AsyncExitStack() as stack:
         # Bounded only at need: a source may be suspended inside a cancel scope of its own.
         if _in_cancelled_scope():
-            stack.enter_context(anyio.move_on_after(_CLOSING_SECONDS, shield=True))
+            stack.enter_context(move_on_after(_CLOSING_SECONDS, shield=True))
         elif _in_cancelled_task():
             await stack.enter_async_context(_asyncio_move_on_after(_CLOSING_SECONDS))
         for link in pending:
@@ -43,7 +43,7 @@ async def _close(link: Any) -> None:
 
 def _in_cancelled_scope() -> bool:
     try:
-        return anyio.current_effective_deadline() == -math.inf
+        return current_effective_deadline() == -math.inf
     except RuntimeError:  # the push driver runs with no event loop
         return False
 

@@ -11,11 +11,12 @@ from contextlib import suppress
 from typing import Any, Final, Self
 
 from unspool.events import Frame, TokenDelta, UsageError
+from unspool.runtime.closing import close_all
+from unspool.runtime.inlet import Delta
 from unspool.runtime.logs import StreamLog
-from unspool.runtime.runner import Delta, Stage, Stream, is_stock
+from unspool.runtime.runner import PER_TOKEN, Chain, Stage
 
 _HUNGRY: Final = object()
-_PLAIN_DELTAS: Final = (TokenDelta, str)
 _END: Final = object()
 _AWAITED: Final = (
     "a stage awaited something other than its upstream, which needs an event loop: "
@@ -44,12 +45,17 @@ async def _source(queue: deque[Any]) -> AsyncIterator[Delta]:
         yield delta
 
 
-async def _read(stream: Stream) -> None:
+async def _read(chain: Chain) -> None:
     pause: Any = _Pause([None])
-    async with stream:
-        async for frame in stream:
+    try:
+        async for frame in chain.frames:
+            if type(frame) is not list or len(frame) != 1 or type(frame[0]) not in PER_TOKEN:
+                frame = chain.deliver(frame)
             pause[0] = frame
             await pause
+        chain.raise_failure()
+    finally:
+        await close_all(chain.links)
 
 
 class Parser:
@@ -60,13 +66,13 @@ class Parser:
     def __init__(self, stages: Sequence[Stage], log: StreamLog) -> None:
         self._queue: deque[Any] = deque()
         self._open = True
-        self._one_frame_a_delta = all(map(is_stock, stages))
         self._early: Frame = []
         # A running loop's hooks would adopt the generators, and try to close them again later.
         hooks = sys.get_asyncgen_hooks()
         sys.set_asyncgen_hooks(None, None)
         try:
-            self._reader = _read(Stream(stages, _source(self._queue), log, checkpoints=False))
+            chain = Chain(stages, _source(self._queue), log, checkpoints=False)
+            self._reader, self._one_frame_a_delta = _read(chain), chain.is_stock
             self._early = self._pump(self._resume())
         finally:
             sys.set_asyncgen_hooks(*hooks)
@@ -77,7 +83,7 @@ class Parser:
         self._queue.append(delta)
         frame = self._resume()
         # To ask the stock stages for a second frame would double the cost, and never give one.
-        if self._one_frame_a_delta and type(delta) in _PLAIN_DELTAS:
+        if self._one_frame_a_delta and (type(delta) is TokenDelta or type(delta) is str):
             return frame or []
         return self._pump(frame)
 
@@ -128,7 +134,7 @@ class Parser:
             if _wanted_a_loop(error):
                 raise UsageError(_AWAITED) from error
             raise
-        if isinstance(signal, list):
+        if type(signal) is list:
             return signal
         if signal is not _HUNGRY:
             _withdraw(signal)

@@ -1,25 +1,22 @@
-"""Runs stages over a source: wraps deltas into frames, signals the end, and owns closing."""
+"""Links stages into a chain over a source, and runs that as a `Stream`, which owns closing."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
 from functools import partial
 from typing import Any, Final, Self, TypeAlias
 
 import anyio
-import anyio.lowlevel
 
 from unspool.events import (
     ArgumentsDelta,
     ContentDelta,
     Diagnostic,
-    Event,
-    Finish,
     Frame,
     ReasoningDelta,
-    Stop,
-    TokenDelta,
     UsageError,
 )
 from unspool.runtime.closing import close_all
+from unspool.runtime.inlet import Inlet, Source, finishes
 from unspool.runtime.logs import StreamLog
 from unspool.runtime.stopping import Guard
 from unspool.stages import (
@@ -32,14 +29,58 @@ from unspool.stages import (
 )
 
 Stage: TypeAlias = Callable[[AsyncIterator[Frame]], AsyncIterable[Frame]]
-Delta: TypeAlias = TokenDelta | str | Frame
-Source: TypeAlias = AsyncIterable[Delta] | Iterable[Delta]
 
-_CHECKPOINT_EVERY: Final = 512
-"""A checkpoint costs several tokens' worth of parsing, so the loop gets few turns."""
-_PER_TOKEN: Final = frozenset({ReasoningDelta, ContentDelta, ArgumentsDelta})
+PER_TOKEN: Final = frozenset({ReasoningDelta, ContentDelta, ArgumentsDelta})
+"""A frame of one such event is ready for the consumer as it is."""
 _STOCK: Final = (scan, split_reasoning, route_channels, drain_calls, assign_ids, check_calls)
+"""These never yield a `Stop`, and yield at most one frame for each that they read."""
 _NO_ONE: Final = object()
+
+
+class Chain:
+    """The running stages of one stream. A driver reads `frames`, and in the end closes `links`."""
+
+    def __init__(
+        self, stages: Sequence[Stage], source: Source, log: StreamLog, checkpoints: bool
+    ) -> None:
+        inlet, functions = Inlet(source), list(map(function_of, stages))
+        frames: AsyncIterable[Frame] = inlet.frames(checkpoints, bare=functions[:1] == [scan])
+        self.links, self._failure, self._log = inlet.links, inlet.failure, log
+        self.links.append(frames)
+        self.is_stock, sees_calls = True, False
+        for stage, function in zip(stages, functions, strict=True):
+            if function in _STOCK:
+                sees_calls = sees_calls or function is drain_calls
+                self.links.append(frames := stage(aiter(frames)))
+            else:
+                self.is_stock = False
+                frames = self._guarded(stage, Guard(frames, partial(inlet.halt, sees_calls)))
+        self.frames = frames
+
+    def deliver(self, frame: object) -> Frame:
+        """What the consumer gets of a frame. Its diagnostics are logged."""
+        if type(frame) is not list and (
+            isinstance(frame, str | bytes | bytearray) or not isinstance(frame, Sequence)
+        ):
+            raise UsageError(f"a stage must yield lists of events, not {type(frame).__name__}")
+        for event in frame:
+            if type(event) is Diagnostic:
+                self._log.diagnostic(event)
+        return [event for event in frame if not finishes(event)] if self._failure else list(frame)
+
+    def raise_failure(self) -> None:
+        """After the last frame, raise what the source did."""
+        if self._failure:
+            raise self._failure.pop()
+
+    def _guarded(self, stage: Stage, guard: Guard) -> AsyncIterable[Frame]:
+        self.links.append(watched := guard.watch())
+        self.links.append(frames := stage(watched))
+        if not hasattr(frames, "__aiter__"):
+            getattr(frames, "close", lambda: None)()  # a coroutine would warn
+            raise UsageError(f"the stage {stage!r} is not an async generator function")
+        self.links.append(frames := guard.guarded(frames))
+        return frames
 
 
 class Stream:
@@ -51,24 +92,10 @@ class Stream:
     def __init__(
         self, stages: Sequence[Stage], source: Source, log: StreamLog, checkpoints: bool = True
     ) -> None:
-        inlet = _Inlet(source)
-        frames: AsyncIterable[Frame] = inlet.frames(checkpoints)
-        self._links = inlet.links
-        self._links.append(frames)
-        sees_calls = False
-        for stage in stages:
-            sees_calls = sees_calls or function_of(stage) is drain_calls
-            guard = None if is_stock(stage) else Guard(frames, partial(inlet.halt, sees_calls))
-            if guard is not None:
-                self._links.append(frames := guard.watch())
-            self._links.append(frames := stage(aiter(frames)))
-            if not hasattr(frames, "__aiter__"):
-                getattr(frames, "close", lambda: None)()  # a coroutine would warn
-                raise UsageError(f"the stage {stage!r} is not an async generator function")
-            if guard is not None:
-                self._links.append(frames := guard.guarded(frames))
+        chain = Chain(stages, source, log, checkpoints)
+        self._links = chain.links
         # The generator must not refer to this object: a cycle would put off its finalizer.
-        self._frames: Any = _outlet(frames, self._links, inlet.failure, log)
+        self._frames: Any = _outlet(chain)
         self._consumer: object = _NO_ONE
 
     def __aiter__(self) -> AsyncIterator[Frame]:
@@ -103,9 +130,12 @@ class Stream:
 
 def _current_task() -> object:
     try:
-        return anyio.get_current_task().id
-    except RuntimeError:  # no event loop
-        return None
+        return id(asyncio.current_task())  # asking anyio costs as much as twenty tokens
+    except RuntimeError:
+        try:
+            return anyio.get_current_task().id
+        except RuntimeError:  # no event loop
+            return None
 
 
 def function_of(stage: Callable[..., Any]) -> Callable[..., Any]:
@@ -114,106 +144,13 @@ def function_of(stage: Callable[..., Any]) -> Callable[..., Any]:
     return stage
 
 
-def is_stock(stage: Stage) -> bool:
-    """Such a stage never yields a `Stop`, and yields at most one frame for each that it reads."""
-    return function_of(stage) in _STOCK
-
-
-def iterator_of(source: Source) -> AsyncIterator[Delta]:
-    if isinstance(source, AsyncIterable):
-        return aiter(source)
-    if isinstance(source, str | bytes) or not isinstance(source, Iterable):
-        kind = type(source).__name__
-        raise UsageError(f"a pipeline takes an iterable of deltas, not {kind}; parse takes text")
-    return _from_iterable(source)
-
-
-async def _from_iterable(deltas: Iterable[Delta]) -> AsyncIterator[Delta]:
-    for delta in deltas:
-        yield delta
-
-
-class _Inlet:
-    """Turns a source into frames, the last of which always finishes the turn."""
-
-    def __init__(self, source: Source) -> None:
-        self._source, self._deltas = source, iterator_of(source)
-        self.links: list[object] = [source, self._deltas]
-        """All that the stream must close, from the source on."""
-        self.failure: list[Exception] = []
-        self._stops: list[Stop] = []
-
-    async def frames(self, checkpoints: bool) -> AsyncIterator[Frame]:
-        finished, countdown, stops = False, _CHECKPOINT_EVERY, self._stops
-        try:
-            async for delta in self._deltas:
-                if type(delta) is TokenDelta:
-                    if delta.finish_reason is not None:
-                        finished = True
-                    yield [delta]
-                elif isinstance(delta, str):
-                    yield [TokenDelta(delta)]
-                else:
-                    frame = _as_frame(delta)
-                    finished = finished or any(map(_finishes, frame))
-                    yield frame
-                    countdown += 1  # frames come from a pipeline, which has its own checkpoints
-                if stops:
-                    break
-                countdown -= 1
-                if not countdown and checkpoints:
-                    countdown = _CHECKPOINT_EVERY
-                    await anyio.lowlevel.checkpoint()
-        except Exception as error:
-            # The stages first give up what they hold; the outlet then raises.
-            self.failure.append(error)
-        if stops and not finished:
-            # With a stop string, even an empty one, no stage takes the end for the model's own.
-            yield [TokenDelta("", (), stops[0].reason, stops[0].stop or "")]
-        elif not finished:
-            yield [TokenDelta("", finish_reason="error" if self.failure else "stop")]
-
-    async def halt(self, sees_calls: bool, stage: object, stop: Stop, calls: int) -> None:
-        """Close a stage that has yielded `stop`, and the source."""
-        closing = [*self.links[:2], stage] if not self._stops else [stage]
-        if not self._stops:
-            del self.links[:2]
-            if note_stop := getattr(self._source, "note_stop", None):  # it is being recorded
-                note_stop(stop, calls if sees_calls else None)
-        self._stops.append(stop)
-        await close_all(closing)
-
-
-def _as_frame(item: object) -> Frame:
-    if isinstance(item, list | tuple) and all(isinstance(event, Event) for event in item):
-        return list(item)
-    raise UsageError(f"a delta must be a TokenDelta or a str, not {type(item).__name__}")
-
-
-def _finishes(event: Event) -> bool:
-    return type(event) is Finish or (type(event) is TokenDelta and event.finish_reason is not None)
-
-
-async def _outlet(
-    frames: AsyncIterable[Frame], links: list[object], failure: list[Exception], log: StreamLog
-) -> AsyncIterator[Frame]:
+async def _outlet(chain: Chain) -> AsyncIterator[Frame]:
     try:
-        async for frame in frames:
-            match frame:
-                case [event] if type(event) in _PER_TOKEN:
-                    yield frame
-                case [*events]:
-                    for event in events:
-                        if type(event) is Diagnostic:
-                            log.diagnostic(event)
-                    if failure:
-                        events = [event for event in events if not _finishes(event)]
-                    if events:
-                        yield events
-                case _:
-                    kind = type(frame).__name__
-                    raise UsageError(f"a stage must yield lists of events, not {kind}")
-        if failure:
-            raise failure.pop()
+        async for frame in chain.frames:
+            if type(frame) is list and len(frame) == 1 and type(frame[0]) in PER_TOKEN:
+                yield frame
+            elif events := chain.deliver(frame):
+                yield events
+        chain.raise_failure()
     finally:
-        await close_all(links)
+        await close_all(chain.links)

@@ -3,6 +3,8 @@
 import asyncio
 import gc
 import itertools
+import subprocess
+import sys
 
 import anyio
 import pytest
@@ -247,3 +249,9 @@ def test_a_stage_may_have_codes_of_its_own(caplog):
     pipeline = unspool.pipeline_for("kimi_k2") | unspool.map_events(lambda event: [own, event])
     assert own in pipeline.parse("a").diagnostics
     assert "too_long" in caplog.text
+
+
+def test_a_parser_that_is_open_when_the_program_ends_says_nothing():
+    program = "import unspool; parser = unspool.pipeline_for('kimi_k2').parser(); parser.feed('a')"
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
+    assert ended.stderr == b""

@@ -1,0 +1,90 @@
+"""The start of a stream: turns a source into frames, the last of which finishes the turn."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from typing import Any, Final, TypeAlias
+
+import anyio.lowlevel
+
+from unspool.events import Event, Finish, Frame, Stop, TokenDelta, UsageError
+from unspool.runtime.closing import close_all
+
+Delta: TypeAlias = TokenDelta | str | Frame
+Source: TypeAlias = AsyncIterable[Delta] | Iterable[Delta]
+
+_CHECKPOINT_EVERY: Final = 512
+"""A checkpoint costs several tokens' worth of parsing, so the loop gets few turns."""
+
+
+class Inlet:
+    def __init__(self, source: Source) -> None:
+        self._source, self._deltas = source, iterator_of(source)
+        self.links: list[object] = [source, self._deltas]
+        """All that the stream must close, from the source on."""
+        self.failure: list[Exception] = []
+        """What the source raised, if it did."""
+        self._stops: list[Stop] = []
+
+    async def frames(self, checkpoints: bool, bare: bool) -> AsyncIterator[Any]:
+        """With `bare`, a `TokenDelta` goes on as it is, and not in a frame of its own."""
+        finished, countdown, stops = False, _CHECKPOINT_EVERY, self._stops
+        try:
+            async for delta in self._deltas:
+                if type(delta) is TokenDelta:
+                    if delta.finish_reason is not None:
+                        finished = True
+                    yield delta if bare else [delta]
+                elif isinstance(delta, str):
+                    yield [TokenDelta(delta)]
+                else:
+                    frame = _as_frame(delta)
+                    finished = finished or any(map(finishes, frame))
+                    yield frame
+                    countdown += 1  # frames come from a pipeline, which has its own checkpoints
+                if stops:
+                    break
+                countdown -= 1
+                if not countdown and checkpoints:
+                    countdown = _CHECKPOINT_EVERY
+                    await anyio.lowlevel.checkpoint()
+        except Exception as error:
+            # The stages first give up what they hold; the outlet then raises.
+            self.failure.append(error)
+        if stops and not finished:
+            # With a stop string, even an empty one, no stage takes the end for the model's own.
+            yield [TokenDelta("", (), stops[0].reason, stops[0].stop or "")]
+        elif not finished:
+            yield [TokenDelta("", finish_reason="error" if self.failure else "stop")]
+
+    async def halt(self, sees_calls: bool, stage: object, stop: Stop, calls: int) -> None:
+        """Close a stage that has yielded `stop`, and the source."""
+        closing = [*self.links[:2], stage] if not self._stops else [stage]
+        if not self._stops:
+            del self.links[:2]
+            if note_stop := getattr(self._source, "note_stop", None):  # it is being recorded
+                note_stop(stop, calls if sees_calls else None)
+        self._stops.append(stop)
+        await close_all(closing)
+
+
+def iterator_of(source: Source) -> AsyncIterator[Delta]:
+    if isinstance(source, AsyncIterable):
+        return aiter(source)
+    if isinstance(source, str | bytes) or not isinstance(source, Iterable):
+        kind = type(source).__name__
+        raise UsageError(f"a pipeline takes an iterable of deltas, not {kind}; parse takes text")
+    return _from_iterable(source)
+
+
+async def _from_iterable(deltas: Iterable[Delta]) -> AsyncIterator[Delta]:
+    for delta in deltas:
+        yield delta
+
+
+def _as_frame(item: object) -> Frame:
+    if isinstance(item, list | tuple) and all(isinstance(event, Event) for event in item):
+        return list(item)
+    raise UsageError(f"a delta must be a TokenDelta or a str, not {type(item).__name__}")
+
+
+def finishes(event: Event) -> bool:
+    return type(event) is Finish or (type(event) is TokenDelta and event.finish_reason is not None)
