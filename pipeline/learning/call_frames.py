@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from unspool.events import UsageError
-from unspool.learning.pieces import Lexicon, leading_space, trailing_space
+from unspool.learning.lexicon import Lexicon, leading_space, trailing_space, whole_tags
 from unspool.learning.probe_turns import IDS, NAMES
 from unspool.requests.chat_request import Json
 from unspool.syntax.headers import Pattern
@@ -23,20 +23,25 @@ class CallFrame(NamedTuple):
     section: tuple[str, str] = ("", "")
 
     def fields(self, lexicon: Lexicon, spacing: str = "", framed: bool = False) -> Json:
-        """Those of a `Delimited`. With `framed`, whitespace beside the body is the markers'."""
+        """The keywords that give this frame to a shape of call, such as `HeaderJson`.
+
+        With `framed`, the whitespace between a call's markers and its body is their framing.
+        """
         if not self.opening.strip():
             raise UsageError("no marker opens a call")
         inner = bool(self.section[0].strip())
 
         def spelling(text: str, inner: bool, before: str = "", after: str = "") -> Spelling | None:
-            return (
-                lexicon.spelling(text, before=before, after=after, inner=inner)
-                if text.strip()
-                else None
-            )
+            if not text.strip():
+                return None
+            return lexicon.spelling(text, before=before, after=after, inner=inner)
 
-        opening = spelling(self.opening, inner, after=trailing_space(self.opening) * framed)
-        closing = spelling(self.closing, inner, before=leading_space(self.closing) * framed)
+        opening = spelling(
+            self.opening, inner, after=trailing_space(self.opening) if framed else ""
+        )
+        closing = spelling(
+            self.closing, inner, before=leading_space(self.closing) if framed else ""
+        )
         fields: Json = {"call": (opening, closing), "spacing": spacing, "separator": self.separator}
         if inner:
             begin, end = self.section
@@ -64,7 +69,7 @@ def frame_around(text: str, bodies: Sequence[Span], lexicon: Lexicon) -> CallFra
     if len(bodies) == 1:
         return CallFrame(head, tail)
     between = text[bodies[0][1] : bodies[1][0]]
-    closing = _whole_tags(lexicon.shared_start(between, tail)).rstrip()
+    closing = whole_tags(lexicon.shared_start(between, tail)).rstrip()
     *earlier, last = closing.split() or [""]
     if earlier and head.startswith(last):  # a token that begins every marker, and so the next one
         closing = closing.removesuffix(last).rstrip()
@@ -76,11 +81,6 @@ def frame_around(text: str, bodies: Sequence[Span], lexicon: Lexicon) -> CallFra
     return CallFrame(
         opening, closing, separator, (head.removesuffix(opening), tail[len(closing) :])
     )
-
-
-def _whole_tags(text: str) -> str:
-    """Without the beginning of a tag, which two different tags may share."""
-    return re.sub(r"<[^<>]*\Z", "", text)
 
 
 class CallHeader(NamedTuple):

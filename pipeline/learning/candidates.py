@@ -16,13 +16,14 @@ from unspool.learning.fitted_channels import Layout, fit_layout
 from unspool.learning.fitted_tags import with_cdata
 from unspool.learning.probe_turns import CONTENT, IDS, NAMES, PLAIN
 from unspool.learning.respelling import new_spellings, respelled
-from unspool.learning.transcript import Transcript, token_in
+from unspool.learning.transcript import Transcript
 from unspool.learning.turn_edges import split_stop, start_of, stop_marker
 from unspool.syntax.delimited import Delimited
 from unspool.syntax.markers import Spelling, marker, text_of
 from unspool.syntax.sides import Calls
 from unspool.syntax.tagged import Tagged
 from unspool.syntax.think_tags import ThinkTags
+from unspool.tokenizers.model_config import token_in
 
 
 class Learned(NamedTuple):

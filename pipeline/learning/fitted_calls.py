@@ -7,7 +7,7 @@ from typing import Any
 
 from unspool.learning.call_frames import Span, frame_around, header_of
 from unspool.learning.fitted_tags import fit_nested, fit_tagged
-from unspool.learning.pieces import Lexicon, leading_space, trailing_space
+from unspool.learning.lexicon import Lexicon, leading_space, trailing_space
 from unspool.learning.probe_turns import IDS, KEYS, NAMES, VALUES
 from unspool.requests.chat_request import Json
 from unspool.syntax.braced import Braced

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from unspool.events import Message
-from unspool.learning.pieces import Lexicon, leading_space, trailing_space
+from unspool.learning.lexicon import Lexicon, leading_space, trailing_space
 from unspool.learning.probe_turns import CONTENT, NAMES, REASONING
 from unspool.learning.transcript import Sample, Transcript
 from unspool.learning.turn_edges import split_stop
@@ -49,7 +49,7 @@ def fit_layout(transcript: Transcript, stops: list[str]) -> Layout:
     reasoned = texts.get("a reasoned call", "")
     calls_inside = bool(tags and REASONING in reasoned and tags[1].text not in reasoned)
     channels = think_tags(
-        *(tags or (None, "-")),
+        *(tags or (None, "")),
         # To take a thought for a call is the worse mistake, so the template must show the case.
         calls_end_reasoning=calls_inside or not tags,
         calls_in_reasoning=calls_inside,
@@ -115,20 +115,15 @@ def _hidden_tags(transcript: Transcript, stops: list[str]) -> tuple[Spelling, Sp
     lexicon, source = transcript.lexicon, transcript.template.source
     prompts = " ".join(transcript.prompts.values())
     cut_at = re.findall(r"""split\(\s*["']([^"']+)["']""", source)
+    answer = transcript.plain["an answer"].text
+    call = transcript.plain["a call"].text if "a call" in transcript.plain else ""
+    after_words = answer.partition(CONTENT)[2], call.partition(NAMES[0])[2]
     for closing in dict.fromkeys(lexicon.markers(source)):
         opening = closing.replace("/", "", 1)
         if opening == closing or closing in stops or not (opening in prompts or closing in cut_at):
             continue
-        if (
-            closing
-            in transcript.plain.get("a call", transcript.plain["an answer"]).text.partition(
-                NAMES[0]
-            )[2]
-        ):
-            continue
-        if closing in transcript.plain["an answer"].text.partition(CONTENT)[2]:
-            continue
-        if opening in transcript.sequel("a call"):
+        # Other pairs of tags stand around an answer, a call or a tool's result.
+        if any(closing in text for text in after_words) or opening in transcript.sequel("a call"):
             continue
         is_tight = opening in prompts and f"{opening}\n" not in prompts
         line = "" if is_tight else "\n"

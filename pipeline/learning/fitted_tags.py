@@ -3,7 +3,7 @@
 import re
 
 from unspool.learning.call_frames import frame_around, header_of
-from unspool.learning.pieces import Lexicon, leading_space, trailing_space
+from unspool.learning.lexicon import Lexicon, leading_space, trailing_space, whole_tags
 from unspool.learning.probe_turns import KEYS, NUMBER, NUMBER_KEY, VALUES
 from unspool.requests.chat_request import Json
 from unspool.syntax.headers import Attributes
@@ -21,7 +21,7 @@ def fit_tagged(text: str, with_number: str, lexicon: Lexicon) -> Tagged | None:
         return None
     to_key, to_value, to_next, _ = found.groups()
     last = text.rfind(VALUES[2]) + len(VALUES[2]) if len(header.spans) > 1 else found.end()
-    value_close = re.sub(r"<[^<>]*\Z", "", lexicon.shared_start(to_next, text[last:])).rstrip()
+    value_close = whole_tags(lexicon.shared_start(to_next, text[last:])).rstrip()
     key_open = to_next[len(value_close) :].lstrip()
     spacing = leading_space(to_next[len(value_close) :])
     if not (value_close and key_open and to_value.strip() and to_key.endswith(key_open)):

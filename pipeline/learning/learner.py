@@ -1,4 +1,10 @@
-"""Chooses the first candidate format that reads a template's own turns back exactly."""
+"""Chooses the first candidate format that reads a template's own turns back exactly.
+
+A `Transcript` renders the probe turns, and cuts from each rendering what a model would write.
+`Candidates` proposes formats for those texts: first the known ones, then known ones with other
+markers, and last a new one from the `fitted_*` modules. `misreading` then parses the texts with
+each candidate. Fitting may therefore guess freely, because a wrong guess fails that check.
+"""
 
 from functools import lru_cache
 from typing import Final
@@ -7,12 +13,11 @@ from unspool.events import UsageError
 from unspool.learning.candidates import Candidates, Learned
 from unspool.learning.fitted_channels import hidden_reasoning
 from unspool.learning.self_check import misreading
-from unspool.learning.transcript import Transcript, token_in
+from unspool.learning.transcript import Transcript
 from unspool.learning.turn_edges import stops_of
 from unspool.prompts.prompt import TOKEN_NAMES, Template
 from unspool.syntax.format import Format
-
-__all__ = ["Learned", "learn"]
+from unspool.tokenizers.model_config import token_in
 
 _ADVICE: Final = (
     "Name a built-in format (`unspool formats` lists them), or declare one as "

@@ -6,8 +6,9 @@ from typing import Any, Final, TypeVar
 
 import regex
 
-from unspool.learning.pieces import Lexicon
+from unspool.learning.lexicon import Lexicon
 from unspool.syntax.part import Part, from_data, to_data
+from unspool.tokenizers.tokenizer import any_control
 
 _P = TypeVar("_P", bound=Part)
 _PATTERNS: Final = ("pattern", "damaged", "followed_by")
@@ -17,8 +18,7 @@ def new_spellings(
     written: str, shown: str, tokens: Collection[str], lexicon: Lexicon
 ) -> dict[str, str] | None:
     """What `shown` has in the place of each token of `written`, if all else is the same."""
-    longest_first = sorted(tokens, key=lambda token: (-len(token), token))
-    parts = re.split(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})", written.strip())
+    parts = any_control(tokens).split(written.strip())
     words = (word for text in parts[::2] for word in re.findall(r"\w+", text))
     if not all(word in shown for word in words):
         return None

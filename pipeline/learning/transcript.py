@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from unspool.events import Message, RequestError, UsageError
 from unspool.learning import probe_turns as turns
-from unspool.learning.pieces import Lexicon
+from unspool.learning.lexicon import Lexicon
 from unspool.learning.probe_turns import CONTENT, NAMES, QUESTION, REASONING
 from unspool.prompts.probing.habits import habits_of
 from unspool.prompts.probing.reasoning_places import INLINE
@@ -18,6 +18,7 @@ from unspool.prompts.prompt import Template
 from unspool.prompts.templates import ChatTemplate
 from unspool.requests.chat_body import read_request
 from unspool.requests.chat_request import Json
+from unspool.tokenizers.model_config import token_in
 
 
 class Sample(NamedTuple):
@@ -29,11 +30,6 @@ class Sample(NamedTuple):
     """To the end of the rendering, so with the stop token if the template writes one."""
 
 
-def token_in(config: Json, name: str) -> str | None:
-    token = config.get(name)
-    return (token.get("content") if isinstance(token, dict) else token) or None
-
-
 class Transcript:
     def __init__(self, template: Template, controls: frozenset[str]) -> None:
         self.template = template
@@ -42,8 +38,6 @@ class Transcript:
             token for token in controls if token.strip() and token in template.source
         )
         self.lexicon = Lexicon(written, tuple(dict.fromkeys(filter(None, ends))))
-        self.named_ids = False
-        """The template shows only a call's id, so that has to hold the tool's name."""
         try:
             default = self._render([], None, True)
         except RequestError as error:
@@ -58,8 +52,10 @@ class Transcript:
         }
         """How the prompt ends, for each setting of the thinking switch."""
         self._thinking = None if self.prompts[None] == self.prompts[True] else True
+        # Some templates show only a call's id, so that has to hold the tool's name.
+        self._named_ids = False
         shown = self._after_question([self._turn(turns.PLAIN["a call"])], self._thinking) or ""
-        self.named_ids = turns.IDS[0] in shown and NAMES[0] not in shown
+        self._named_ids = turns.IDS[0] in shown and NAMES[0] not in shown
 
     @cached_property
     def plain(self) -> dict[str, Sample]:
@@ -145,7 +141,7 @@ class Transcript:
 
     def _turn(self, message: Message) -> Json:
         calls = [
-            replace(call, id=f"functions.{call.name}:{i}" if self.named_ids else turns.IDS[i])
+            replace(call, id=f"functions.{call.name}:{i}" if self._named_ids else turns.IDS[i])
             for i, call in enumerate(message.tool_calls)
         ]
         turn = replace(message, tool_calls=calls).to_openai("reasoning_content")

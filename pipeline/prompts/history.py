@@ -73,7 +73,7 @@ def joined(first: Any, second: Any, gap: str = "\n\n") -> Any:
     if not first or not second:
         return first or second
     if isinstance(first, str) and isinstance(second, str):
-        return own_text.joined((first, gap, second))
+        return own_text.concatenated((first, gap, second))
     parts = (c if isinstance(c, list) else [{"type": "text", "text": c}] for c in (first, second))
     return list(itertools.chain.from_iterable(parts))
 

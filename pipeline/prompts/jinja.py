@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any, Final, NoReturn
 
 from unspool.events import RequestError, UsageError
-from unspool.prompts.own_text import joined, own, segments_of
+from unspool.prompts.own_text import concatenated, own, segments_of
 from unspool.prompts.prompt import Prompt
 from unspool.prompts.written_tokens import written_tokens
 from unspool.requests.chat_request import Json
@@ -26,7 +26,7 @@ def run_template(source: str, trusted: Json, untrusted: Json) -> Prompt:
     given = {name: own(value) for name, value in trusted.items() if isinstance(value, str)}
     context = template.new_context(_with_own_words(untrusted) | trusted | given)
     try:
-        segments = list(segments_of(joined(template.root_render_func(context))))
+        segments = list(segments_of(concatenated(template.root_render_func(context))))
     except Exception as error:  # a template can fail in any way that Python can
         raise RequestError("messages", f"cannot be shown by the chat template: {error}") from error
     # A template may set a variable to a token that this conversation does not use.

@@ -56,7 +56,7 @@ def own(text: str) -> str:
     return with_spans(text, [(0, len(text))]) if text else text
 
 
-def joined(parts: Iterable[str]) -> str:
+def concatenated(parts: Iterable[str]) -> str:
     texts, spans, offset = list(parts), list[Span](), 0
     for text in texts:
         if more := spans_of(text):
@@ -141,7 +141,7 @@ def _replaced(text: str, old: Any, new: str, count: int | None = None) -> str:
         return text  # the caller's text, escaped, is the caller's still
     old = str(old)
     parts = _parts(text.split(old, -1 if count is None else count), text, len(old))
-    return joined([piece for part in parts for piece in (new, part)][1:])
+    return concatenated([piece for part in parts for piece in (new, part)][1:])
 
 
 def _has_own(value: Any) -> bool:
@@ -183,7 +183,7 @@ def _by_stand_ins(
 
     shown = operation(*hide(args), **{key: hide(item) for key, item in options.items()})
     parts = re.split(rf"{prefix}(\d{{9}})", str.__str__(shown))
-    return joined(
+    return concatenated(
         hidden[int(part)] if i % 2 else part if hide_own else own(part)
         for i, part in enumerate(parts)
     )

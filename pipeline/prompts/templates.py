@@ -20,6 +20,7 @@ from unspool.requests.chat_request import IMAGE_PARTS, ChatMessage, ChatRequest,
 from unspool.requests.conversation import images_of, refuse_media
 from unspool.tokenizers.adapt import tokenizer_of
 from unspool.tokenizers.load import model_files, read_config
+from unspool.tokenizers.model_config import token_in
 
 TemplateSource = str | os.PathLike[str]
 
@@ -82,10 +83,10 @@ class ChatTemplate(Renderer):
         history = self.history([_tidy(message) for message in conversation])
         messages = [message for message in history if not message.get("tools")]
         variables = self.variables(request, [tool.given for tool in request.all_tools])
-        trusted = {"add_generation_prompt": add_generation_prompt, "documents": None}
+        trusted: Json = {"add_generation_prompt": add_generation_prompt, "documents": None}
         for name in TOKEN_NAMES:
-            if token := template.config.get(name, getattr(self, name, None)):
-                trusted[name] = token["content"] if isinstance(token, dict) else token
+            if token := token_in({name: getattr(self, name, None)} | template.config, name):
+                trusted[name] = token
         fitted = fit(messages, variables.pop("tools", None), habits, template.config.get(_WRITER))
         untrusted = _with_thinking(request, variables, habits) | fitted
         if images is None:

@@ -14,7 +14,7 @@ from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
-from unspool.prompts.own_text import follow, joined, own, segments_of, spans_of, with_spans
+from unspool.prompts.own_text import concatenated, follow, own, segments_of, spans_of, with_spans
 
 # No template can spell these names of filters.
 _LITERAL, _WRITTEN = "own literal", "written together"
@@ -23,7 +23,7 @@ _own_literal = lru_cache(maxsize=4096)(own)
 
 class TracingEnvironment(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset("+*%")
-    concat = staticmethod(joined)
+    concat = staticmethod(concatenated)
 
     def trace(self, source: str) -> Template:
         """Compile a template. Its attribute `literals` has all the strings in its source."""
@@ -39,7 +39,7 @@ class TracingEnvironment(ImmutableSandboxedEnvironment):
         self.filters["join"] = self._join
         # Asking for the context keeps Jinja from folding these into ordinary constants.
         self.filters[_LITERAL] = pass_context(lambda _, text: _own_literal(text))
-        self.filters[_WRITTEN] = pass_context(lambda _, values: joined(map(_written, values)))
+        self.filters[_WRITTEN] = pass_context(lambda _, values: concatenated(map(_written, values)))
 
     def call(self, context: Context, function: Any, /, *args: Any, **options: Any) -> Any:
         # The sandbox wraps `str.format`.
@@ -61,9 +61,11 @@ class TracingEnvironment(ImmutableSandboxedEnvironment):
         if not (isinstance(left, str) and isinstance(right, str)):
             return operation(left, right)
         if not (hasattr(left, "__html__") or hasattr(right, "__html__")):
-            return joined((left, right))
+            return concatenated((left, right))
         result = left + right
-        return with_spans(result, spans_of(joined(_escaped(s, result) for s in (left, right))))
+        return with_spans(
+            result, spans_of(concatenated(_escaped(s, result) for s in (left, right)))
+        )
 
     def _call_method(self, name: str, subject: str, /, *args: Any, **options: Any) -> Any:
         return self.getattr(subject, name)(*args, **options)
@@ -123,7 +125,7 @@ def _written(value: Any) -> str:
 
 
 def _interleaved(separator: str, items: Iterable[str]) -> str:
-    return joined([piece for item in items for piece in (separator, item)][1:])
+    return concatenated([piece for item in items for piece in (separator, item)][1:])
 
 
 def _escaped(text: str, markup: Any) -> str:
@@ -131,4 +133,4 @@ def _escaped(text: str, markup: Any) -> str:
     if hasattr(text, "__html__"):
         return text
     parts = ((str.__str__(markup.escape(part)), is_own) for part, is_own in segments_of(text))
-    return joined(own(part) if is_own else part for part, is_own in parts)
+    return concatenated(own(part) if is_own else part for part, is_own in parts)

@@ -6,7 +6,6 @@ sampled output | what a cut left open | the end token | new messages, the genera
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from unspool.events import Message, RequestError, UsageError
 from unspool.prompts.cutting import cut, new_landmark
@@ -16,6 +15,7 @@ from unspool.runtime.resolved_model import ResolvedModel
 from unspool.syntax.elements import Elements
 from unspool.syntax.headed_messages import Messages
 from unspool.syntax.markers import text_of
+from unspool.tokenizers.model_config import token_in
 from unspool.tokenizers.tokenizer import Tokenizer, any_control
 
 _NATURAL = ("stop", "tool_calls")
@@ -30,12 +30,10 @@ class Seams:
         self._model, self._tokenizer = model, tokenizer
         table, controls = model.spoken.table, tokenizer.controls
         self._channels = channels = model.spoken.channels
-        eos = tokenizer.config.get("eos_token")
-        named: list[Any] = [eos["content"] if isinstance(eos, dict) else eos]
-        named += tokenizer.config.get("end_tokens", ())
+        named = [token_in(tokenizer.config, "eos_token"), *tokenizer.config.get("end_tokens", ())]
         # A stop of several control tokens, such as Kimi K3's last tag, comes before the real one.
         stops = [t for t in table.end_tokens if t in controls or not self._has_control(t)]
-        stops += (t for t in (*table.unspoken, *named) if t in controls)
+        stops += (t for t in (*table.unspoken, *named) if t and t in controls)
         self.stop_ids = list(dict.fromkeys(controls[t] for t in stops if t in controls))
         if not self.stop_ids and table.end_tokens and all(t in table.tokens for t in stops):
             missing = table.end_tokens[0]

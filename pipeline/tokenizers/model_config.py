@@ -42,6 +42,12 @@ def _by_name(templates: Any) -> dict[str, str]:
     return {"default": templates} if isinstance(templates, str) else dict(templates or {})
 
 
+def token_in(config: Mapping[str, Any], name: str) -> str | None:
+    """A setting such as `eos_token`, which is either text or an object that has the text."""
+    token = config.get(name)
+    return (token.get("content") if isinstance(token, dict) else token) or None
+
+
 def end_ids(read: ReadFile) -> list[int]:
     """The ids at which `generation_config.json` ends a turn."""
     named = _read_object(read, "generation_config.json").get("eos_token_id")

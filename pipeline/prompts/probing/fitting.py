@@ -3,10 +3,7 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from unspool.prompts.history import (
-    calls_of,
-    joined,
-)
+from unspool.prompts.history import calls_of, joined
 from unspool.prompts.probing.call_fitting import fit_calls
 from unspool.prompts.probing.habits import Habits
 from unspool.prompts.probing.reasoning_places import INLINE, all_as_parts, as_parts, with_reasoning

@@ -72,9 +72,11 @@ class Habits(ChatHabits):
         return self._try([ASKED, self._calling() if self.shows_calls else ANSWERED, *messages])
 
     def with_message(self, message: Json) -> str:
+        """The prompt for this one message; nothing if the template fails."""
         return self._try([message])
 
     def with_result(self, content: list[Json]) -> str:
+        """The prompt for a call and a result with this content; nothing if the template fails."""
         return self._after_a_call(trial_result() | {"content": content})
 
     def _result(self, id: str = CALL_ID) -> Json:
@@ -108,6 +110,7 @@ class Habits(ChatHabits):
 
     @cached_property
     def short_ids(self) -> bool:
+        """Whether the template refuses an ordinary id, as Mistral's do any but nine characters."""
         id = "call_zq-0123456789"
         return self.shows_results and not self._try([ASKED, self._calling(id), self._result(id)])
 

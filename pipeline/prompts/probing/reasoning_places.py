@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from unspool.prompts.own_text import joined, own
+from unspool.prompts.own_text import concatenated, own
 from unspool.requests.chat_request import Json
 
 FIELDS: Final = ("reasoning_content", "reasoning", "thinking", "tool_plan", "thought")
@@ -25,7 +25,9 @@ def with_reasoning(message: Json, reasoning: str, place: str | None) -> Json:
         return message | {place: reasoning}
     if place == INLINE and isinstance(content, str):
         opener, closer = map(own, THINK_TAGS)
-        return message | {"content": joined((opener, f"\n{reasoning}\n", closer, "\n\n", content))}
+        return message | {
+            "content": concatenated((opener, f"\n{reasoning}\n", closer, "\n\n", content))
+        }
     if place == INLINE:
         return message
     return message | {"content": [{"type": "thinking", "thinking": reasoning}, *as_parts(content)]}

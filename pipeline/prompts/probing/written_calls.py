@@ -1,13 +1,13 @@
 """Past calls as the model wrote them, for a template that expects them in a message's text."""
 
 import json
-import re
 import secrets
 from collections.abc import Callable, Sequence
 
 from unspool.events import ToolCall
-from unspool.prompts.own_text import joined, own
+from unspool.prompts.own_text import concatenated, own
 from unspool.prompts.written_tokens import written_tokens
+from unspool.tokenizers.tokenizer import any_control
 
 CallWriter = Callable[[Sequence[ToolCall]], str]
 
@@ -22,11 +22,11 @@ def written_calls(calls: Sequence[ToolCall], write: CallWriter) -> str:
         ToolCall(*(_replaced(text, stand_ins) for text in (call.id, call.name, call.arguments)))
         for call in calls
     ]
-    pattern = re.compile(f"({'|'.join(map(re.escape, markers)) or '(?!)'})")
+    pattern = any_control(markers)
     parts = pattern.split(write(hidden))
     if parts[1::2] != pattern.findall(blank):
         return write(calls)  # a call spells a marker in some other way, so none is trusted
-    return joined(own(p) if i % 2 else _replaced(p, originals) for i, p in enumerate(parts))
+    return concatenated(own(p) if i % 2 else _replaced(p, originals) for i, p in enumerate(parts))
 
 
 def _blank(call: ToolCall) -> ToolCall:

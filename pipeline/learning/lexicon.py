@@ -9,9 +9,10 @@ from typing import Final
 
 from unspool.syntax.markers import Spelling
 
+_IN_ANGLES: Final = r"<[^<>\s]{1,60}>"
 _SHAPES: Final = (
     r"<<[^<>\s]{1,60}>>",
-    r"<[^<>\s]{1,60}>",
+    _IN_ANGLES,
     r"\[\[[^][\s]{1,60}\]\]",
     r"""\[[^][\s{}()"'<>,]{2,60}\]""",
     *(f"{a}[^{a}{b}\\s]{{1,60}}{b}" for a, b in ("⟦⟧", "⟨⟩", "〈〉", "«»", "‹›", "【】", "◁▷")),  # noqa: RUF001
@@ -30,6 +31,11 @@ def trailing_space(text: str) -> str:
     return text[len(text.rstrip()) :]
 
 
+def whole_tags(text: str) -> str:
+    """`text` without the unfinished tag at its end, which two different tags may begin with."""
+    return re.sub(r"<[^<>]*\Z", "", text)
+
+
 def _shared(rows: list[list[str]]) -> list[str]:
     return [same[0] for same in takewhile(lambda c: len(set(c)) == 1, zip(*rows, strict=False))]
 
@@ -43,7 +49,7 @@ class Lexicon:
     @cached_property
     def marker_pattern(self) -> str:
         known = sorted({*self.controls, *self.end_tokens}, key=lambda token: (-len(token), token))
-        odd = (token for token in known if not re.fullmatch(_SHAPES[1], token))
+        odd = (token for token in known if not re.fullmatch(_IN_ANGLES, token))
         return "|".join([*map(re.escape, odd), *_SHAPES])
 
     def markers(self, text: str) -> list[str]:
