@@ -24,7 +24,7 @@ def _named(token: bool = True) -> HeaderJson:
         call=("[TOOL_CALLS]", None),
         header=Pattern(variants="{name}[CALL_ID]{id}"),
         in_header=[marker("[CALL_ID]", token=token)],
-        arguments=marker("[ARGS]", token=token, damaged=r"(?=\{)"),
+        arguments=marker("[ARGS]", token=token),
     )
 
 

@@ -13,7 +13,7 @@ from unspool.requests.chat_request import Json
 from unspool.stages.calls.header_json_reader import HeaderJsonReader
 from unspool.stages.calls.reader import MakeReader
 from unspool.stages.lexing.modes import Mode, Rule, slipping
-from unspool.stages.lexing.terminals import Terminal, lookahead
+from unspool.stages.lexing.terminals import SPACE, Terminal, lookahead
 from unspool.syntax.delimited import CALL, Headed, json_body
 from unspool.syntax.marker_grammars import exactly
 from unspool.syntax.markers import MarkerLike, lacks_text, terminal_of, text_of
@@ -36,7 +36,10 @@ class HeaderJson(Headed):
 
     def call_modes(self, exits: tuple[Rule, ...], stops: Sequence[Terminal]) -> list[Mode]:
         close, *others = exits
-        bare = slipping([close], "A call had no marker for its arguments.")
+        unmarked = [close]
+        if "{" not in self._write_header(ToolCall("", "name", "{}"), 0):
+            unmarked.append(Rule(lookahead(rf'\{{{SPACE}["}}]', starts="{"), to=JSON))
+        bare = slipping(unmarked, "A call had no marker for its arguments.")
         inner = (Rule(terminal_of(spelling)) for spelling in self.in_header)
         arguments = Rule(terminal_of(self.arguments), to=JSON)
         return [

@@ -10,7 +10,7 @@ from support import tool
 from support.own_formats import SYNTAXES
 from support.streams import calls_of, codes_of
 from unspool import Message, ToolCall
-from unspool.formats import Tagged, format_for
+from unspool.formats import HeaderJson, Tagged, format_for
 from unspool.testing import check_chunkings
 
 every_syntax = pytest.mark.parametrize("format", SYNTAXES, ids=lambda format: format.name)
@@ -56,6 +56,16 @@ def test_one_slip_in_any_marker_never_delivers_wrong_data(format):
         known = [call for call in calls_of(message) if call[0] in ("find_train", "list_jobs")]
         assert all(call in CALLS for call in known), text
         assert known == CALLS or message.diagnostics or message.content, text
+
+
+@pytest.mark.parametrize("name", ["kimi_k2", "deepseek_v3_1", "mistral", "harmony"])
+def test_arguments_that_lack_their_marker_begin_at_their_brace(name):
+    format = format_for(name)
+    assert isinstance(format.calls, HeaderJson)
+    separator = getattr(format.calls.arguments, "text", format.calls.arguments)
+    message = read(format, written(format, CALLS).replace(separator, ""))
+    assert (calls_of(message), message.aborted_calls) == (CALLS, [])
+    assert codes_of(message) == ["missing_marker"] * 3
 
 
 @every_tagged
