@@ -42,9 +42,12 @@ class HeaderJson(Headed):
         bare = slipping(unmarked, "A call had no marker for its arguments.")
         inner = (Rule(terminal_of(spelling)) for spelling in self.in_header)
         arguments = Rule(terminal_of(self.arguments), to=JSON)
+        # A marker of ordinary text, such as a colon, may be part of the JSON.
+        doubled = [Rule(arguments.terminal, Role.DOUBLED)] if arguments.terminal.tokens else []
+        body = json_body(self.ends_at_brace or self.call[1] is None)
         return [
             Mode(CALL, HEADER, (arguments, *inner, *bare, *others)),
-            Mode(JSON, JSON, exits, json=json_body(self.ends_at_brace or self.call[1] is None)),
+            Mode(JSON, JSON, (*exits, *doubled), json=body),
             Mode(GAP, GAP, exits),
         ]
 

@@ -6,7 +6,7 @@ from json.encoder import encode_basestring
 from typing import NoReturn
 
 from unspool.events import Code, Diagnostic, Marker, Role
-from unspool.stages.calls.reader import BadCall, Found, over_limit
+from unspool.stages.calls.reader import BadCall, Found, dropped, malformed, over_limit
 from unspool.stages.lexing.json_tracker import JsonTracker
 
 JSON_SPACE = " \t\n\r"
@@ -89,6 +89,10 @@ class JsonArguments:
                 message = "A JSON string held raw control characters, which were escaped."
                 yield Diagnostic(Code.CONTROL_CHARACTER, message, marker.text)
             yield self.text(quote(marker.text)[1:-1])
+        elif marker.role == Role.DOUBLED and not self._parts:
+            yield dropped(marker)
+        elif marker.role == Role.DOUBLED:
+            raise malformed("A marker stood inside the call.")
         elif marker.role == Role.TOO_DEEP:
             raise over_limit("nesting", self._nesting)
         elif marker.role == Role.JSON_INVALID or self._parts:

@@ -53,6 +53,12 @@ def malformed(message: str) -> BadCall:
     return BadCall(Code.MALFORMED_CALL, message)
 
 
+def dropped(marker: Marker) -> Diagnostic:
+    return Diagnostic(
+        Code.MISPLACED_MARKER, "A marker was doubled, or closed nothing.", marker.text
+    )
+
+
 class Reader(ABC):
     """Reads one call.
 

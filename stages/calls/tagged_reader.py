@@ -28,6 +28,7 @@ from unspool.stages.calls.reader import (
     Reader,
     ReadHeader,
     ReadKey,
+    dropped,
     header_from,
     malformed,
 )
@@ -113,7 +114,7 @@ class TaggedReader(Reader):
                 raise malformed("A marker stood inside the call.")
             if self._has_guessed and channel == GAP:  # it may be the closer that was missed
                 raise _unknown_end()
-            yield _dropped(marker)
+            yield dropped(marker)
             return
         text = "".join(self._buffer)
         self._buffer.clear()
@@ -204,7 +205,7 @@ class TaggedReader(Reader):
 
     def _inside_value(self, value: _Value, marker: Marker) -> Found:
         if marker.role == Role.DOUBLED and not value.parts:
-            yield _dropped(marker)
+            yield dropped(marker)
             return
         is_suspect = marker.role == Role.QUOTED
         if marker.role == Role.NEXT_KEY and (key := self._key_from(self._key_in(marker.text))):
@@ -269,9 +270,3 @@ class TaggedReader(Reader):
 
 def _unknown_end() -> BadCall:
     return malformed("Where a value ends cannot be told.")
-
-
-def _dropped(marker: Marker) -> Diagnostic:
-    return Diagnostic(
-        Code.MISPLACED_MARKER, "A marker was doubled, or closed nothing.", marker.text
-    )

@@ -10,7 +10,7 @@ from support import tool
 from support.own_formats import SYNTAXES
 from support.streams import calls_of, codes_of
 from unspool import Message, ToolCall
-from unspool.formats import HeaderJson, Tagged, format_for
+from unspool.formats import Tagged, format_for
 from unspool.testing import check_chunkings
 
 every_syntax = pytest.mark.parametrize("format", SYNTAXES, ids=lambda format: format.name)
@@ -59,13 +59,13 @@ def test_one_slip_in_any_marker_never_delivers_wrong_data(format):
 
 
 @pytest.mark.parametrize("name", ["kimi_k2", "deepseek_v3_1", "mistral", "harmony"])
-def test_arguments_that_lack_their_marker_begin_at_their_brace(name):
+@pytest.mark.parametrize(("times", "code"), [(0, "missing_marker"), (2, "misplaced_marker")])
+def test_the_marker_before_json_arguments_may_be_missing_or_doubled(name, times, code):
     format = format_for(name)
-    assert isinstance(format.calls, HeaderJson)
     separator = getattr(format.calls.arguments, "text", format.calls.arguments)
-    message = read(format, written(format, CALLS).replace(separator, ""))
+    message = read(format, written(format, CALLS).replace(separator, separator * times))
     assert (calls_of(message), message.aborted_calls) == (CALLS, [])
-    assert codes_of(message) == ["missing_marker"] * 3
+    assert codes_of(message) == [code] * 3
 
 
 @every_tagged
