@@ -95,7 +95,7 @@ async def through_aiohttp(request: Request) -> AsyncIterator[Reply]:
             response = await session.request(
                 request.method,
                 request.url,
-                data=None if request.body is None else io.BytesIO(request.body),
+                data=_payload(request.body),
                 headers=request.headers,
                 allow_redirects=False,
             )
@@ -113,3 +113,8 @@ async def through_aiohttp(request: Request) -> AsyncIterator[Reply]:
     finally:
         with anyio.move_on_after(1, shield=True):
             await session.close()
+
+
+def _payload(body: bytes | None) -> bytes | io.BytesIO | None:
+    """A large body is sent in pieces, or it would hold up the event loop."""
+    return io.BytesIO(body) if body and len(body) > 2**16 else body

@@ -67,7 +67,8 @@ class Lanes:
     def __init__(self) -> None:
         cause = "too many large requests are waiting"
         self._lanes = [
-            (anyio.Semaphore(threads), Budget(_QUEUED_BYTES, cause)) for threads in (2, 1, 1)
+            (anyio.Semaphore(threads, fast_acquire=True), Budget(_QUEUED_BYTES, cause))
+            for threads in (2, 1, 1)
         ]
 
     @asynccontextmanager

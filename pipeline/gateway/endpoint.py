@@ -1,5 +1,6 @@
 """Takes one request from its arrival to its answer, within the gateway's bounds."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Final
@@ -8,7 +9,7 @@ import anyio.to_thread
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
-from unspool.gateway.capacity import Budget, Lanes
+from unspool.gateway.capacity import SMALL_BYTES, Budget, Lanes
 from unspool.gateway.exchange import Exchange
 from unspool.gateway.failures import Refusal
 from unspool.gateway.observer import Observer
@@ -17,6 +18,8 @@ from unspool.gateway.protocol import Protocol
 from unspool.gateway.response_writer import ResponseWriter
 
 NO_KEY: Final = "The API key is missing or wrong."
+_SHORT_WAIT: Final = 0.25
+"""Seconds. To look for a client costs nearly as much as to prepare a small request in vain."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,9 @@ class Endpoint:
     async def _prepare(self, request: Request) -> Prepared:
         preparer = self.service.preparer
         data = await preparer.body_limit.read(request)
+        arrived = time.monotonic()
         async with self.service.lanes.turn(len(data)):
-            if await request.is_disconnected():  # it left while it waited
+            may_have_left = len(data) > SMALL_BYTES or time.monotonic() - arrived > _SHORT_WAIT
+            if may_have_left and await request.is_disconnected():
                 raise ClientDisconnect
             return await anyio.to_thread.run_sync(preparer.prepare, self.protocol, data)
