@@ -1,7 +1,7 @@
 """Builds the stock pipeline for a model, or the settings to assemble one by hand."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from unspool.prompts.templates import TemplateSource
 from unspool.runtime.compose import Pipeline
@@ -60,30 +60,26 @@ def pipeline_for(
     return Pipeline(*stock_stages(setup))
 
 
+class _Options(TypedDict, total=False):
+    tools: Sequence[Mapping[str, Any]] | None
+    tool_choice: str | dict[str, Any] | None
+    thinking: bool | None
+    prompt: str | Sequence[int] | None
+    calls: CallMode
+    constrained: bool
+    new_id: Callable[[], str]
+    limits: Limits
+
+
 def settings_for(
     model: str | Format,
     *,
-    tools: Sequence[Mapping[str, Any]] | None = None,
-    tool_choice: str | dict[str, Any] | None = "auto",
-    thinking: bool | None = None,
-    prompt: str | Sequence[int] | None = None,
-    calls: CallMode = "incremental",
     tokenizer: Any = None,
     template: TemplateSource | None = None,
-    constrained: bool = False,
-    new_id: Callable[[], str] = random_id,
-    limits: Limits = DEFAULT_LIMITS,
+    **options: Unpack[_Options],
 ) -> Settings:
     """The keywords that `pipeline_for` gives the stock stages, from the same arguments."""
-    setup = read_setup(
-        resolve(model, tokenizer=tokenizer, template=template),
-        tools=tools,
-        tool_choice=tool_choice,
-        thinking=thinking,
-        prompt=prompt,
-        calls=calls,
-        constrained=constrained,
-        new_id=new_id,
-        limits=limits,
-    )
-    return stock_settings(setup)
+    if unknown := options.keys() - _Options.__optional_keys__:
+        raise TypeError(f"settings_for() got an unexpected keyword argument {min(unknown)!r}")
+    resolved = resolve(model, tokenizer=tokenizer, template=template)
+    return stock_settings(read_setup(resolved, **options))

@@ -1,8 +1,8 @@
 """The stock stages, put together by hand from public names."""
 
-import inspect
 import pickle
 from functools import partial
+from typing import get_args, get_type_hints
 
 import pytest
 
@@ -59,6 +59,14 @@ async def test_a_changed_keyword_counts_and_is_recorded(change, tmp_path):
 
 
 def test_settings_take_the_arguments_of_pipeline_for():
-    theirs = dict(inspect.signature(unspool.pipeline_for).parameters)
-    theirs.pop("validate", None)  # it adds a stage, and sets up none of these
-    assert inspect.signature(settings_for).parameters == theirs
+    theirs, own = get_type_hints(unspool.pipeline_for), get_type_hints(settings_for)
+    own |= get_type_hints(*get_args(own.pop("options")))
+    del theirs["validate"]  # it adds a stage, and sets up none of these
+    assert own | {"return": Pipeline} == theirs
+    with pytest.raises(TypeError, match="unexpected keyword argument 'validate'"):
+        settings_for("hermes", validate=True)
+
+
+def test_settings_have_the_defaults_of_pipeline_for():
+    stages, settings = unspool.pipeline_for("kimi_k2").stages, settings_for("kimi_k2")
+    assert settings.scan["origin"] == stages[0].keywords["origin"]
