@@ -1,6 +1,7 @@
 """Exceptions. A model's faults are never among them: those are events."""
 
 CONTEXT_LENGTH_EXCEEDED = "context_length_exceeded"
+"""The `code` of a `SourceError` for a prompt that is too long, as OpenAI names it."""
 
 
 class UnspoolError(Exception):

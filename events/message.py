@@ -107,6 +107,7 @@ class MessageBuilder:
 async def collect(frames: AsyncIterable[Frame]) -> Message:
     """Read a stream to its end and return its message."""
     builder = MessageBuilder()
+    # Most frames hold one piece of text, so those skip the call to `add`.
     reasoning, content = builder._reasoning, builder._content
     async for frame in frames:
         if len(frame) != 1:

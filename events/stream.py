@@ -170,6 +170,10 @@ STOPPED: Final = "A stage ended the turn inside a call."
 """The reason of a call that a `Stop` aborted."""
 
 
+NATURAL_REASONS: Final = ("stop", "tool_calls")
+"""The finish reasons of a turn that neither a limit nor a fault ended."""
+
+
 class Finish(Event, frozen=True, tag="finish"):
     """The turn ended: `stop`, `tool_calls`, `length`, or another reason of the engine's."""
 
@@ -181,4 +185,4 @@ class Finish(Event, frozen=True, tag="finish"):
     @property
     def natural(self) -> bool:
         """Whether the model itself chose to stop."""
-        return self.reason in ("stop", "tool_calls") and self.stop is None
+        return self.reason in NATURAL_REASONS and self.stop is None

@@ -76,6 +76,7 @@ def _streams(file: Entry) -> Iterator[Entry]:
             for number, text in rows(contents):
                 yield file._replace(size=len(text.encode(errors="replace")), line=number, text=text)
     except UnreadableFile as error:
-        yield file._replace(size=0, line=error.args[1], fault=error.args[2])
+        _, line, cause = error.args
+        yield file._replace(size=0, line=line, fault=cause)
     except OSError as error:
         yield file._replace(size=0, fault=error.strerror or str(error))

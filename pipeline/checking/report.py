@@ -6,8 +6,9 @@ import msgspec
 from msgspec import field
 
 from unspool.events import Code, Message
+from unspool.events.stream import NATURAL_REASONS
 
-LISTED: Final = 1000
+_LISTED: Final = 1000
 _EXCERPT: Final = 200
 
 
@@ -25,10 +26,10 @@ class Findings(msgspec.Struct):
     count: int = 0
     examples: list[Finding] = []
 
-    def add(self, finding: Finding, kept: int = LISTED) -> None:
+    def add(self, finding: Finding, kept: int = _LISTED) -> None:
         self.merge(Findings(1, [finding]), kept)
 
-    def merge(self, other: "Findings", kept: int = LISTED) -> None:
+    def merge(self, other: "Findings", kept: int = _LISTED) -> None:
         self.count += other.count
         self.examples += other.examples[: kept - len(self.examples)]
 
@@ -57,7 +58,7 @@ class Report(msgspec.Struct):
         self.calls.merge(Counts(len(message.tool_calls), cut, malformed))
         if malformed:
             self.streams.malformed += 1
-        elif cut or message.finish_reason not in ("stop", "tool_calls"):
+        elif cut or message.finish_reason not in NATURAL_REASONS:
             self.streams.cut += 1
         else:
             self.streams.complete += 1

@@ -49,7 +49,8 @@ def _check_batch(
                 if change is not None:
                     report.chunking.add(Finding(name, line, label, change))
         except UnreadableFile as error:
-            report.unreadable.add(Finding(name, error.args[1], label, error.args[2]))
+            _, line, cause = error.args
+            report.unreadable.add(Finding(name, line, label, cause))
         except Exception as error:  # whatever one stream does, the others are still checked
             expected = isinstance(error, UnspoolError | ValueError | OSError)
             cause = str(error).removeprefix(f"{name}: ") if expected else repr(error)

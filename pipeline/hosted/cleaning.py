@@ -61,7 +61,7 @@ def clean_chat(
 
 
 def cleaning_pipeline(setup: Setup) -> Pipeline:
-    """For what a `ChatReader` gives."""
+    """A pipeline that reads the frames of a `ChatReader`, and not an engine's deltas."""
     return Pipeline(partial(_clean, setup=setup), partial(assign_ids, new_id=setup.new_id))
 
 

@@ -19,7 +19,7 @@ _LONGEST_ACCIDENT: Final = 8
 
 
 class FieldReader:
-    """Calls leave it whole, and with no id unless the model wrote one."""
+    """Gives each call only once it is complete, and with no id unless the model wrote one."""
 
     def __init__(self, setup: Setup, opening: Opening) -> None:
         format = setup.model.spoken
@@ -54,12 +54,14 @@ class FieldReader:
 
 
 class _LeakWatch:
+    """Notes whether the field has held any markup, and until then keeps its text as it came."""
+
     def __init__(self, tokens: frozenset[str]) -> None:
         self._tokens = tokens
         self.leaked = self._has_text = False
 
     async def keep_clean_text(self, frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
-        """Until real markup shows, what could be framing is text: the provider took the framing."""
+        """A stage that turns framing back into text: in a clean field, it is the model's own."""
         doubtful: Frame = []  # held back: it is framing if markup comes next, and else text
         async for frame in frames:
             out: Frame = []

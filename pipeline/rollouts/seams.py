@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from unspool.events import Message, RequestError, UsageError
+from unspool.events.stream import NATURAL_REASONS
 from unspool.prompts.cutting import cut, new_landmark
 from unspool.prompts.prompt import Prompt
 from unspool.prompts.segments import Segment, TokenSegment
@@ -18,7 +19,6 @@ from unspool.syntax.markers import text_of
 from unspool.tokenizers.model_config import token_in
 from unspool.tokenizers.tokenizer import Tokenizer, any_control
 
-_NATURAL = ("stop", "tool_calls")
 _TAIL = 64
 """Enough tokens to hold whatever closes a turn."""
 
@@ -71,7 +71,7 @@ class Seams:
         return self._encode(ids, cut(rest, len(end)))
 
     def has_ended(self, output: Sequence[int], message: Message) -> bool:
-        return message.finish_reason in _NATURAL or bool(self._stop_of(output, self._stops))
+        return message.finish_reason in NATURAL_REASONS or bool(self._stop_of(output, self._stops))
 
     def _after_turn(
         self, alone: Prompt | None, followed: Prompt, landmark: str
@@ -99,7 +99,7 @@ class Seams:
         """The stop token that ends an output. Its spelling in ordinary tokens is not one."""
         controls, text = self._tokenizer.controls, self._tokenizer.decode(output[-_TAIL:])
         for stop in stops if output else ():
-            if output[-1] == controls[stop] if stop in controls else text.endswith(stop):
+            if (output[-1] == controls[stop]) if stop in controls else text.endswith(stop):
                 return stop
         return None
 
@@ -107,7 +107,7 @@ class Seams:
         """The text that closes an output with no stop token. A cut call is never made whole."""
         channels = self._channels
         tail = Prompt([TokenSegment.from_ids(output[-_TAIL:], self._tokenizer)]).own_text
-        if message.finish_reason in _NATURAL or message.tool_calls or message.aborted_calls:
+        if message.finish_reason in NATURAL_REASONS or message.tool_calls or message.aborted_calls:
             return _unwritten(text_of(channels.end), tail) if isinstance(channels, Elements) else ""
         thought, said = new_landmark(), new_landmark()
         written = channels.write(Message(thought, said), None, "turn")
