@@ -108,7 +108,8 @@ def guarded(
                 return to if to == FREE else (to, left)
             return chr(code) if not exact or (to == FREE and not rests) else (to, left)
 
-        return here.accepts, [*here.edges.values(), *(chars(word[0]) for word in words)], move
+        firsts = {word[0] for word in words}
+        return here.accepts, [*here.edges.values(), *map(chars, firsts)], move
 
     return _explore(start, moves, spend)
 

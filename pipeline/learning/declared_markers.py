@@ -1,36 +1,41 @@
 """The markers that a declaration holds, found without compiling it."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from unspool.syntax.headers import Label
-from unspool.syntax.markers import Spelling
+from unspool.syntax.markers import MarkerLike, Spelling
 from unspool.syntax.part import Part
 
 
 def texts_in(value: Any) -> list[str]:
     """The right spellings of the markers in a part, or in a field of one."""
-    return [spelling.text for spelling in _spellings(value)]
+    return [m if isinstance(m, str) else m.text for m in _markers(value)]
 
 
 def tokens_in(value: Any) -> list[str]:
     """The control tokens among them."""
-    each = ((s.text,) if s.tokens is None else s.tokens for s in _spellings(value))
-    return [token for tokens in each for token in tokens if token]
+    return [token for marker in _markers(value) for token in _tokens(marker) if token]
 
 
-def _spellings(value: Any) -> Iterator[Spelling]:
+def _tokens(marker: MarkerLike) -> Sequence[str]:
+    if isinstance(marker, str):
+        return (marker,)
+    return (marker.text,) if marker.tokens is None else marker.tokens
+
+
+def _markers(value: Any) -> Iterator[MarkerLike]:
     if isinstance(value, Spelling):
         yield value
-        yield from _spellings(value.variants)
+        yield from _markers(value.variants)
     elif isinstance(value, str) and value.strip():
-        yield Spelling(value)
+        yield value
     elif isinstance(value, tuple):
         for item in value:
-            yield from _spellings(item)
+            yield from _markers(item)
     elif isinstance(value, Part) and not isinstance(value, Label):
         for field in dataclasses.fields(value):
             # These hold a second shape of call, or words that are no markers.
             if not field.name.endswith(("also", "separator", "_key", "_position", "_heading")):
-                yield from _spellings(getattr(value, field.name))
+                yield from _markers(getattr(value, field.name))
