@@ -3,8 +3,9 @@ from functools import cache
 
 import httpcore2
 import pytest
-import regex
 from hypothesis import HealthCheck, settings
+
+from support.shortcuts import take_shortcuts
 
 pytest.register_assert_rewrite("support.promises")
 
@@ -23,12 +24,22 @@ settings.register_profile(
 
 def pytest_configure(config):
     settings.load_profile(config.getoption("--hypothesis-profile") or "seeded")
-    # Formats share most of their patterns, but all together overflow the cache of `regex`.
-    regex.compile = cache(regex.compile)
+    config.addinivalue_line("markers", "slow: takes over ten seconds, and so is run early")
+    take_shortcuts()
     # Otherwise each of hundreds of clients would read the system's certificates again.
     httpcore2.default_ssl_context = cache(httpcore2.default_ssl_context)
-    gc.set_threshold(50_000)
+
+
+def pytest_collection_modifyitems(items):
+    """A long test that came last would keep one core busy while the others had nothing to do."""
+    items.sort(key=lambda item: item.get_closest_marker("slow") is None)
 
 
 def pytest_collection_finish():
     gc.freeze()  # the SDKs and the collected tests stay to the end, so collections can skip them
+
+
+@pytest.fixture
+def unlogged(monkeypatch):
+    """For tests that cause diagnostics by the thousand, each of which pytest would keep."""
+    monkeypatch.setattr("unspool.runtime.logs.host_logger", lambda: None)

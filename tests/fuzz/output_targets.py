@@ -121,7 +121,7 @@ def declaration(data):
     """Any JSON is refused with an error of ours, or is a format that works."""
     try:
         format = Format.from_json(data)
-        unspool.pipeline_for(format)
+        unspool.pipeline_for(format, thinking=True)
     except UsageError:
         return
     _check_format(format, sum(data))

@@ -1,90 +1,55 @@
 """Fuzzes one target with atheris: run.py TARGET SECONDS. A finding is saved under build/fuzz."""
 
-import json
+import gc
+import os
 import random
-import re
 import sys
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import atheris
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-with atheris.instrument_imports(include=["unspool"]):
-    from fuzz.targets import SEEDS
+from fuzz.mutators import mutate_json, mutate_template
+from support.shortcuts import take_shortcuts
 
-_JINJA_TAG = re.compile(r"(\{\{.*?\}\}|\{%.*?%\})", re.DOTALL)
-_VALUES = [
-    None,
-    True,
-    0,
-    -1,
-    1e300,
-    "",
-    "a",
-    "#",
-    "null",
-    "\ud800",
-    [],
-    [None],
-    [[]],
-    {},
-    {"$ref": "#"},
-]
+# Only coverage in these guides a target. The rest still runs, and several times as fast.
+_GUIDES = {
+    "declaration": ("unspool.syntax", "unspool.stages.calls"),
+    "template": ("unspool.learning", "unspool.prompts.probing"),
+}
 
 
-def _edited(text, others, rng):
-    """A part of `text` gives way to nothing, to punctuation, or to another string of the input."""
-    start, end = sorted(rng.randint(0, len(text)) for _ in range(2))
-    middle = rng.choice(["", rng.choice(' \n<>|[]{}()"\\:,=/é'), rng.choice(others)])
-    return rng.choice([text[:start] + middle + text[end:], middle or text[:end]])
+def _modules():
+    """The names of all our modules, found without importing them."""
+    root = Path(find_spec("unspool").origin).parent
+    for folder, _, files in os.walk(root, followlinks=True):
+        package = ".".join(Path(folder).relative_to(root.parent).parts)
+        yield package
+        yield from (f"{package}.{file.removesuffix('.py')}" for file in files)
 
 
-def mutate_json(data, max_size, seed):
-    """Changed bytes seldom stay JSON, so most often one value of one line is changed instead."""
-    rng, lines = random.Random(seed), data.split(b"\n")
-    at = rng.randrange(len(lines))
-    head, brace, rest = lines[at].partition(b"{")
-    try:
-        value = json.loads(brace + rest)
-    except (ValueError, RecursionError):
-        return atheris.Mutate(data, max_size)
-    places, pending = [], [value]
-    for node in pending:
-        if isinstance(node, dict | list):
-            keys = list(node) if isinstance(node, dict) else range(len(node))
-            places += [(node, key) for key in keys]
-            pending += [node[key] for key in keys]
-    if not places or seed % 4 == 0:
-        return atheris.Mutate(data, max_size)
-    node, key = rng.choice(places)
-    if isinstance(node[key], str) and rng.random() < 0.6:
-        node[key] = _edited(node[key], [text for text in pending if isinstance(text, str)], rng)
-    elif rng.random() < 0.15:
-        del node[key]
-    else:
-        other = rng.choice([*_VALUES, *rng.choices(pending, k=8)])
-        node[key] = json.loads(json.dumps(other))
-    lines[at] = head + json.dumps(value).encode()
-    return b"\n".join(lines)[:max_size]
-
-
-def mutate_template(data, max_size, seed):
-    """Changed bytes seldom stay Jinja, so most often a piece of the text between tags changes."""
-    rng, pieces = random.Random(seed), _JINJA_TAG.split(data.decode(errors="replace"))
-    texts = [text for text in pieces[::2] if text]
-    if not texts or seed % 8 == 0:
-        return atheris.Mutate(data, max_size)
-    at = rng.randrange(0, len(pieces), 2)
-    pieces[at] = _edited(pieces[at], texts, rng)
-    return "".join(pieces).encode()[:max_size]
+def _mutated(mutate, seeds, data, max_size, seed):
+    """One time in eight, and where `mutate` cannot help, bytes are changed blindly."""
+    rng = random.Random(seed)
+    if rng.random() < 0.25:  # changes pile up, until nearly every case is refused
+        data = rng.choice(seeds)
+    changed = mutate(data, seeds, rng) if seed % 8 else None
+    return atheris.Mutate(data, max_size) if changed is None else changed[:max_size]
 
 
 def main(name, seconds):
+    take_shortcuts()
+    plain = [module for module in _modules() if not module.startswith(_GUIDES.get(name, ""))]
+    with atheris.instrument_imports(include=["unspool"], exclude=plain):
+        from fuzz.targets import SEEDS
+
     target = next(target for target in SEEDS if target.__name__ == name)
-    corpus = Path("build", "fuzz", name)
+    seeds, corpus = tuple(SEEDS[target]()), Path("build", "fuzz", name)
     corpus.mkdir(parents=True, exist_ok=True)
-    for number, seed in enumerate(SEEDS[target]()):
+    for number, seed in enumerate(seeds):
         (corpus / f"seed-{number}").write_bytes(seed)
     options = [
         f"-max_total_time={seconds}",
@@ -95,7 +60,8 @@ def main(name, seconds):
     ]
     options += ["-max_len=500"] if name == "output" else []
     mutate = mutate_template if name == "template" else mutate_json
-    mutator = {} if name == "output" else {"custom_mutator": mutate}
+    mutator = {} if name == "output" else {"custom_mutator": partial(_mutated, mutate, seeds)}
+    gc.freeze()
     atheris.Setup([sys.argv[0], str(corpus), *options], target, **mutator)
     atheris.Fuzz()
 
