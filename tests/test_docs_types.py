@@ -4,6 +4,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,6 +33,7 @@ def python_of(page):
     return "\n".join(lines)
 
 
+@pytest.mark.slow
 def test_the_manual_passes_mypy(tmp_path):
     scripts = []
     for page in PAGES:

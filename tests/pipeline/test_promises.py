@@ -9,12 +9,15 @@ from hypothesis import strategies as st
 
 import unspool
 from support.promises import check_any_output, check_calls, everything_in
-from support.strategies import FORMATS, SAMPLE, SAMPLE_TOOLS, soups, turns
+from support.strategies import FORMATS, SAMPLE, SAMPLE_TOOLS, soups, token_soups, turns
 from support.streams import calls_of, deliveries, frames_of, gather, groups, message_of, with_text
 from support.vocabularies import stand_in
 from unspool import ArgumentsDelta, CallEnd, ContentDelta, Message, ReasoningDelta, ToolCall
 
-pytestmark = pytest.mark.parametrize("format", FORMATS, ids=lambda format: format.name)
+pytestmark = [
+    pytest.mark.parametrize("format", FORMATS, ids=lambda format: format.name),
+    pytest.mark.usefixtures("unlogged"),
+]
 modes = st.sampled_from(["incremental", "complete", "together"])
 seeds = st.integers(0, 999)
 
@@ -70,8 +73,8 @@ def test_a_soup_never_raises_loses_or_invents(format, data, calls, seed, reason)
 @given(data=st.data(), seed=seeds)
 def test_a_soup_of_tokens_gives_one_message(format, data, seed):
     tokenizer, ids = stand_in(format), []
-    for piece in data.draw(soups(format)):
-        ids += tokenizer.encode(piece or "w", controls=data.draw(st.integers(0, 4)) > 0)
+    for piece, is_real in data.draw(token_soups(format)):
+        ids += tokenizer.encode(piece or "w", controls=is_real)
     options = {"tokenizer": tokenizer, "tools": SAMPLE_TOOLS, "thinking": True}
     runs = [frames_of(format, deltas, **options) for deltas in deliveries(tokenizer, ids, seed)]
     for frames in runs:

@@ -41,6 +41,8 @@ class _Server(uvicorn.Server):
 @contextlib.asynccontextmanager
 async def serving(app):
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        # asyncio leaves this out for such a socket, and each reply would wait 40 ms for an ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         server = _Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
         task = asyncio.create_task(server.serve([listener]))
         try:

@@ -1,8 +1,15 @@
-"""Hypothesis strategies for messages, and for soups of markers."""
+"""Hypothesis strategies for messages, and for soups of markers.
+
+Each is a plain function of a random generator, since to draw every choice through Hypothesis takes
+as long as to parse the result. The `long` profile does draw them so, and can shrink a failure.
+"""
 
 import json
-from functools import cache
+import math
+import sys
+from functools import cache, partial
 
+from hypothesis import settings
 from hypothesis import strategies as st
 
 import unspool
@@ -35,44 +42,71 @@ _PIECES = [
     "\u2028",
     "\x01",
 ]
-texts = st.lists(st.sampled_from(_PIECES), max_size=12).map("".join)
+_KEYS = ["city", "name", "arguments", "_id", "x1", "größe"]
+_NAMES = ["get_weather", "fs.read", "list-files", "f"]
+_EDGES = [0, 1, 2**53 + 1, 2**63, 0.0, 1.0, 0.1, 1e16, 1e-7, 5e-324, sys.float_info.max]
+
+_randoms = st.deferred(lambda: st.randoms(use_true_random=settings().derandomize))
 
 
-def _values(keys):
-    return st.recursive(
-        st.none()
-        | st.booleans()
-        | st.integers()
-        | st.floats(allow_nan=False, allow_infinity=False)
-        | texts,
-        lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3),
-        max_leaves=5,
-    )
+def _some(rng, choices, most):
+    """Up to `most` of the choices, and more often few."""
+    return [rng.choice(choices) for _ in range(rng.randint(0, rng.choice([most // 3, most])))]
 
 
-values = _values(texts)
-_tag_names = st.just("item") | texts.filter(lambda t: t[:1] != "/" and {*t}.isdisjoint(">\n"))
-_element_values = _values(_tag_names)
-_keys = st.sampled_from(["city", "name", "arguments", "_id", "x1", "größe"])
-_names = st.sampled_from(["get_weather", "fs.read", "list-files", "f"])
+def _text(rng, allowed=lambda text: True):
+    text = "".join(_some(rng, _PIECES, 12))
+    return text if allowed(text) else _text(rng, allowed)
 
 
-@st.composite
-def turns(draw, format, text=texts):
+def _tag_name(rng):
+    name = _text(rng, lambda text: text[:1] != "/" and {*text}.isdisjoint(">\n"))
+    return rng.choice(["item", name])
+
+
+def _number(rng):
+    whole = rng.getrandbits(rng.choice([4, 16, 64, 128]))
+    fraction = math.ldexp(rng.random(), rng.randint(-1, 1) * rng.randint(0, rng.choice([20, 1023])))
+    return rng.choice([1, -1]) * rng.choice([whole, fraction, rng.choice(_EDGES)])
+
+
+def _value(rng, key=_text, depth=3):
+    match rng.randrange(7 if depth else 5):
+        case 0:
+            return rng.choice([None, False, True])
+        case 1 | 2:
+            return _number(rng)
+        case 3 | 4:
+            return _text(rng)
+        case 5:
+            return [_value(rng, key, depth - 1) for _ in range(rng.randint(0, 3))]
+        case _:
+            return {key(rng): _value(rng, key, depth - 1) for _ in range(rng.randint(0, 3))}
+
+
+texts, values = _randoms.map(_text), _randoms.map(_value)
+
+
+def turns(format):
     """A message that the format can say, and the options with which to read it."""
-    thinks = "reasoning" in format.table.modes
-    clean = text.filter(lambda t: not any(token in t for token in format.table.tokens))
-    # Text that ends in the start of a marker cannot be told from a marker that was cut off.
-    closed = clean.map(lambda t: t and f"a{t}.")
+    return _randoms.map(partial(_turn, format))
+
+
+def _turn(format, rng):
+    def prose():
+        text = _text(rng, lambda text: not any(token in text for token in format.table.tokens))
+        # Text that ends in the start of a marker cannot be told from a marker that was cut off.
+        return text and f"a{text}."
+
     calls, tools = [], []
-    value, typed = (_element_values, schema_of) if is_nested(format) else (values, json_type)
-    for i, name in enumerate(draw(st.lists(_names, max_size=3, unique=True))):
-        arguments = draw(st.dictionaries(_keys, value, max_size=3))
-        written = json.dumps(arguments, ensure_ascii=draw(st.booleans()))
+    inner_key, typed = (_tag_name, schema_of) if is_nested(format) else (_text, json_type)
+    for i, name in enumerate(rng.sample(_NAMES, rng.choice([0, 1, 2, 2, 3, 3]))):
+        arguments = {key: _value(rng, inner_key) for key in rng.sample(_KEYS, rng.randint(0, 3))}
+        written = json.dumps(arguments, ensure_ascii=rng.choice([False, True]))
         calls.append(ToolCall(f"functions.{name}:{i}", name, written))
         tools.append(tool(name, **{key: typed(given) for key, given in arguments.items()}))
-    message = Message(draw(closed) if thinks else "", draw(closed), calls)
-    return message, {"tools": tools, "thinking": draw(st.booleans())}
+    message = Message(prose() if "reasoning" in format.table.modes else "", prose(), calls)
+    return message, {"tools": tools, "thinking": rng.choice([False, True])}
 
 
 SAMPLE = Message(
@@ -113,17 +147,25 @@ def ingredients(format):
     return [*marks, *marks, *halves, *loose, *headers]
 
 
-@st.composite
-def soups(draw, format):
+def soups(format):
     """Pieces of output: markers at random, or a valid output with a few such pieces put in.
 
     Each `None` stands for a word, which the test must find again.
     """
-    pieces = st.lists(st.sampled_from(ingredients(format)) | st.none(), max_size=25)
-    if draw(st.booleans()):
-        return draw(pieces)
+    return _randoms.map(partial(_soup, format))
+
+
+def token_soups(format):
+    """The same, each piece with whether its markers are real tokens. One in five only looks so."""
+    return _randoms.map(lambda rng: [(p, rng.randint(0, 4) > 0) for p in _soup(format, rng)])
+
+
+def _soup(format, rng):
+    pieces = [*ingredients(format), *[None] * len(ingredients(format))]
+    if rng.choice([False, True]):
+        return _some(rng, pieces, 25)
     soup = list(format.write(SAMPLE, thinking=True))
-    for _ in range(draw(st.integers(0, 3))):
-        at = draw(st.integers(0, len(soup)))
-        soup[at : at + draw(st.sampled_from([0, 0, 1, 8, 30, 999]))] = draw(pieces)[:3]
+    for _ in range(rng.randint(0, 3)):
+        at = rng.randint(0, len(soup))
+        soup[at : at + rng.choice([0, 0, 1, 8, 30, 999])] = _some(rng, pieces, 25)[:3]
     return soup

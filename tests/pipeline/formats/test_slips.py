@@ -13,6 +13,7 @@ from unspool import Message, ToolCall
 from unspool.formats import Tagged, format_for
 from unspool.testing import check_chunkings
 
+pytestmark = pytest.mark.usefixtures("unlogged")
 every_syntax = pytest.mark.parametrize("format", SYNTAXES, ids=lambda format: format.name)
 TAGGED = [format for format in SYNTAXES if isinstance(format.calls, Tagged)]
 every_tagged = pytest.mark.parametrize("format", TAGGED, ids=lambda format: format.name)
