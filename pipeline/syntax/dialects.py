@@ -26,7 +26,7 @@ class Dialects(Part):
 
     def _faults(self) -> Iterator[str]:
         for pattern in (self.pattern, *self.by_model):
-            Spelling(SLOT, pattern=pattern)  # raises if the pattern is invalid or unbounded
+            Spelling(SLOT, followed_by=pattern)  # raises if the pattern is invalid or unbounded
         if not all(re.fullmatch(self.pattern, d) for d in (self.default, *self.by_model.values())):
             yield "each dialect must match the pattern"
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import lru_cache
+from re import _parser  # type: ignore[attr-defined]
 from typing import Any, Final, Literal, TypeAlias
 
 import regex
@@ -57,6 +58,12 @@ class Spelling(Part):
                 re.compile(pattern)
             except re.error as error:
                 yield f"{pattern!r} is no regular expression: {error}"
+        # Only a marker with no text stands for a place. Any other would be found there for ever.
+        for pattern in filter(None, (self.text and self.pattern, self.damaged)):
+            if _parser.parse(pattern).getwidth()[0] == 0:
+                yield f"{pattern!r} must not match empty text"
+        if self.text and lacks_text(*self.variants, *self.tolerated):
+            yield "a spelling of a marker that has text must not be empty"
 
 
 MarkerLike: TypeAlias = str | Spelling
@@ -93,13 +100,7 @@ def text_of(spelling: MarkerLike | None) -> str:
 
 def lacks_text(*spellings: MarkerLike | None) -> bool:
     """Whether any of these can match nothing at all, which would stop the lexer in its tracks."""
-    return any(s == "" or (isinstance(s, Spelling) and _may_be_empty(s)) for s in spellings)
-
-
-def _may_be_empty(spelling: Spelling) -> bool:
-    patterns = filter(None, (spelling.pattern, spelling.damaged))
-    others = (*spelling.variants, *spelling.tolerated)
-    return not spelling.text or any(re.fullmatch(p, "") for p in patterns) or lacks_text(*others)
+    return any((s.text if isinstance(s, Spelling) else s) == "" for s in spellings)
 
 
 @lru_cache(maxsize=4096)

@@ -53,12 +53,12 @@ def main(name, seconds):
         (corpus / f"seed-{number}").write_bytes(seed)
     options = [
         f"-max_total_time={seconds}",
+        f"-max_len={500 if name == 'output' else 2 * max(map(len, seeds))}",
         "-timeout=20",
         f"-artifact_prefix={corpus}-",
         "-verbosity=0",
         "-print_final_stats=1",
     ]
-    options += ["-max_len=500"] if name == "output" else []
     mutate = mutate_template if name == "template" else mutate_json
     mutator = {} if name == "output" else {"custom_mutator": partial(_mutated, mutate, seeds)}
     gc.freeze()
