@@ -61,8 +61,7 @@ class Aligner:
             is_whole = not self._bytes and controls.learn(token_id)
             piece = controls.pieces[token_id] if is_whole else self._decode(token_id)
             if token_id in controls.spellings:
-                self._id_tail = ""
-                self._expect(controls.spellings[token_id], position)
+                self._read_control(token_id, position)
             elif self._id_tail or not is_whole or token_id in controls.suspects:
                 look_alikes, self._id_tail = controls.spot(self._id_tail, piece)
                 for spelling, _ in look_alikes:
@@ -97,6 +96,16 @@ class Aligner:
             for spelling, verdicts in self._verdicts.items()
             if (positions := [position for position in verdicts if position is not None])
         }
+
+    def _read_control(self, token_id: int, position: int) -> None:
+        """Expect a control token, and any look-alike that its first character completes."""
+        controls = self._controls
+        own = controls.spellings[token_id]
+        if self._id_tail:
+            for spelling, _ in controls.spot(self._id_tail, own[0])[0]:
+                self._expect(spelling, None)
+        self._expect(own, position)
+        self._id_tail = own[-1] if token_id in controls.suspects else ""
 
     def _decode(self, token_id: int) -> str:
         raw = self._bytes + self._controls.vocabulary.piece(token_id)

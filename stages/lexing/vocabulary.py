@@ -44,12 +44,13 @@ class Controls:
         self.words: set[int] = set()
         """Those ordinary tokens that cannot begin a look-alike, as "</" can."""
         self.suspects: set[int] = set()
-        """Those that can."""
+        """Those that can, and the control tokens whose last character can."""
 
         self._pattern = _any_of(tokens)
         self.initials = frozenset(token[0] for token in tokens)
         """The characters with which a control token, or a look-alike, begins."""
         self._prefixes = frozenset(token[:n] for token in tokens for n in range(1, len(token)))
+        self.suspects.update(i for i, text in self.spellings.items() if text[-1] in self._prefixes)
         self._longest = max(map(len, tokens), default=0)
         texts = table.tokens | {mark.text.lstrip() for mark in table.marks}
         self.spelled_markers = "\0".join(t for t in texts if not t.startswith(tuple(tokens)))
@@ -74,14 +75,15 @@ class Controls:
     def spot(self, tail: str, text: str) -> tuple[list[tuple[str, int]], str]:
         """Each spelling that `text` completes, with its end in `text`; and the next `tail`.
 
-        A tail is the end of the text so far, if that begins a spelling.
+        A tail is the end of the text so far, if that begins a spelling. A spelling's last
+        character may be the first of the next, as in "]~!b[e~[", which has "]~!b[" and "[e~[".
         """
         window, found, pos = tail + text, [], 0
         if window in self._prefixes:
             return [], window
         while match := self._pattern.search(window, pos):
-            pos = match.end()
-            found.append((match[0], pos - len(tail)))
+            found.append((match[0], match.end() - len(tail)))
+            pos = max(match.end() - 1, match.start() + 1)
         for start in range(max(pos, len(window) - self._longest), len(window)):
             if window[start] in self.initials and window[start:] in self._prefixes:
                 return found, window[start:]

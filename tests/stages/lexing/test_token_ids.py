@@ -1,10 +1,13 @@
 """What token ids add: look-alikes, detokenizing, spans and usage."""
 
+import itertools
 import tracemalloc
 
 import pytest
 
 import unspool
+from support.promises import everything_in
+from support.strategies import FORMATS
 from support.streams import calls_of, codes_of, deliveries, frames_of, groups, message_of, with_text
 from support.vocabularies import encode, kimi, stand_in
 from unspool import Code, ContentDelta, Logprobs, TokenDelta, Usage, UsageError
@@ -140,3 +143,49 @@ def test_endless_held_whitespace_takes_no_more_memory_as_it_goes_on():
         kept, _ = tracemalloc.get_traced_memory()
         tracemalloc.stop()
     assert kept < 50_000
+
+
+OVERLAPS = [
+    (format.name, first, second)
+    for format in FORMATS
+    for first, second in itertools.product(sorted(format.table.tokens), repeat=2)
+    if first[-1] == second[0]
+]
+"""Control tokens whose spellings can share a character, as "]~!b[" and "[e~[" do in "]~!b[e~["."""
+
+
+def the_one_message(format, parts):
+    """The message of `parts`, which must be the same however they are delivered."""
+    tokenizer = stand_in(format)
+    ids = encode(tokenizer, parts)
+    *others, lagging = (
+        message_of(format, deltas, tokenizer=tokenizer)
+        for deltas in [*deliveries(tokenizer, ids), with_text(tokenizer, groups(ids, 2), lag=3)]
+    )
+    assert all(other == others[0] for other in others)
+    assert said_in(lagging) == said_in(others[0])
+    return others[0]
+
+
+def said_in(message):
+    return message.reasoning + message.content
+
+
+@pytest.mark.parametrize(("format", "first", "second"), OVERLAPS)
+def test_look_alikes_that_share_a_character_stay_text(format, first, second):
+    text = f"a{first}{second[1:]}b"
+    assert said_in(the_one_message(format, [{"ordinary": text}])) == text
+
+
+@pytest.mark.parametrize(("format", "first", "second"), OVERLAPS)
+def test_a_control_token_is_real_where_it_completes_a_look_alike(format, first, second):
+    before, after = f"a{first[:-1]}", f"b{first}c{second}d"
+    message = the_one_message(format, [{"ordinary": before}, second, {"ordinary": after}])
+    assert said_in(message) in (before + after, before)  # an end token ends the turn
+    assert after in everything_in(message)
+
+
+@pytest.mark.parametrize(("format", "first", "second"), OVERLAPS)
+def test_a_look_alike_that_a_control_token_begins_loses_no_text(format, first, second):
+    after = f"{second[1:]}b{first}c{second}d"
+    assert after in everything_in(the_one_message(format, ["a", first, {"ordinary": after}]))
