@@ -53,8 +53,9 @@ class Controls:
         self.suspects.update(i for i, text in self.spellings.items() if text[-1] in self._prefixes)
         self._longest = max(map(len, tokens), default=0)
         texts = table.tokens | {mark.text.lstrip() for mark in table.marks}
+        texts |= {mark.text.strip()[:-1] for mark in table.marks if mark.damaged}
         self.spelled_markers = "\0".join(t for t in texts if not t.startswith(tuple(tokens)))
-        """The markers that begin with ordinary tokens."""
+        """The markers that begin with ordinary tokens, as a control token does once damaged."""
 
     def text_of(self, ids: Sequence[int]) -> str | None:
         """What `ids` spell, if each is in `pieces` or can be put there."""

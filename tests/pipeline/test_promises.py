@@ -114,6 +114,21 @@ def test_look_alikes_of_every_control_token_stay_text(format):
             assert (message.content, message.diagnostics) == (f"a{token}b", [])
 
 
+def test_a_control_token_misspelled_in_ordinary_ones_gives_one_message(format):
+    tokenizer = stand_in(format)
+    ids = tokenizer.encode(format.write(SAMPLE, thinking=True))
+    spellings = {token: spelling for spelling, token in tokenizer.controls.items()}
+    options = {"tokenizer": tokenizer, "tools": SAMPLE_TOOLS, "thinking": True}
+    for at, token in enumerate(ids):
+        if token in spellings:
+            unended = tokenizer.encode(spellings[token][:-1], controls=False)
+            slipped = [*ids[:at], *unended, *ids[at + 1 :]]
+            first, *rest = (
+                message_of(format, d, **options) for d in deliveries(tokenizer, slipped)
+            )
+            assert all(other == first for other in rest), spellings[token]
+
+
 def test_a_cut_output_gives_only_the_calls_that_were_finished(format):
     text = format.write(SAMPLE, thinking=True)
     options = {"tools": SAMPLE_TOOLS, "thinking": True}
