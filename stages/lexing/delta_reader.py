@@ -168,9 +168,9 @@ class DeltaReader:
         return None if is_spelled else text
 
     def _release(self, controls: Controls, aligner: Aligner, out: Frame) -> bool:
-        """Let go of held text that the ids show to begin no control token. Say if there was any."""
+        """Let go of held text that the ids show to begin no marker. Say if there was any."""
         held = self.lexer.held
-        if held and aligner.is_ordinary(held) and held.lstrip() not in controls.spelled_markers:
+        if held and aligner.is_ordinary(held) and controls.needs_token(self.lexer.mode, held):
             self.lexer.feed("", out, BARRIER)
             return True
         return False

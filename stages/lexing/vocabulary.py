@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
-from unspool.stages.lexing.modes import Table
+from unspool.stages.lexing.modes import Mode, Rule, Table
 
 
 @runtime_checkable
@@ -52,10 +52,8 @@ class Controls:
         self._prefixes = frozenset(token[:n] for token in tokens for n in range(1, len(token)))
         self.suspects.update(i for i, text in self.spellings.items() if text[-1] in self._prefixes)
         self._longest = max(map(len, tokens), default=0)
-        texts = table.tokens | {mark.text.lstrip() for mark in table.marks}
-        texts |= {mark.text.strip()[:-1] for mark in table.marks if mark.damaged}
-        self.spelled_markers = "\0".join(t for t in texts if not t.startswith(tuple(tokens)))
-        """The markers that begin with ordinary tokens, as a control token does once damaged."""
+        self._tokens = frozenset(tokens)
+        self._ordinary_starts: dict[Mode, frozenset[str]] = {}
 
     def text_of(self, ids: Sequence[int]) -> str | None:
         """What `ids` spell, if each is in `pieces` or can be put there."""
@@ -89,6 +87,23 @@ class Controls:
             if window[start] in self.initials and window[start:] in self._prefixes:
                 return found, window[start:]
         return found, ""
+
+    def needs_token(self, mode: Mode, text: str) -> bool:
+        """Whether any marker of `mode` that begins in `text` must begin with a control token."""
+        if mode not in self._ordinary_starts:
+            others = (rule for rule in mode.rules if not self._begins_with_token(rule))
+            self._ordinary_starts[mode] = frozenset("".join(r.terminal.starts for r in others))
+        return mode.otherwise is None and self._ordinary_starts[mode].isdisjoint(text)
+
+    def _begins_with_token(self, rule: Rule) -> bool:
+        terminal = rule.terminal
+        # A damaged marker may lack its last character, and then ordinary tokens spell it.
+        shortest = terminal.text.strip()[: -1 if terminal.damaged else None]
+        return (
+            not rule.is_text
+            and self._tokens.issuperset(terminal.tokens)
+            and shortest.startswith(terminal.tokens)
+        )
 
 
 def _any_of(texts: set[str]) -> re.Pattern[str]:

@@ -6,6 +6,7 @@ as long as to parse the result. The `long` profile does draw them so, and can sh
 
 import json
 import math
+import re
 import sys
 from functools import cache, partial
 
@@ -157,14 +158,21 @@ def soups(format):
 
 def token_soups(format):
     """The same, each piece with whether its markers are real tokens. One in five only looks so."""
-    return _randoms.map(lambda rng: [(p, rng.randint(0, 4) > 0) for p in _soup(format, rng)])
+    tokens = sorted(format.table.tokens, key=len, reverse=True)
+    split = re.compile("|".join([*map(re.escape, tokens), "."]), re.DOTALL).findall
+
+    def soup(rng):
+        pieces = _soup(format, rng, rng.choice([list, split]))
+        return [(piece, rng.randint(0, 4) > 0) for piece in pieces]
+
+    return _randoms.map(soup)
 
 
-def _soup(format, rng):
+def _soup(format, rng, split=list):
     pieces = [*ingredients(format), *[None] * len(ingredients(format))]
     if rng.choice([False, True]):
         return _some(rng, pieces, 25)
-    soup = list(format.write(SAMPLE, thinking=True))
+    soup = split(format.write(SAMPLE, thinking=True))
     for _ in range(rng.randint(0, 3)):
         at = rng.randint(0, len(soup))
         soup[at : at + rng.choice([0, 0, 1, 8, 30, 999])] = _some(rng, pieces, 25)[:3]

@@ -189,3 +189,19 @@ def test_a_control_token_is_real_where_it_completes_a_look_alike(format, first, 
 def test_a_look_alike_that_a_control_token_begins_loses_no_text(format, first, second):
     after = f"{second[1:]}b{first}c{second}d"
     assert after in everything_in(the_one_message(format, ["a", first, {"ordinary": after}]))
+
+
+@pytest.mark.parametrize(
+    ("format", "parts"),
+    [
+        ("llama3", [{"ordinary": "`<<|begin_"}]),
+        ("kimi_k2", ["<|tool_calls_section_begin|></thfunctions.g:1<|tool_call_argument_begin|>"]),
+    ],
+)
+def test_text_that_begins_like_a_control_token_may_be_part_of_another_marker(format, parts):
+    tokenizer = stand_in(format)
+    ids = encode(tokenizer, parts)
+    whole = message_of(format, [TokenDelta(None, tuple(ids))], tokenizer=tokenizer)
+    for seed in range(20):
+        deltas = with_text(tokenizer, groups(ids, 3, seed))
+        assert message_of(format, deltas, tokenizer=tokenizer) == whole
