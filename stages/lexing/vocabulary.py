@@ -53,7 +53,6 @@ class Controls:
         self.suspects.update(i for i, text in self.spellings.items() if text[-1] in self._prefixes)
         self._longest = max(map(len, tokens), default=0)
         self._tokens = frozenset(tokens)
-        self._ordinary_starts: dict[Mode, frozenset[str]] = {}
 
     def text_of(self, ids: Sequence[int]) -> str | None:
         """What `ids` spell, if each is in `pieces` or can be put there."""
@@ -90,10 +89,9 @@ class Controls:
 
     def needs_token(self, mode: Mode, text: str) -> bool:
         """Whether any marker of `mode` that begins in `text` must begin with a control token."""
-        if mode not in self._ordinary_starts:
-            others = (rule for rule in mode.rules if not self._begins_with_token(rule))
-            self._ordinary_starts[mode] = frozenset("".join(r.terminal.starts for r in others))
-        return mode.otherwise is None and self._ordinary_starts[mode].isdisjoint(text)
+        chars = set(text)
+        rules = (rule for rule in mode.rules if not chars.isdisjoint(rule.terminal.starts))
+        return mode.otherwise is None and all(map(self._begins_with_token, rules))
 
     def _begins_with_token(self, rule: Rule) -> bool:
         terminal = rule.terminal
