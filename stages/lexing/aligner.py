@@ -63,9 +63,7 @@ class Aligner:
             if token_id in controls.spellings:
                 self._read_control(token_id, position)
             elif self._id_tail or not is_whole or token_id in controls.suspects:
-                look_alikes, self._id_tail = controls.spot(self._id_tail, piece)
-                for spelling, _ in look_alikes:
-                    self._expect(spelling, None)
+                self._read_ordinary(piece)
             pieces.append(piece)
             position += 1
         return pieces
@@ -97,13 +95,18 @@ class Aligner:
             if (positions := [position for position in verdicts if position is not None])
         }
 
+    def _read_ordinary(self, text: str) -> None:
+        """Expect each look-alike that `text` completes."""
+        look_alikes, self._id_tail = self._controls.spot(self._id_tail, text)
+        for spelling, _ in look_alikes:
+            self._expect(spelling, None)
+
     def _read_control(self, token_id: int, position: int) -> None:
         """Expect a control token, and any look-alike that its first character completes."""
         controls = self._controls
         own = controls.spellings[token_id]
         if self._id_tail:
-            for spelling, _ in controls.spot(self._id_tail, own[0])[0]:
-                self._expect(spelling, None)
+            self._read_ordinary(own[0])
         self._expect(own, position)
         self._id_tail = own[-1] if token_id in controls.suspects else ""
 

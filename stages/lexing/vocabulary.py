@@ -88,7 +88,7 @@ class Controls:
         return found, ""
 
     def needs_token(self, mode: Mode, text: str) -> bool:
-        """Whether any marker of `mode` that begins in `text` must begin with a control token."""
+        """Whether every marker of `mode` that can begin in `text` begins with a control token."""
         chars = set(text)
         rules = (rule for rule in mode.rules if not chars.isdisjoint(rule.terminal.starts))
         return mode.otherwise is None and all(map(self._begins_with_token, rules))
