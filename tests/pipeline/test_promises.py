@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import unspool
-from support.promises import check_any_output, check_calls, everything_in
+from support.promises import check_any_ids, check_any_output, everything_in
 from support.strategies import FORMATS, SAMPLE, SAMPLE_TOOLS, soups, token_soups, turns
-from support.streams import calls_of, deliveries, frames_of, gather, groups, message_of, with_text
+from support.streams import calls_of, deliveries, frames_of, groups, message_of, with_text
 from support.vocabularies import stand_in
 from unspool import ArgumentsDelta, CallEnd, ContentDelta, Message, ReasoningDelta, ToolCall
 
@@ -46,9 +46,7 @@ def test_a_valid_message_comes_back_from_token_ids(format, data, seed, lag):
     message, options = data.draw(turns(format))
     tokenizer = options["tokenizer"] = stand_in(format)
     ids = tokenizer.encode(format.write(message, options["thinking"]))
-    first, *others = (message_of(format, d, **options) for d in deliveries(tokenizer, ids, seed))
-    assert_says(first, message)
-    assert all(other == first for other in others)
+    assert_says(check_any_ids(format, ids, seed, **options), message)
     assert_says(
         message_of(format, with_text(tokenizer, groups(ids, 3, seed), lag), **options), message
     )
@@ -75,11 +73,7 @@ def test_a_soup_of_tokens_gives_one_message(format, data, seed):
     tokenizer, ids = stand_in(format), []
     for piece, is_real in data.draw(token_soups(format)):
         ids += tokenizer.encode(piece or "w", controls=is_real)
-    options = {"tokenizer": tokenizer, "tools": SAMPLE_TOOLS, "thinking": True}
-    runs = [frames_of(format, deltas, **options) for deltas in deliveries(tokenizer, ids, seed)]
-    for frames in runs:
-        check_calls(frames)
-        assert gather(frames) == gather(runs[0])
+    check_any_ids(format, ids, seed, tokenizer=tokenizer, tools=SAMPLE_TOOLS, thinking=True)
 
 
 def test_a_decision_on_a_marker_stands_whatever_comes_next(format):
@@ -122,11 +116,7 @@ def test_a_control_token_misspelled_in_ordinary_ones_gives_one_message(format):
     for at, token in enumerate(ids):
         if token in spellings:
             unended = tokenizer.encode(spellings[token][:-1], controls=False)
-            slipped = [*ids[:at], *unended, *ids[at + 1 :]]
-            first, *rest = (
-                message_of(format, d, **options) for d in deliveries(tokenizer, slipped)
-            )
-            assert all(other == first for other in rest), spellings[token]
+            check_any_ids(format, [*ids[:at], *unended, *ids[at + 1 :]], **options)
 
 
 def test_a_cut_output_gives_only_the_calls_that_were_finished(format):

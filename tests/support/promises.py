@@ -5,7 +5,7 @@ import json
 import msgspec
 
 import unspool
-from support.streams import frames_of, gather
+from support.streams import deliveries, frames_of, gather
 from unspool import ArgumentsDelta, CallAborted, CallEnd, CallStart, Code, Finish
 from unspool.events import Marker, Text
 
@@ -65,6 +65,17 @@ def check_scanner_keeps_all(pipeline, chunks):
 
 def everything_in(message):
     return json.dumps(msgspec.to_builtins(message), ensure_ascii=False)
+
+
+def check_any_ids(model, ids, seed=0, **options):
+    """Promises 1 and 3 for each delivery of any tokens. Returns their one message."""
+    cuttings = deliveries(options["tokenizer"], ids, seed)
+    runs = [frames_of(model, deltas, **options) for deltas in cuttings]
+    message = gather(runs[0])
+    for frames in runs:
+        check_calls(frames)
+        assert gather(frames) == message
+    return message
 
 
 def check_any_output(model, chunks, finish_reason="stop", **options):

@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 import unspool
-from support.promises import everything_in
+from support.promises import check_any_ids, everything_in
 from support.strategies import FORMATS
 from support.streams import calls_of, codes_of, deliveries, frames_of, groups, message_of, with_text
 from support.vocabularies import encode, kimi, stand_in
@@ -158,13 +158,10 @@ def the_one_message(format, parts):
     """The message of `parts`, which must be the same however they are delivered."""
     tokenizer = stand_in(format)
     ids = encode(tokenizer, parts)
-    *others, lagging = (
-        message_of(format, deltas, tokenizer=tokenizer)
-        for deltas in [*deliveries(tokenizer, ids), with_text(tokenizer, groups(ids, 2), lag=3)]
-    )
-    assert all(other == others[0] for other in others)
-    assert said_in(lagging) == said_in(others[0])
-    return others[0]
+    message = check_any_ids(format, ids, tokenizer=tokenizer)
+    lagging = with_text(tokenizer, groups(ids, 2), lag=3)
+    assert said_in(message_of(format, lagging, tokenizer=tokenizer)) == said_in(message)
+    return message
 
 
 def said_in(message):
