@@ -83,8 +83,9 @@ $(CLIENTS)/ready: tests/clients/setup.sh
 	PYTHON=$(PYTHON) sh tests/clients/setup.sh $(CLIENTS)
 	@touch $@
 
+# The tests train a small vocabulary, which tokenizers 1 cannot do.
 $(CLIENTS)/unspool-$(SOURCES): pyproject.toml $(CLIENTS)/ready
-	$(CLIENTS)/bin/python $(INSTALL) '.[serve]' hypothesis pillow pytest pytest-asyncio
+	$(CLIENTS)/bin/python $(INSTALL) '.[serve]' hypothesis pillow pytest pytest-asyncio 'tokenizers<1'
 	@rm -f $(CLIENTS)/unspool-* && touch $@
 
 $(ENGINES)/hub/ready: | $(ENGINES)/ready
