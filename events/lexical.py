@@ -54,12 +54,16 @@ class Role:
     QUOTE: Final = "quote"
     ESCAPE: Final = "escape"
     CONTROL_CHARACTER: Final = "control_character"
+    UNESCAPED: Final = "unescaped"
+    """In a JSON string, the character after a backslash that escapes nothing."""
     JSON_END: Final = "json_end"
     JSON_INVALID: Final = "json_invalid"
     TOO_DEEP: Final = "too_deep"
 
 
-JSON_ROLES: Final = frozenset({Role.PUNCTUATION, Role.CONTROL_CHARACTER, Role.JSON_END})
+JSON_ROLES: Final = frozenset(
+    {Role.PUNCTUATION, Role.CONTROL_CHARACTER, Role.UNESCAPED, Role.JSON_END}
+)
 """The markers that are characters of a call's JSON, and not the format's framing."""
 
 

@@ -67,6 +67,8 @@ class EnvelopeReader(Reader):
                 yield from self._arguments.marker(marker)
         elif role == Role.TOO_DEEP:
             raise over_limit("nesting", self._limits.nesting)
+        elif role == Role.UNESCAPED:  # only arguments may hold a literal backslash
+            raise invalid_json()
         elif marker.channel != JSON or role not in JSON_ROLES:
             if not self._whole or self._take().strip():
                 raise invalid_json()

@@ -62,12 +62,12 @@ def check_names(arguments: str) -> Found:
 class JsonArguments:
     """Arguments that the model writes as JSON, which the scanner has tracked."""
 
-    __slots__ = ("_escaped", "_in_a_string", "_nesting", "_parts", "whole")
+    __slots__ = ("_escaped", "_in_a_string", "_kept_backslash", "_nesting", "_parts", "whole")
 
     def __init__(self, nesting: int) -> None:
         self._nesting = nesting
         self._parts: list[str] = []
-        self._escaped = self._in_a_string = False
+        self._escaped = self._in_a_string = self._kept_backslash = False
         self.whole = False
 
     def text(self, text: str) -> str:
@@ -89,6 +89,12 @@ class JsonArguments:
                 message = "A JSON string held raw control characters, which were escaped."
                 yield Diagnostic(Code.CONTROL_CHARACTER, message, marker.text)
             yield self.text(quote(marker.text)[1:-1])
+        elif marker.role == Role.UNESCAPED:
+            if not self._kept_backslash:
+                self._kept_backslash = True
+                message = "A JSON string held backslashes that escape nothing, which were kept."
+                yield Diagnostic(Code.IRREGULAR_SYNTAX, message, "\\" + marker.text)
+            yield self.text("\\" + marker.text)  # doubles the backslash that has left as text
         elif marker.role == Role.DOUBLED and not self._parts:
             yield dropped(marker)
         elif marker.role == Role.DOUBLED:

@@ -1,15 +1,24 @@
-"""Follows one JSON object character by character, without building it."""
+"""Follows one JSON object character by character, without building it.
+
+It follows two slips that have one reading, and reports each with a role: a raw control character
+in a string, and a backslash that escapes nothing, as in a regular expression's `\\d`. The second
+has one reading only in a string with no true escape, since `\\b` beside it may be either.
+"""
 
 import re
-from typing import Final
+from collections.abc import Callable
+from typing import Final, Literal
 
 from unspool.events import Role
 
-find_string_break: Final = re.compile(r'["\\\x00-\x1f](?<!\\(?=[/bfnrt]))').search
-"""Finds a character that means something inside a string. A whole escape such as \\n does not."""
+_find_break: Final = re.compile(r'["\\\x00-\x1f]').search
+_find_break_but_escapes: Final = re.compile(r'["\\\x00-\x1f](?<!\\(?=[/bfnrt]))').search
+_OTHER_LANGUAGES_ESCAPES: Final = frozenset("'avxNU01234567\u2028\u2029")
+"""What Python or JavaScript can escape and JSON cannot, besides a control character."""
 
 _PLAIN = r'[^"\\\x00-\x1f]*'
-_string_body = re.compile(rf'{_PLAIN}(?:\\(?:["\\/bfnrt]|u[0-9a-fA-F]{{4}}){_PLAIN})*').match
+_plain_body = re.compile(_PLAIN).match
+_escaped_body = re.compile(rf'{_PLAIN}(?:\\(?:["\\/bfnrt]|u[0-9a-fA-F]{{4}}){_PLAIN})*').match
 _OUTLINE: Final = frozenset("{}[]:,")
 _IN_STRING: Final = frozenset({"string", "escape", "hex1", "hex2", "hex3", "hex4"})
 
@@ -58,17 +67,25 @@ _TABLE: Final = _transitions()
 class JsonTracker:
     """Knows, after any prefix of an object, whether it is valid and whether it is in a string."""
 
-    __slots__ = ("_after_string", "_closers", "_nesting", "_outline", "state")
+    __slots__ = ("_after_string", "_backslashes", "_closers", "_nesting", "_outline", "state")
 
     def __init__(self, nesting: int, outline: bool = False) -> None:
         self.state = "root"
         self._nesting, self._outline = nesting + outline, outline
         self._closers: list[str] = []
         self._after_string = "after"
+        self._backslashes: Literal["escape", "literal"] | None = None  # those of the open string
 
     @property
     def in_string(self) -> bool:
         return self.state in _IN_STRING
+
+    @property
+    def find_break(self) -> Callable[[str], re.Match[str] | None] | None:
+        """Text in which this finds nothing changes nothing, and need not be read."""
+        if self.state != "string":
+            return None
+        return _find_break_but_escapes if self._backslashes == "escape" else _find_break
 
     def advance(
         self, text: str, pos: int, pauses: frozenset[str] = frozenset()
@@ -82,7 +99,8 @@ class JsonTracker:
         role = None
         while pos < size:
             if state == "string":
-                pos = _string_body(text, pos).end()  # type: ignore[union-attr]  # always matches
+                body = _escaped_body if self._backslashes == "escape" else _plain_body
+                pos = body(text, pos).end()  # type: ignore[union-attr]  # always matches
                 if pos == size:
                     break
                 char = text[pos]
@@ -99,10 +117,14 @@ class JsonTracker:
             if char in pauses and pos > first and state not in _IN_STRING:
                 break
             target = _TABLE[state].get(char)
+            if state == "escape" and (role := self._after_backslash(char)):
+                state = "string"
+                break
             if target in _TABLE or target == "string":
                 state = target
             elif target == "KEY" or target == "TEXT":
                 state, self._after_string = "string", "colon" if target == "KEY" else "after"
+                self._backslashes = None
             elif target == "ROOT_TEXT" and not self._outline:
                 state = "string"  # arguments that were encoded twice
             elif target == "COMMA":
@@ -127,3 +149,15 @@ class JsonTracker:
             pos += 1
         self.state = state
         return pos, role
+
+    def _after_backslash(self, char: str) -> str | None:
+        """The role of the character after a backslash; none if the two begin an escape."""
+        if char in _TABLE["escape"]:
+            if self._backslashes == "literal":
+                return Role.JSON_INVALID
+            self._backslashes = "escape"
+            return None
+        if self._backslashes == "escape" or char < " " or char in _OTHER_LANGUAGES_ESCAPES:
+            return Role.JSON_INVALID
+        self._backslashes = "literal"
+        return Role.UNESCAPED

@@ -15,7 +15,7 @@ from typing import Final
 
 from unspool.events import Diagnostic, Frame, Marker, Role, Text
 from unspool.events.lexical import CALL_CHANNELS
-from unspool.stages.lexing.json_tracker import JsonTracker, find_string_break
+from unspool.stages.lexing.json_tracker import JsonTracker
 from unspool.stages.lexing.modes import RESUME, Finder, Mode, Rule, Table
 from unspool.stages.lexing.span_tracker import SpanTracker
 from unspool.stages.lexing.terminals import NOTHING
@@ -119,7 +119,7 @@ class Lexer:
         elif self._json is None:
             self.find_break = self.mode.find_start
         else:
-            self.find_break = find_string_break if self._json.state == "string" else None
+            self.find_break = self._json.find_break
 
     def _apply(self, rule: Rule, text: str, offset: int, out: Frame) -> None:
         channel = self.mode.channel
