@@ -71,6 +71,8 @@ class Nested(Headed):
         # A control token that begins no tag is what is left of one, so the value's end is unknown.
         tokens = dict.fromkeys((*opening.tokens, *closing.tokens))
         remains = (Rule(terminal_of(token), Role.MISPLACED, damaged=True) for token in tokens)
+        # Between elements no value is open, and it may be all that is left of an opening tag.
+        bare = (Rule(terminal_of(token), Role.NO_OPENER, damaged=True) for token in opening.tokens)
         next_tag = lookahead(
             f"{opening.pattern}|{closing.pattern}", starts=opening.starts + closing.starts
         )
@@ -78,7 +80,7 @@ class Nested(Headed):
         unended = replace(closed, terminal=next_tag, slip="A marker was incomplete.")
         return [
             Mode(CALL, HEADER, header),
-            Mode(GAP, GAP, onward),
+            Mode(GAP, GAP, (*onward, *bare)),
             Mode(KEY, KEY, (Rule(tag_end, Role.KEY_END, VALUE), *onward)),
             Mode(VALUE, VALUE, (*onward, *remains), verbatim=True),
             Mode(_CLOSING_KEY, KEY, (closed, unended, *exits)),

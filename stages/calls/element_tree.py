@@ -36,6 +36,12 @@ class Element:
     given: dict[str, slice] = field(default_factory=dict)
     """The keys of the children that have closed, and the pieces of their values."""
 
+    @property
+    def is_container(self) -> bool:
+        """Whether the schema allows it an array or an object, and no text."""
+        types = self.schema.kinds.types - {"null"}
+        return bool(types) and types <= _CONTAINERS
+
     def may_be(self, kind: str) -> bool:
         types = self.schema.kinds.types
         return not types or kind in types or "any" in types

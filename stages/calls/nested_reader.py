@@ -57,6 +57,10 @@ class NestedReader(Reader):
             header = header_from(text, self._read_header, self._tools)
             self._tree = ElementTree(self._tools.schema(header.name), self._item, self._nesting)
             yield header
+        elif marker.role == Role.NO_OPENER:
+            if text.strip():
+                raise malformed("A marker stood inside the call.")
+            yield Diagnostic(Code.MISPLACED_MARKER, "A marker began no tag.", marker.text)
         elif marker.channel != KEY:
             self._loose = text if text.strip() else ""
         elif marker.role == Role.KEY_END:
@@ -126,8 +130,12 @@ class NestedReader(Reader):
             is_own = element.kind == "array" or key in element.schema.keys
             if not is_own or any(self._awaits(other, key) for other in outer):
                 raise malformed("Where an element ends cannot be told.")
+        # An empty element may be a lost value, or its elder sibling's closing tag with no slash.
+        is_unclear = element.kind is None and (
+            not element.is_container or element.key in outer[-1].given
+        )
         # Text that holds the key may hold the remains of the closing tag.
-        if element.kind is None or element.key in "".join(element.parts):
+        if is_unclear or element.key in "".join(element.parts):
             raise malformed("Where a value ends cannot be told.")
         self._has_guessed = True
         yield Diagnostic(Code.MISSING_MARKER, "An element lacked its closing tag.")

@@ -90,6 +90,10 @@ def test_where_the_schema_is_silent_the_elements_decide(body, value):
         (f"§<tags>§<item>a§</item>{DAYS}", {"tags": ["a"], "days": 3}, "missing_marker"),
         (f"§<stop>§<n>1§</n>{DAYS}", {"stop": {"n": 1}, "days": 3}, "missing_marker"),
         ("§<stop>§<n>1§</stop>", {"stop": {"n": 1}}, "missing_marker"),
+        (f"§<tags>{DAYS}", {"tags": [], "days": 3}, "missing_marker"),
+        ("§<stop>", {"stop": {}}, "missing_marker"),
+        ("§<stops>§<item>\n§</stops>", {"stops": [{}]}, "missing_marker"),
+        (f"{CITY}§{DAYS}", {"city": "Oslo", "days": 3}, "misplaced_marker"),
         (f"§<city>{CITY}", {"city": "Oslo"}, "misplaced_marker"),
         (f"{CITY}§</city>", {"city": "Oslo"}, "misplaced_marker"),
         (CITY + CITY + DAYS, {"city": "Oslo", "days": 3}, "repeated_argument"),
@@ -120,6 +124,12 @@ def test_a_slip_with_one_reading_is_delivered(body, arguments, code):
         f"{CITY}and{DAYS}",
         f"{CITY}§<city>Rome§</city>",
         f"§<invoke>1§</invoke>{DAYS}",
+        "Os§lo§</city>",
+        "§city>Oslo§</city>",
+        "§Oslo§</town>",
+        f"§Oslo{DAYS}",
+        "§<stops>§<item>§<n>1§</n>§<item>§</stops>",
+        "§<note>",
         "§<city>",
         "§<city",
     ],
@@ -127,6 +137,11 @@ def test_a_slip_with_one_reading_is_delivered(body, arguments, code):
 def test_any_other_slip_aborts_the_call(body):
     message = read(body)
     assert (message.tool_calls, len(message.aborted_calls)) == ([], 1)
+
+
+def test_only_the_control_token_may_be_left_of_an_opening_tag():
+    assert calls_of(read(f"§Oslo§</city>{DAYS}")) == [("trip", {"city": "Oslo", "days": 3})]
+    assert calls_of(read(f"{CITY}§3§</days>")) == [("trip", {"city": "Oslo", "days": 3})]
 
 
 def test_a_call_with_no_closing_marker_stands_only_if_it_is_whole():
