@@ -7,7 +7,7 @@ A call is a message too, with a heading that the format's calls declare.
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
 
@@ -27,6 +27,7 @@ from unspool.syntax.sides import ENDED, Calls, Channels, Opening, calls_in, entr
 _HEADING = "heading"
 _UNKNOWN = "unknown_message"
 _TWO_HEADERS = "A message had two headers."
+_UNENDED = "The message before a call was never ended."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,17 +64,21 @@ class Messages(Channels):
         answers = [Rule(terminal_of(s), to=CONTENT) for s in (self.content, self.preamble) if s]
         reasoning = Rule(terminal_of(self.reasoning), to=REASONING)
         headings = [*entries_of(calls), reasoning, *answers]
-        in_text = _unspaced(answers)
+        in_text = list(map(_within_text, answers))
         in_content = slipping(in_text, _TWO_HEADERS)
-        in_text += slipping(_unspaced([reasoning]), _TWO_HEADERS)
+        in_text += slipping([_within_text(reasoning)], _TWO_HEADERS)
         if self.call_heading is not None and calls is not None:
             head, _, tail = map(re.escape, self.call_heading.lstrip().partition("{name}"))
             call = f"{SPACE}(?:{'|'.join(r.terminal.any_spelling for r in calls.entries())})"
-            heading = Terminal("", rf"{head}[\w.-]{{1,256}}+{tail}", "").followed_by(call)
+            pattern, first = rf"{head}[\w.-]{{1,256}}+{tail}", self.call_heading.lstrip()[:1]
+            heading = Terminal(self.call_heading, pattern, first).followed_by(call)
             headings.append(Rule(heading))
+            early = _within_text(Rule(heading, to=_HEADING, slip=_UNENDED))
+            in_text.append(early)
+            in_content += (early,)
             if last := self.call_heading.partition("{name}")[2]:
-                slip = "The message before a call was never ended."
-                in_text.append(Rule(terminal_of(last).followed_by(call), to=_HEADING, slip=slip))
+                ending = terminal_of(last).followed_by(call)
+                in_text.append(Rule(ending, to=_HEADING, slip=_UNENDED))
         if self.extra_heading is not None:
             headings.append(Rule(terminal_of(self.extra_heading), slip=_TWO_HEADERS))
         ends = [Rule(stop, Role.END, ENDED) for stop in stops]
@@ -161,6 +166,8 @@ class Messages(Channels):
         return {"type": "plus", "content": tags.sequence(call, between)}
 
 
-def _unspaced(headings: Sequence[Rule]) -> list[Rule]:
-    """To look in text for a heading that begins with a space would hold back every word."""
-    return [rule for rule in headings if not rule.terminal.text[0].isspace()]
+def _within_text(heading: Rule) -> Rule:
+    """A heading that begins with a space needs one in text, or the ends of words would be held."""
+    if not heading.terminal.text[0].isspace():
+        return heading
+    return replace(heading, terminal=replace(heading.terminal.between(r"[ \n]", ""), starts=" \n"))

@@ -123,12 +123,22 @@ def terminal_of(spelling: MarkerLike) -> Terminal:
         pattern="|".join(pattern for _, pattern in sorted(choices, key=lambda c: -len(c[0]))),
         starts=before[:1] + starts + "".join(other.starts for other in others),
         tokens=(*own, *(token for other in others for token in other.tokens)),
-        damaged=spelling.damaged,
+        damaged="|".join(filter(None, (spelling.damaged, *_with_doubled_bars(spelling)))) or None,
         telltales=(*telltales, *(telltale for other in others for telltale in other.telltales)),
     ).between(_framing(before), _framing(after))
     for ahead in filter(None, (spelling.followed_by, _CONDITIONS[spelling.counts])):
         terminal = terminal.followed_by(ahead)
     return terminal
+
+
+def _with_doubled_bars(spelling: Spelling) -> Iterator[str]:
+    """Where a control token such as `|X|` is part of a marker: patterns with its bars repeated."""
+    for form in (spelling, *map(marker, spelling.variants)):
+        for token in () if form.pattern else form.tokens or ():
+            head, found, tail = map(re.escape, form.text.partition(token))
+            if head and tail and token[0] == token[-1] and not token[0].isalnum():
+                bar = re.escape(token[0])
+                yield f"{head}(?:{bar}{found}{bar}?|{found}{bar}){tail}"
 
 
 def with_damage(spelling: MarkerLike) -> Spelling:
@@ -144,7 +154,7 @@ def with_damage(spelling: MarkerLike) -> Spelling:
 def opener_of(spelling: MarkerLike, call: str) -> Terminal:
     """A marker that leads from text into calls. Damaged, it counts only before `call`."""
     whole, damaged = terminal_of(spelling), terminal_of(with_damage(spelling))
-    if whole.damaged or not damaged.damaged:
+    if marker(spelling).damaged or not damaged.damaged:
         return whole
     return replace(whole, damaged=damaged.followed_by(SPACE + call).damaged)
 

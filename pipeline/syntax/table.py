@@ -47,7 +47,7 @@ def _completed(mode: Mode, stops: Sequence[Terminal], misplaced: Sequence[Termin
         replace(
             rule,
             terminal=replace(rule.terminal, pattern=rule.terminal.damaged, damaged=None),
-            slip=rule.slip or "A marker was incomplete.",
+            slip=rule.slip or "A marker was incomplete or misspelled.",
             damaged=True,
         )
         for rule in rules

@@ -98,6 +98,10 @@ def header_from(text: str, read_header: ReadHeader, tools: Toolbox) -> Header:
     name = header.name
     if len(name) > 2 and name[0] == name[-1] in "\"'" and name not in tools.names():
         header = Header(name[1:-1], header.id, recovered=True)
+    # Some prompts list a tool as the namespace `name.*`, which the model fills in with the name.
+    half = name[: len(name) // 2]
+    if name == f"{half}.{half}" and name not in tools.schemas and half in tools.names():
+        header = Header(half, header.id, recovered=True)
     if header.recovered:
         message = "The call's header was mangled, and had one reading."
         return Header(header.name, header.id, True, Diagnostic(Code.RECOVERED_NAME, message, text))

@@ -311,3 +311,40 @@ def test_a_call_with_one_reading_is_not_lost(format, text, count):
     message = read(format, text, cuts=40)
     assert (calls_of(message), message.aborted_calls) == (ULM_2 * count, [])
     assert message.diagnostics
+
+
+@pytest.mark.parametrize("name", ["muse", "kimi_k2", "minimax_m3", "harmony", "deepseek"])
+def test_a_name_that_a_header_has_twice_is_the_offered_one(name):
+    format = format_for(name)
+    text = written(format, [("list_jobs", {})]).replace("list_jobs", "list_jobs.list_jobs")
+    message = read(format, text)
+    assert calls_of(message) == [("list_jobs", {})]
+    assert "recovered_name" in codes_of(message)
+    both = [*TOOLS, tool("list_jobs.list_jobs")]
+    assert calls_of(read(format, text, tools=both)) == [("list_jobs.list_jobs", {})]
+
+
+@pytest.mark.parametrize("bars", ["｜｜DSML｜｜", "｜｜DSML｜", "｜DSML｜｜", "｜｜DSML｜｜ "])
+def test_the_bars_of_a_control_token_inside_a_marker_may_be_doubled(bars):
+    text = written(format_for("deepseek"), CALLS)
+    one_at_a_time = (
+        text[: m.start()] + bars + text[m.end() :] for m in re.finditer("｜DSML｜", text)
+    )
+    for slipped in (text.replace("｜DSML｜", bars), *one_at_a_time):
+        message = read("deepseek", slipped, cuts=1)
+        assert (calls_of(message), message.content) == (CALLS, ""), slipped
+        assert message.diagnostics
+
+
+@pytest.mark.parametrize("space", [" ", "\n"])
+@pytest.mark.parametrize(("to", "field"), [("self", "reasoning"), ("user", "content")])
+def test_a_calls_heading_ends_the_message_before_it(space, to, field):
+    call = written(format_for("muse"), [FIRST]).lstrip()
+    message = read("muse", f" to={to}<|message|>Set to=1 to go.{space}{call}")
+    assert (getattr(message, field), calls_of(message)) == ("Set to=1 to go.", [FIRST])
+    assert "missing_marker" in codes_of(message)
+
+
+def test_the_answers_heading_ends_the_reasoning():
+    message = read("muse", " to=self<|message|>Easy. to=user<|message|>Four.")
+    assert (message.reasoning, message.content) == ("Easy.", "Four.")
