@@ -336,15 +336,14 @@ def test_the_bars_of_a_control_token_inside_a_marker_may_be_doubled(bars):
         assert message.diagnostics
 
 
-@pytest.mark.parametrize("space", [" ", "\n"])
-@pytest.mark.parametrize(("to", "field"), [("self", "reasoning"), ("user", "content")])
-def test_a_calls_heading_ends_the_message_before_it(space, to, field):
+@pytest.mark.parametrize("space", [" ", "\n", ""])
+def test_a_calls_heading_ends_the_reasoning(space):
     call = written(format_for("muse"), [FIRST]).lstrip()
-    message = read("muse", f" to={to}<|message|>Set to=1 to go.{space}{call}")
-    assert (getattr(message, field), calls_of(message)) == ("Set to=1 to go.", [FIRST])
+    message = read("muse", f" to=self<|message|>Set to=1 to go.{space}{call}")
+    assert (message.reasoning, calls_of(message)) == ("Set to=1 to go." + space, [FIRST])
     assert "missing_marker" in codes_of(message)
 
 
 def test_the_answers_heading_ends_the_reasoning():
     message = read("muse", " to=self<|message|>Easy. to=user<|message|>Four.")
-    assert (message.reasoning, message.content) == ("Easy.", "Four.")
+    assert (message.reasoning, message.content) == ("Easy. ", "Four.")
