@@ -64,17 +64,17 @@ class Messages(Channels):
         answers = [Rule(terminal_of(s), to=CONTENT) for s in (self.content, self.preamble) if s]
         reasoning = Rule(terminal_of(self.reasoning), to=REASONING)
         headings = [*entries_of(calls), reasoning, *answers]
-        in_text = [*answers, *slipping([reasoning], _TWO_HEADERS)]
-        in_content = list(slipping(answers, _TWO_HEADERS))
+        in_text = _unspaced(answers)
+        in_content = slipping(in_text, _TWO_HEADERS)
+        in_text += slipping(_unspaced([reasoning]), _TWO_HEADERS)
         if self.call_heading is not None and calls is not None:
             head, _, tail = map(re.escape, self.call_heading.lstrip().partition("{name}"))
             call = f"{SPACE}(?:{'|'.join(r.terminal.any_spelling for r in calls.entries())})"
-            pattern, first = rf"{head}[\w.-]{{1,256}}+{tail}", self.call_heading.lstrip()[:1]
-            heading = Terminal(self.call_heading, pattern, first).followed_by(call)
+            heading = Terminal("", rf"{head}[\w.-]{{1,256}}+{tail}", "").followed_by(call)
             headings.append(Rule(heading))
-            early = Rule(heading, to=_HEADING, slip=_UNENDED)
-            in_text.append(early)
-            in_content.append(early)
+            # In reasoning it is found from its first letter, so that no space is held back.
+            early = replace(heading, starts=self.call_heading.lstrip()[:1])
+            in_text.append(Rule(early, to=_HEADING, slip=_UNENDED))
             if last := self.call_heading.partition("{name}")[2]:
                 ending = terminal_of(last).followed_by(call)
                 in_text.append(Rule(ending, to=_HEADING, slip=_UNENDED))
@@ -86,14 +86,13 @@ class Messages(Channels):
         bare = Rule(NOTHING, to=CONTENT, slip="A message had no header.")
         end_reasoning = Rule(terminal_of(self.end[0]), Role.REASONING_CLOSE, _HEADING)
         next_message = Rule(terminal_of(self.next).followed_by(any_heading), to=_HEADING)
-        in_reasoning = (end_reasoning, next_message, *map(_from_its_first_letter, in_text))
         return [
             Mode(start_mode("turn"), STRAY, otherwise=Rule(NOTHING, to=_HEADING)),
             Mode(start_mode("reasoning"), REASONING, otherwise=Rule(NOTHING, to=REASONING)),
             Mode(start_mode("content"), CONTENT, otherwise=Rule(NOTHING, to=CONTENT)),
             Mode(_HEADING, STRAY, (*spaced([*onward, *headings, *ends]), unknown), bare),
-            Mode(REASONING, REASONING, in_reasoning, verbatim=True),
-            Mode(CONTENT, CONTENT, (*onward, *_unspaced(in_content))),
+            Mode(REASONING, REASONING, (end_reasoning, next_message, *in_text), verbatim=True),
+            Mode(CONTENT, CONTENT, (*onward, *in_content)),
             Mode(_UNKNOWN, STRAY, tuple(onward)),
         ]
 
@@ -166,12 +165,6 @@ class Messages(Channels):
         return {"type": "plus", "content": tags.sequence(call, between)}
 
 
-def _from_its_first_letter(heading: Rule) -> Rule:
-    """The space before a heading stays text, so that no space is held back."""
-    terminal = heading.terminal
-    return replace(heading, terminal=replace(terminal, starts=terminal.starts.replace(" ", "")))
-
-
 def _unspaced(headings: Sequence[Rule]) -> list[Rule]:
-    """A heading that begins with a space is ordinary words, which an answer never waits for."""
+    """To look in text for a heading that begins with a space would hold back every word."""
     return [rule for rule in headings if not rule.terminal.text[0].isspace()]

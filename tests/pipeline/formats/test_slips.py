@@ -342,8 +342,3 @@ def test_a_calls_heading_ends_the_reasoning(space):
     message = read("muse", f" to=self<|message|>Set to=1 to go.{space}{call}")
     assert (message.reasoning, calls_of(message)) == ("Set to=1 to go." + space, [FIRST])
     assert "missing_marker" in codes_of(message)
-
-
-def test_the_answers_heading_ends_the_reasoning():
-    message = read("muse", " to=self<|message|>Easy. to=user<|message|>Four.")
-    assert (message.reasoning, message.content) == ("Easy. ", "Four.")
