@@ -60,7 +60,7 @@ async def test_eager_tools(capsys):
     await asyncio.wait_for(load("eager_tools.py")["main"](), 30)
     lines = capsys.readouterr().out.splitlines()
     assert lines.index("started Paris") < lines.index("the model has finished")
-    assert lines[-1] == "['3 mild days in Paris', '3 mild days in 東京']"
+    assert lines[-1] == "['Mild in Paris', 'Mild in Tokyo']"
 
 
 def test_stop_string():

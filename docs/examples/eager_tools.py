@@ -8,10 +8,10 @@ import unspool
 from unspool import CallEnd, Finish
 
 
-async def get_weather(city, days):
+async def get_weather(city):
     print("started", city)
     await asyncio.sleep(0.1)
-    return f"{days} mild days in {city}"
+    return f"Mild in {city}"
 
 
 async def main():
