@@ -1,6 +1,7 @@
 """llama-server's `/completion`, which unlike its `/v1` gives ids and the matched stop string."""
 
 from unspool.engines.engine import COMMON_OPTIONS, Completion, Engine
+from unspool.formats import all_formats
 from unspool.requests.chat_request import Json
 
 _NATIVE_NAMES = {"max_tokens": "n_predict", "repetition_penalty": "repeat_penalty"}
@@ -19,7 +20,29 @@ class LlamaServer(Engine):
         if isinstance(body.get("stop"), str):
             body["stop"] = [body["stop"]]
         body |= {"prompt": completion.prompt, "stream": True, "return_tokens": True, **self._model}
-        return "/completion", body | {"preserved_tokens": sorted(completion.markers)}
+        return "/completion", body | {
+            "preserved_tokens": sorted(completion.markers or _any_markers(completion))
+        }
 
     async def _ask_context_length(self) -> object:
         return (await self._connection.look_up("/props"))["default_generation_settings"]["n_ctx"]
+
+
+def _any_markers(completion: Completion) -> set[str]:
+    """Whatever may be a marker, for a caller who named none. The server drops all other controls.
+
+    It ignores those that its model lacks. Stop tokens are left out, as by other engines, since
+    the pipeline would take another format's for text.
+    """
+    markers: set[str] = set()
+    stops: set[str] = set()
+    for format in all_formats():
+        known = format.dialects
+        dialects = (known.default, *known.by_model.values()) if known else (None,)
+        for table in (format.in_dialect(dialect).table for dialect in dialects):
+            ends = {*table.end_tokens, *table.unspoken}
+            markers |= table.tokens - ends
+            stops |= ends
+    if completion.vocabulary is not None:
+        markers |= completion.vocabulary.controls.keys() - stops
+    return markers

@@ -43,6 +43,17 @@ async def test_the_output_arrives_intact_with_its_ids(kind, options, path):
     assert (message.usage.prompt_tokens, len(message.spans.calls)) == (7, 2)
 
 
+@pytest.mark.parametrize("model", ["kimi_k2", "kimi_k3", "hy_v3", "harmony", "gemma4", "hermes"])
+async def test_llama_server_keeps_the_markers_unasked(model):
+    format = unspool.formats.format_for(model).in_dialect(":opensource")
+    engine = ScriptedEngine(stand_in(format), written(CALLING, model))
+    async with serving(engine) as url:
+        deltas = LlamaServer(url).complete([1, 2])
+        message = await unspool.collect(unspool.pipeline_for(format, thinking=True)(deltas))
+    assert [call["city"] for _, call in calls_of(message)] == [a["city"] for a in ARGUMENTS]
+    assert message.diagnostics == []
+
+
 @pytest.mark.parametrize("kind", [Vllm, Sglang, LlamaServer])
 async def test_the_limit_and_the_stop_string(kind):
     assert (await run(kind, max_tokens=3))[0].finish_reason == "length"
