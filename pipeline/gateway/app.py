@@ -45,6 +45,7 @@ from unspool.runtime.stock_stages import stock_stages
 from unspool.runtime.stream_setup import read_setup
 from unspool.stages.calls.outbox import CallMode
 from unspool.stages.ids import random_id
+from unspool.wire.encoder import KEEP_ALIVE
 
 _MAX_RESAMPLES: Final = 8
 
@@ -56,13 +57,13 @@ def create_app(
     tokenizer: Any = None,
     template: TemplateSource | None = None,
     after_reasoning: bool = False,
-    calls: CallMode = "incremental",
+    calls: CallMode = "complete",
     reasoning_field: str = "reasoning",
     api_key: str | None = None,
     record: str | os.PathLike[str] | None = None,
     record_when: Literal["all", "abnormal"] = "all",
     record_max_bytes: int = 2**30,
-    keep_alive: float = 10,
+    keep_alive: float = KEEP_ALIVE,
     max_body_bytes: int = 16 * 2**20,
     resample: int = 0,
     effort: str | None = None,
@@ -121,7 +122,8 @@ def create_app(
         client_timeout,
         resample,
     )
-    protocols = Chat(reasoning_field), Responses(), Messages()
+    stream_calls = calls == "incremental"
+    protocols = Chat(reasoning_field, stream_calls), Responses(stream_calls), Messages(stream_calls)
     return Starlette(
         routes=[
             *(Route(p.path, Endpoint(service, p), methods=["POST"]) for p in protocols),

@@ -11,7 +11,6 @@ from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect
 from unspool.wire import ChatEncoder
 from unspool.wire.callees import Callee
-from unspool.wire.chat_custom import CustomToolsChatEncoder
 
 MAX_CHOICES: Final = 32
 _PROMPT: Final = (
@@ -27,7 +26,8 @@ class Chat(Protocol):
     name = "chat"
     path = "/v1/chat/completions"
 
-    def __init__(self, reasoning_field: str) -> None:
+    def __init__(self, reasoning_field: str, stream_calls: bool = False) -> None:
+        super().__init__(stream_calls)
         self._reasoning_field = reasoning_field
 
     def read(self, body: Json, model: str) -> ClientRequest:
@@ -46,11 +46,16 @@ class Chat(Protocol):
             raise RequestError("n", f"must be from 1 to {MAX_CHOICES}")
         usage = expect(body.get("stream_options"), dict, "stream_options", {}).get("include_usage")
         chat: Json = {name: body[name] for name in _PROMPT if name in body}
-        options: Json = {"include_usage": bool(usage), "reasoning_field": self._reasoning_field}
-        if custom := _flatten_tools(chat):
-            encoder = CustomToolsChatEncoder(model, custom, n, **options)
-            return ClientRequest(chat, sampling, encoder, n, custom)
-        return ClientRequest(chat, sampling, ChatEncoder(model, n=n, **options), n)
+        custom = _flatten_tools(chat)
+        encoder = ChatEncoder(
+            model,
+            n=n,
+            include_usage=bool(usage),
+            reasoning_field=self._reasoning_field,
+            stream_calls=self._stream_calls,
+            callees=custom,
+        )
+        return ClientRequest(chat, sampling, encoder, n, custom)
 
     def respond(
         self, encoder: Any, messages: Sequence[Message], logprobs: list[list[Json]]

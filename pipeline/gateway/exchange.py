@@ -18,7 +18,7 @@ from unspool.gateway.protocol import ClientRequest, Protocol
 from unspool.gateway.resampling import Attempts
 from unspool.gateway.response_writer import ResponseWriter
 from unspool.requests.chat_request import Json
-from unspool.wire import ChatEncoder, TurnFailed
+from unspool.wire import TurnFailed
 
 
 class Exchange:
@@ -62,12 +62,11 @@ class Exchange:
 
     async def _stream(self, request: ClientRequest, runs: Runs, receive: Receive) -> None:
         encoder, writer = request.encoder, self._writer
-        chat = encoder if isinstance(encoder, ChatEncoder) else None
         burst = Burst(writer.flush)
 
         def deliverer(choice: int) -> Deliver:
             async def deliver(frame: Frame) -> None:
-                if data := chat.feed_sse(frame, choice) if chat else encoder.feed_sse(frame):
+                if data := encoder.feed_sse(frame, choice):
                     writer.unsent.append(data)
                     if not burst.under_way:
                         await writer.flush()
@@ -76,10 +75,7 @@ class Exchange:
 
             return deliver
 
-        def keep_alive() -> bytes:
-            return encoder.sse(encoder.start()) + encoder.keep_alive
-
-        watch = partial(writer.watch, self._keep_alive, keep_alive)
+        watch = partial(writer.watch, self._keep_alive, lambda: encoder.keep_alive)
         before = current_burst.set(burst)
         try:
             await self._run_all(request, runs, deliverer, receive, watch)

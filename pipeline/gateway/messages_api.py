@@ -72,7 +72,11 @@ class Messages(Protocol):
             chat["parallel_tool_calls"] = not choice.get("disable_parallel_tool_use")
         chat["tools"] = offer.functions()
         omits = bool(thinking) and thinking.get("display") == "omitted"
-        return ClientRequest(chat, sampling, MessagesEncoder(model, omit_thinking=omits))
+        thinks = bool(thinking) and thinking.get("type") != "disabled"
+        encoder = MessagesEncoder(
+            model, stream_calls=self._stream_calls, omit_thinking=omits, thinking=thinks
+        )
+        return ClientRequest(chat, sampling, encoder)
 
     def error(self, status: int, message: str, field: str | None, code: str | None) -> Json:
         kind = _ERRORS.get(status, "api_error" if status >= 500 else "invalid_request_error")

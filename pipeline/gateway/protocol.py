@@ -27,6 +27,9 @@ class Protocol(ABC):
     name: str
     path: str
 
+    def __init__(self, stream_calls: bool = False) -> None:
+        self._stream_calls = stream_calls
+
     @abstractmethod
     def read(self, body: Json, model: str) -> ClientRequest: ...
 

@@ -55,7 +55,9 @@ class Responses(Protocol):
         }
         chat |= {k: body.get(k) for k in ("parallel_tool_calls", "chat_template_kwargs")}
         echo = {name: body[name] for name in _ECHOED if body.get(name) is not None}
-        encoder = ResponsesEncoder(model, echo=echo, callees=offer.callees)
+        encoder = ResponsesEncoder(
+            model, echo=echo, callees=offer.callees, stream_calls=self._stream_calls
+        )
         return ClientRequest(chat, sampling, encoder, callees=offer.callees)
 
 

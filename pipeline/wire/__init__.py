@@ -1,8 +1,8 @@
 """Encoders from frames to the protocols that clients speak. They need no web framework."""
 
 from unspool.wire.chat import ChatEncoder
-from unspool.wire.encoder import TurnFailed
 from unspool.wire.messages import MessagesEncoder
+from unspool.wire.outcomes import TurnFailed
 from unspool.wire.responses import ResponsesEncoder
 
 __all__ = [

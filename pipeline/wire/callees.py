@@ -5,10 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Final, Literal
 
-from msgspec.structs import replace
-
-from unspool.events import ArgumentsDelta, CallAborted, CallEnd, CallStart, Frame
-from unspool.wire.encoder import TurnFailed
+from unspool.wire.outcomes import TurnFailed
 
 INPUT: Final = "input"
 """The one parameter of the function that stands for a custom tool."""
@@ -28,7 +25,6 @@ class Callees:
 
     def __init__(self, by_name: Mapping[str, Callee]) -> None:
         self._by_name = by_name
-        self._held: dict[int | None, CallStart] = {}
 
     def __getitem__(self, name: str) -> Callee:
         return self._by_name.get(name) or Callee(name)
@@ -50,23 +46,3 @@ class Callees:
                 return text
         message = f"The model called {name} with arguments that it does not take."
         raise TurnFailed(message, "invalid_tool_call")
-
-    def convert(self, frame: Frame) -> Frame:
-        """Only a function's call streams: cut raw input would look whole, and clients would run it.
-
-        Any other leaves in one piece when it ends, with its `payload`. May raise `TurnFailed`.
-        """
-        out: Frame = []
-        for event in frame:
-            if isinstance(event, CallStart) and self[event.name].kind != "function":
-                self._held[event.index] = event
-            elif isinstance(event, ArgumentsDelta) and event.index in self._held:
-                pass
-            elif isinstance(event, CallEnd) and (start := self._held.pop(event.index, None)):
-                text = self.payload(event.name, event.arguments)
-                out += [start, ArgumentsDelta(event.index, text), replace(event, arguments=text)]
-            else:
-                if isinstance(event, CallAborted):
-                    self._held.pop(event.index, None)
-                out.append(event)
-        return out

@@ -2,14 +2,11 @@
 
 import secrets
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from unspool.events import (
     ArgumentsDelta,
-    CallAborted,
-    CallEnd,
     CallStart,
     ContentDelta,
     Finish,
@@ -21,24 +18,18 @@ from unspool.events import (
 )
 from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
 from unspool.requests.chat_request import Json
-from unspool.wire.encoder import Encoder, TurnFailed, outcome, outcome_of, to_json
+from unspool.wire.callees import Callee
+from unspool.wire.encoder import Encoder, to_json
+from unspool.wire.outcomes import TurnFailed, outcome_of
 
 _HOLE = "\0hole\0"
 
 
-@dataclass
-class _Choice:
-    finished: bool = False
-    positions: dict[int, int] = field(default_factory=dict)
-    """A stage may have dropped a call, and clients allow no gap in the indexes."""
-    written: set[int] = field(default_factory=set)
-    completed: int = 0
-    aborted: list[CallAborted] = field(default_factory=list)
-    usage: Usage | None = None
-
-
 class ChatEncoder(Encoder):
-    """With `n` > 1, give each frame's `choice` to `feed`, and call `finish` once."""
+    """With `n` > 1, give each frame's `choice` to `feed`, and call `finish` once.
+
+    `callees` is for the gateway: the client's tools, by the names that the model knows.
+    """
 
     def __init__(
         self,
@@ -49,8 +40,10 @@ class ChatEncoder(Encoder):
         n: int = 1,
         include_usage: bool = False,
         reasoning_field: str = "reasoning",
+        stream_calls: bool = False,
+        callees: Mapping[str, Callee] | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(stream_calls, callees, n)
         self.id = id or f"chatcmpl-{secrets.token_hex(12)}"
         self._head = {
             "id": self.id,
@@ -58,33 +51,28 @@ class ChatEncoder(Encoder):
             "created": int(time.time()) if created is None else created,
             "model": model,
         }
-        self._choices = [_Choice() for _ in range(n)]
+        self._stream_calls = stream_calls
         self._started = False
         self._include_usage, self._reasoning_field = include_usage, reasoning_field
         self._templates: dict[tuple[type, int, int], tuple[bytes, bytes]] = {}
 
-    def feed(self, frame: Frame, choice: int = 0) -> list[Json]:
-        if self.ended:
-            return []
-        state, deltas = self._choices[choice], list[Json]()
+    def _encode(self, frame: Frame, choice: int) -> list[Json]:
+        deltas: list[Json] = []
         calls: dict[int, Json] = {}
         logprobs: list[Json] = []
-        finish = None
+        finished = False
         for event in frame:
             if isinstance(event, ReasoningDelta | ContentDelta):
                 name = "content" if isinstance(event, ContentDelta) else self._reasoning_field
                 deltas.append({name: event.text})
-            elif isinstance(event, CallStart | ArgumentsDelta | CallEnd | CallAborted):
-                had_calls = bool(calls)
-                _add_call_event(event, state, calls)
-                if calls and not had_calls:
+            elif isinstance(event, CallStart | ArgumentsDelta):
+                if not calls:
                     deltas.append({"tool_calls": calls})
+                self._add_to_calls(event, calls)
             elif isinstance(event, Logprobs):
                 logprobs += event.entries
             elif isinstance(event, Finish):
-                finish, state.usage = event, event.usage
-            elif isinstance(event, Usage):
-                state.usage = event
+                finished = True
         deltas = [{"tool_calls": [*calls.values()]} if "tool_calls" in d else d for d in deltas]
         chunks = [self._chunk(choice, delta) for delta in deltas or ([{}] if logprobs else [])]
         if logprobs:
@@ -92,23 +80,40 @@ class ChatEncoder(Encoder):
         if not self._started:
             # OpenAI's SDK needs the first chunks to come in the order of their choices.
             self._started = True
-            chunks[:0] = (self._chunk(i, {"role": "assistant"}) for i in range(len(self._choices)))
-        if finish is not None:
-            state.finished = True
+            chunks[:0] = (self._chunk(i, {"role": "assistant"}) for i in range(len(self._gates)))
+        if finished:
             try:
-                reason = outcome(finish.reason, state.completed, state.aborted)
+                reason = self._gates[choice].outcome()
             except TurnFailed as failure:
                 return chunks + self.fail(str(failure), failure.code)
             chunks.append(self._chunk(choice, {}, reason))
         return chunks
 
+    def _add_to_calls(self, event: CallStart | ArgumentsDelta, calls: dict[int, Json]) -> None:
+        call = calls.setdefault(event.index, {"index": event.index, "function": {"arguments": ""}})
+        if isinstance(event, CallStart):
+            del call["function"]
+            call |= self._call(event.id, event.name, "")
+        elif "custom" in call:
+            call["custom"]["input"] += event.text
+        else:
+            call["function"]["arguments"] += event.text
+
+    def _call(self, id: str, name: str, payload: str) -> Json:
+        if self._callees[name].kind == "custom":
+            return {"id": id, "type": "custom", "custom": {"name": name, "input": payload}}
+        return {"id": id, "type": "function", "function": {"name": name, "arguments": payload}}
+
+    def _empty_events(self) -> list[Json]:
+        return [self._chunk(i, {}) for i, gate in enumerate(self._gates) if not gate.finish]
+
     def finish(self) -> list[Json]:
-        if not all(state.finished for state in self._choices):
+        if not all(gate.finish for gate in self._gates):
             return self.fail("The stream ended without a finish reason.")
         if self.ended:
             return []
         self.ended = True
-        usage = _usage([state.usage for state in self._choices])
+        usage = _usage([gate.usage for gate in self._gates])
         return [{**self._head, "choices": [], "usage": usage}] if self._include_usage else []
 
     def fail(self, message: str, code: str = "engine_error") -> list[Json]:
@@ -126,6 +131,8 @@ class ChatEncoder(Encoder):
         if len(frame) == 1 and not self.ended:
             event: Any = frame[0]
             kind = type(event)
+            if kind is ArgumentsDelta and self._started and not self._stream_calls:
+                return b""
             if kind is ContentDelta or kind is ReasoningDelta or kind is ArgumentsDelta:
                 key = kind, choice, event.index if kind is ArgumentsDelta else 0
                 template = self._templates.get(key)
@@ -140,7 +147,7 @@ class ChatEncoder(Encoder):
         return self.sse(self.feed(frame, choice))
 
     def finish_sse(self) -> bytes:
-        succeeds = not self.ended and all(state.finished for state in self._choices)
+        succeeds = not self.ended and all(gate.finish for gate in self._gates)
         return self.sse(self.finish()) + (b"data: [DONE]\n\n" if succeeds else b"")
 
     def response(self, *messages: Message, logprobs: Sequence[list[Json]] | None = None) -> Json:
@@ -148,7 +155,7 @@ class ChatEncoder(Encoder):
         choices = [
             {
                 "index": index,
-                "message": message.to_openai(self._reasoning_field),
+                "message": self._message(message),
                 "logprobs": {"content": logprobs[index]} if logprobs else None,
                 "finish_reason": outcome_of(message),
             }
@@ -157,40 +164,20 @@ class ChatEncoder(Encoder):
         usage = _usage([message.usage for message in messages])
         return {**self._head, "object": "chat.completion", "choices": choices, "usage": usage}
 
+    def _message(self, message: Message) -> Json:
+        whole = message.to_openai(self._reasoning_field)
+        if message.tool_calls:
+            whole["tool_calls"] = [
+                self._call(call.id, call.name, self._callees.payload(call.name, call.arguments))
+                for call in message.tool_calls
+            ]
+        return whole
+
     def _chunk(self, choice: int, delta: Json, reason: str | None = None) -> Json:
         return {
             **self._head,
             "choices": [{"index": choice, "delta": delta, "finish_reason": reason}],
         }
-
-
-def _add_call_event(
-    event: CallStart | ArgumentsDelta | CallEnd | CallAborted,
-    state: _Choice,
-    calls: dict[int, Json],
-) -> None:
-    if isinstance(event, CallStart):
-        at = state.positions[event.index] = len(state.positions)
-        function = {"name": event.name, "arguments": ""}
-        calls[at] = {"index": at, "id": event.id, "type": "function", "function": function}
-        return
-    if isinstance(event, CallAborted):
-        state.aborted.append(event)
-    if event.index is None or event.index not in state.positions:
-        return
-    at = state.positions[event.index]
-    state.completed += isinstance(event, CallEnd)
-    if isinstance(event, ArgumentsDelta):
-        text = event.text
-    elif at in state.written:
-        return
-    else:
-        # Clients read empty arguments as `{}`, so an aborted call gets some that cannot parse.
-        text = event.arguments if isinstance(event, CallEnd) else "{"
-    state.written.add(at)
-    calls.setdefault(at, {"index": at, "function": {"arguments": ""}})["function"]["arguments"] += (
-        text
-    )
 
 
 def _usage(usages: Sequence[Usage | None]) -> Json:

@@ -1,16 +1,21 @@
-"""What the encoders share: the life of a response, and how a turn can fail."""
+"""What the encoders share: the life of a response, from its first event to its last."""
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterable
-from typing import TypeVar
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
+from typing import Final, TypeVar
 
 import msgspec
 
-from unspool.events import CallAborted, Frame, Message, SourceError, UnspoolError
-from unspool.events.stream import STOPPED
+from unspool.events import Frame, SourceError, UsageError
 from unspool.requests.chat_request import Json
 from unspool.runtime.closing import close_all
+from unspool.wire.call_gate import CallGate
+from unspool.wire.callees import Callee, Callees
+from unspool.wire.silences import fill_silences
+
+KEEP_ALIVE: Final = 10
+"""Seconds of silence after which a stream gets a keep-alive."""
 
 T = TypeVar("T")
 
@@ -24,40 +29,16 @@ def to_json(value: object) -> bytes:
         return json.dumps(value, separators=(",", ":")).encode()
 
 
-class TurnFailed(UnspoolError):
-    """A turn has no honest finish reason in the client's protocol, and must be an error there."""
-
-    def __init__(self, message: str, code: str = "engine_error") -> None:
-        super().__init__(message)
-        self.code = code
-
-
-def outcome(reason: str | None, completed: int, aborted: Iterable[CallAborted]) -> str:
-    """`stop`, `tool_calls`, `length` or `content_filter`; anything else raises `TurnFailed`."""
-    if reason in ("length", "repetition"):
-        return "length"
-    if reason is None:
-        raise TurnFailed("The stream ended without a finish reason.")
-    if reason not in ("stop", "tool_calls", "content_filter"):
-        raise TurnFailed(f"The engine gave up on the turn: {reason}.")
-    if not completed and (codes := sorted({c.code for c in aborted if c.reason != STOPPED})):
-        message = f"The model tried to call a tool and failed: {', '.join(codes)}."
-        raise TurnFailed(message, "invalid_tool_call")
-    return reason
-
-
-def outcome_of(message: Message) -> str:
-    return outcome(message.finish_reason, len(message.tool_calls), message.aborted_calls)
-
-
 class Encoder(ABC):
     """Encodes one response. Push it with `feed`, then `finish` or `fail`; or iterate over it."""
 
     id: str
-    keep_alive = b": keep-alive\n\n"
-    """What to send during a silence. Read it anew each time. It disturbs neither official SDK."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, stream_calls: bool, callees: Mapping[str, Callee] | None = None, choices: int = 1
+    ) -> None:
+        self._callees = Callees(callees or {})
+        self._gates = [CallGate(self._callees, stream_calls) for _ in range(choices)]
         self.ended = False
         """The last event has been given, and any later call gives nothing."""
 
@@ -65,8 +46,32 @@ class Encoder(ABC):
         """The events that may be sent before the first frame. `feed` gives them otherwise."""
         return self.feed([])
 
+    def feed(self, frame: Frame, choice: int = 0) -> list[Json]:
+        """The events for a frame. Only Chat Completions has more than one `choice`."""
+        if self.ended:
+            return []
+        gate = self._gates[choice]
+        events = self._encode(gate.admit(frame), choice)
+        return events + self.fail(str(gate.failure), gate.failure.code) if gate.failure else events
+
+    def keep_alive_events(self) -> list[Json]:
+        """Events that add nothing to the message, to send during a silence.
+
+        Some clients give up on a stream that has only comments or pings.
+        """
+        return [] if self.ended else self.start() + self._empty_events()
+
+    @property
+    def keep_alive(self) -> bytes:
+        """`keep_alive_events` as bytes. Read it anew each time, and send all that you read."""
+        return self.sse(self.keep_alive_events()) or b": keep-alive\n\n"
+
     @abstractmethod
-    def feed(self, frame: Frame) -> list[Json]: ...
+    def _encode(self, frame: Frame, choice: int) -> list[Json]:
+        """The events for a frame that has passed its gate."""
+
+    @abstractmethod
+    def _empty_events(self) -> list[Json]: ...
 
     @abstractmethod
     def finish(self) -> list[Json]:
@@ -82,25 +87,47 @@ class Encoder(ABC):
             b"event: %b\ndata: %b\n\n" % (e["type"].encode(), to_json(e)) for e in events
         )
 
-    def feed_sse(self, frame: Frame) -> bytes:
-        return self.sse(self.feed(frame))
+    def feed_sse(self, frame: Frame, choice: int = 0) -> bytes:
+        return self.sse(self.feed(frame, choice))
 
     def finish_sse(self) -> bytes:
         return self.sse(self.finish())
 
-    def stream(self, frames: AsyncIterable[Frame]) -> AsyncGenerator[bytes, None]:
-        """The whole response as bytes. Closing it closes `frames`."""
-        return self._run(frames, self.feed_sse, self.finish_sse, self.sse)
+    def stream(
+        self, frames: AsyncIterable[Frame], *, keep_alive: float | None = KEEP_ALIVE
+    ) -> AsyncGenerator[bytes, None]:
+        """The whole response as bytes. Closing it closes `frames`.
 
-    async def events(self, frames: AsyncIterable[Frame]) -> AsyncGenerator[Json, None]:
-        """The whole response as objects."""
-        batches: AsyncIterator[list[Json]] = self._run(frames, self.feed, self.finish, list)
+        A keep-alive follows each `keep_alive` seconds of silence, for which a task of its own reads
+        `frames`. With None there are neither keep-alives nor that task.
+        """
+        chunks = self._run(frames, self.feed_sse, self.finish_sse, self.sse)
+        return self._kept_alive(chunks, keep_alive, self.sse)
+
+    async def events(
+        self, frames: AsyncIterable[Frame], *, keep_alive: float | None = KEEP_ALIVE
+    ) -> AsyncGenerator[Json, None]:
+        """As `stream`, but as objects."""
+        batches: AsyncGenerator[list[Json], None] = self._run(frames, self.feed, self.finish, list)
+        batches = self._kept_alive(batches, keep_alive, list)
         try:
             async for batch in batches:
                 for event in batch:
                     yield event
         finally:
             await close_all([batches])
+
+    def _kept_alive(
+        self,
+        batches: AsyncGenerator[T, None],
+        seconds: float | None,
+        convert: Callable[[list[Json]], T],
+    ) -> AsyncGenerator[T, None]:
+        if seconds is None:
+            return batches
+        if not seconds > 0:
+            raise UsageError(f"keep_alive must be a positive number of seconds, not {seconds}")
+        return fill_silences(batches, seconds, lambda: convert(self.keep_alive_events()))
 
     async def _run(
         self,

@@ -5,11 +5,9 @@ import secrets
 
 from unspool.events import (
     ArgumentsDelta,
-    CallAborted,
     CallEnd,
     CallStart,
     ContentDelta,
-    Finish,
     Frame,
     Message,
     ReasoningDelta,
@@ -17,7 +15,8 @@ from unspool.events import (
 )
 from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
 from unspool.requests.chat_request import Json
-from unspool.wire.encoder import Encoder, TurnFailed, outcome, outcome_of
+from unspool.wire.encoder import Encoder
+from unspool.wire.outcomes import TurnFailed, outcome_of
 from unspool.wire.signatures import sign
 
 _STOP_REASONS = {
@@ -29,15 +28,11 @@ _STOP_REASONS = {
 
 
 class MessagesEncoder(Encoder):
-    """Anthropic's SDK makes cut JSON look complete, so a call is announced only once it has ended.
+    """With `omit_thinking`, a thinking block is empty, and its signature carries the text.
 
-    With `stream_calls`, arguments flow as they are written. A call that then fails makes the
-    turn an error, unless the stop reason `max_tokens` warns of it.
-
-    With `omit_thinking`, a thinking block is empty, and its signature carries the text.
+    A keep-alive needs an open block. `thinking` says that the first is likely to be a thinking
+    block, so that one opened before any output is not left empty.
     """
-
-    keep_alive = b'event: ping\ndata: {"type":"ping"}\n\n'
 
     def __init__(
         self,
@@ -47,24 +42,20 @@ class MessagesEncoder(Encoder):
         input_tokens: int = 0,
         stream_calls: bool = False,
         omit_thinking: bool = False,
+        thinking: bool = False,
     ) -> None:
-        super().__init__()
+        super().__init__(stream_calls)
         self.id = id or f"msg_{secrets.token_hex(12)}"
         self._head = {"id": self.id, "type": "message", "role": "assistant", "model": model}
-        self._input_tokens, self._stream_calls = input_tokens, stream_calls
+        self._input_tokens = input_tokens
+        self._starts_by_thinking = thinking or omit_thinking
         self._omit_thinking = omit_thinking
         self._thinking: list[str] = []  # the text of the open thinking block
         self._started = False
         self._index = -1
         self._open: str | None = None  # the type of the block at `_index`, until it stops
-        self._completed = 0
-        self._aborted: list[CallAborted] = []
-        self._finish: Finish | None = None
-        self._usage: Usage | None = None
 
-    def feed(self, frame: Frame) -> list[Json]:
-        if self.ended:
-            return []
+    def _encode(self, frame: Frame, choice: int) -> list[Json]:
         out: list[Json] = []
         if not self._started:
             self._started = True
@@ -84,41 +75,39 @@ class MessagesEncoder(Encoder):
                     self._thinking.append(event.text)
                 if kind == "text" or not self._omit_thinking:
                     self._delta({"type": f"{kind}_delta", kind: event.text}, out)
-            elif isinstance(event, CallStart) and self._stream_calls:
+            elif isinstance(event, CallStart):
                 self._begin(_call_block(event.id, event.name, {}), out)
-            elif isinstance(event, ArgumentsDelta) and self._open == "tool_use":
+            elif isinstance(event, ArgumentsDelta):
                 self._delta({"type": "input_json_delta", "partial_json": event.text}, out)
             elif isinstance(event, CallEnd):
-                if not self._stream_calls:
-                    self._begin(_call_block(event.id, event.name, {}), out)
-                    self._delta({"type": "input_json_delta", "partial_json": event.arguments}, out)
-                self._completed += 1
                 self._stop(out)
-            elif isinstance(event, CallAborted):
-                self._aborted.append(event)
-                if self._open == "tool_use" and event.code != "cut_call":
-                    return out + self.fail(f"A tool call failed: {event.code}.")
-            elif isinstance(event, Finish):
-                self._finish, self._usage = event, event.usage
-            elif isinstance(event, Usage):
-                self._usage = event
+        return out
+
+    def _empty_events(self) -> list[Json]:
+        """An empty delta, since Claude Code does not count a ping as a sign of life."""
+        out: list[Json] = []
+        if self._open is None:
+            thinks = self._starts_by_thinking and self._index < 0
+            self._begin(_text_block("thinking" if thinks else "text", ""), out)
+        if self._open == "tool_use":
+            self._delta({"type": "input_json_delta", "partial_json": ""}, out)
+        else:
+            self._delta({"type": f"{self._open}_delta", f"{self._open}": ""}, out)
         return out
 
     def finish(self) -> list[Json]:
         if self.ended:
             return []
-        finish = self._finish
-        # An open call has been seen and cannot be withdrawn, however many came before it.
-        completed = 0 if self._open == "tool_use" else self._completed
+        [gate] = self._gates
         try:
-            reason = outcome(finish.reason if finish else None, completed, self._aborted)
+            reason = gate.outcome()
         except TurnFailed as failure:
             return self.fail(str(failure), failure.code)
         out = self.feed([])
         self._stop(out)
         self.ended = True
-        ending = _ending(reason, finish.stop if finish else None)
-        out.append({"type": "message_delta", "delta": ending, "usage": self._counts(self._usage)})
+        ending = _ending(reason, gate.finish.stop if gate.finish else None)
+        out.append({"type": "message_delta", "delta": ending, "usage": self._counts(gate.usage)})
         return [*out, {"type": "message_stop"}]
 
     def fail(self, message: str, code: str = "engine_error") -> list[Json]:

@@ -6,11 +6,9 @@ from collections.abc import Mapping
 
 from unspool.events import (
     ArgumentsDelta,
-    CallAborted,
     CallEnd,
     CallStart,
     ContentDelta,
-    Finish,
     Frame,
     Message,
     ReasoningDelta,
@@ -18,8 +16,9 @@ from unspool.events import (
 )
 from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
 from unspool.requests.chat_request import Json
-from unspool.wire.callees import Callee, Callees
-from unspool.wire.encoder import Encoder, TurnFailed, outcome, outcome_of
+from unspool.wire.callees import Callee
+from unspool.wire.encoder import Encoder
+from unspool.wire.outcomes import TurnFailed, outcome_of
 from unspool.wire.response_items import DELTAS, Item
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
@@ -44,8 +43,9 @@ class ResponsesEncoder(Encoder):
         created: int | None = None,
         echo: Json | None = None,
         callees: Mapping[str, Callee] | None = None,
+        stream_calls: bool = False,
     ) -> None:
-        super().__init__()
+        super().__init__(stream_calls, callees)
         self.id = id or f"resp_{secrets.token_hex(12)}"
         self._head: Json = {
             "tools": [],
@@ -55,29 +55,15 @@ class ResponsesEncoder(Encoder):
         }
         self._head |= {"id": self.id, "object": "response", "model": model, "store": False}
         self._head["created_at"] = int(time.time()) if created is None else created
-        self._callees = Callees(callees or {})
-        self._sequence = self._items = self._completed = 0
+        self._sequence = self._items = 0
         self._text: Item | None = None
-        self._calls: dict[int | None, Item] = {}
+        self._calls: dict[int, Item] = {}
         self._output: list[Json] = []
-        self._aborted: list[CallAborted] = []
-        self._reason: str | None = None
-        self._usage: Usage | None = None
 
-    @property
-    def keep_alive(self) -> bytes:  # type: ignore[override]
-        """An event, since Codex does not count a comment as a sign of life."""
-        if self.ended or not self._sequence:
-            return Encoder.keep_alive
-        return self.sse([self._event("in_progress", response=self._response("in_progress", []))])
+    def _empty_events(self) -> list[Json]:
+        return [self._event("in_progress", response=self._response("in_progress", []))]
 
-    def feed(self, frame: Frame) -> list[Json]:
-        if self.ended:
-            return []
-        try:
-            frame = self._callees.convert(frame)
-        except TurnFailed as failure:
-            return self.fail(str(failure), failure.code)
+    def _encode(self, frame: Frame, choice: int) -> list[Json]:
         out: list[Json] = []
         if not self._sequence:
             for name in ("created", "in_progress"):
@@ -90,31 +76,24 @@ class ResponsesEncoder(Encoder):
                 self._write(self._text, event.text, out)
             elif isinstance(event, CallStart):
                 self._calls[event.index] = self._open(*self._call(event.id, event.name), out)
-            elif isinstance(event, ArgumentsDelta) and event.index in self._calls:
+            elif isinstance(event, ArgumentsDelta):
                 self._write(self._calls[event.index], event.text, out)
-            elif isinstance(event, CallEnd) and (item := self._calls.pop(event.index, None)):
+            elif isinstance(event, CallEnd):
+                item = self._calls.pop(event.index)
                 item.parts = [event.arguments]
-                self._completed += 1
                 self._close(item, "completed", out)
-            elif isinstance(event, CallAborted):
-                self._aborted.append(event)
-                if item := self._calls.pop(event.index, None):
-                    self._close(item, "incomplete", out)
-            elif isinstance(event, Finish):
-                self._reason, self._usage = event.reason, event.usage
-            elif isinstance(event, Usage):
-                self._usage = event
         return out
 
     def finish(self) -> list[Json]:
         if self.ended:
             return []
+        [gate] = self._gates
         try:
-            reason = outcome(self._reason, self._completed, self._aborted)
+            reason = gate.outcome()
         except TurnFailed as failure:
             return self.fail(str(failure), failure.code)
         out = self._close_all("incomplete" if reason in _INCOMPLETE else "completed")
-        response = self._final(reason, self._output, self._usage)
+        response = self._final(reason, self._output, gate.usage)
         return [*out, self._event(response["status"], response=response)]
 
     def fail(self, message: str, code: str = "engine_error") -> list[Json]:
@@ -171,11 +150,7 @@ class ResponsesEncoder(Encoder):
 
     def _close(self, item: Item, status: str, out: list[Json]) -> None:
         done, text = f"{DELTAS.get(item.kind)}.done", "".join(item.parts)
-        withdrawn = bool(item.call) and status != "completed"
-        if withdrawn:
-            # Clients read empty arguments as `{}`, so it gets some that cannot parse.
-            item.parts = [text or "{"]
-        elif item.kind == "custom_tool_call":
+        if item.kind == "custom_tool_call":
             out.append(self._event(done, **item.address, input=text))
         elif item.kind == "function_call":
             out.append(self._event(done, **item.address, name=item.call["name"], arguments=text))
@@ -186,13 +161,11 @@ class ResponsesEncoder(Encoder):
         out.append(
             self._event("output_item.done", output_index=item.position, item=item.item(status))
         )
-        if not withdrawn:
-            self._output.append(item.item(status))
+        self._output.append(item.item(status))
 
     def _close_all(self, status: str) -> list[Json]:
-        out = self.feed([])
-        for item in self._calls.values():
-            self._close(item, "incomplete", out)
+        """A call that is still open stays so, since Codex runs one that is closed as incomplete."""
+        out = self._encode([], 0)
         if self._text is not None:
             self._close(self._text, status, out)
         self.ended = True

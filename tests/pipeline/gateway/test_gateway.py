@@ -176,7 +176,7 @@ async def test_silence_gets_keep_alives(http):
         async with http.stream("POST", url + CHAT, json=HI | {"stream": True}) as response:
             seen = b""
             async for data in response.aiter_bytes():
-                if (seen := seen + data).count(b": keep-alive\n\n") >= 2:
+                if (seen := seen + data).count(b'"delta":{}') >= 2:
                     break
     assert seen.count(b'"role"') == 1
 

@@ -6,7 +6,6 @@ import pytest
 
 from support.clients import CLIENTS, FAILURES
 from support.gateways import ANSWER, ARGUMENTS, CALLING, TEMPLATES, gateway, written
-from support.promises import strict_object
 
 pytestmark = pytest.mark.parametrize("protocol", CLIENTS)
 STREAMED_AND_NOT = (True, False)
@@ -51,10 +50,17 @@ async def test_truncation_leaves_the_first_call_and_nothing_else_runnable(connec
             client = connect(url)
             reply = await client.ask(stream, limit)
             assert reply.ending == client.endings[2]
-            runnable = [
-                json.loads(text) for *_, text in reply.calls if strict_object(text) is not None
-            ]
-            assert runnable == ARGUMENTS[:1]
+            assert [json.loads(text) for *_, text in reply.calls] == ARGUMENTS[:1]
+
+
+async def test_incremental_calls_arrive_and_a_cut_one_is_an_error(connect):
+    async with gateway(CALLING, calls="incremental", keep_alive=0.001) as (url, engine):
+        engine.delay = 0.001
+        reply = await connect(url).ask(True)
+        assert [json.loads(text) for *_, text in reply.calls] == ARGUMENTS
+        limit = len(engine.tokenizer.encode(written(CALLING).partition("京")[0]))
+        with pytest.raises(FAILURES):
+            await connect(url).ask(True, limit)
 
 
 async def test_a_turn_whose_only_call_failed_is_an_error(connect):

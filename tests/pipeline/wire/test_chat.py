@@ -90,14 +90,6 @@ def test_indexes_have_no_gap_after_a_stage_drops_a_call():
     assert accumulate(encode(frames)).choices[0].message.tool_calls[0].index == 0
 
 
-def test_a_cut_call_cannot_be_parsed():
-    [choice] = accumulate(encode(frames_of("kimi_k2", [CALL], "length"))).choices
-    assert (choice.finish_reason, choice.message.tool_calls[0].function.arguments) == (
-        "length",
-        "{",
-    )
-
-
 @pytest.mark.parametrize(
     ("frames", "code"),
     [
