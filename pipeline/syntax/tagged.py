@@ -62,11 +62,14 @@ class Tagged(Headed):
         return self._modes.modes(exits, stops)
 
     def reader(self) -> MakeReader:
+        head = text_of(self.value[0] or self.key[1])
         return partial(
             TaggedReader,
             read_header=self._read_header,
             read_key=self.read_key or self.key_header.read_key,
             key_in=partial(_key_in, self._modes.key_head),
+            closes_value=partial(_begins_with, self._modes.value_close.pattern),
+            value_padding=head[len(head.rstrip()) :],
         )
 
     @cached_property
@@ -144,6 +147,10 @@ class Tagged(Headed):
             excludes=sorted({t.removesuffix(">") or t for end in ends for t in end.telltales}),
             states_types=around["string"] != around["number"],
         )
+
+
+def _begins_with(pattern: str, text: str) -> bool:
+    return regex.match(pattern, text) is not None
 
 
 def _key_in(key_head: str, text: str) -> str:

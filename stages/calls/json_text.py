@@ -1,6 +1,7 @@
 """JSON as text: values are checked and passed on, never decoded and written again."""
 
 import json
+import re
 from collections import Counter
 from json.encoder import encode_basestring
 from typing import NoReturn
@@ -11,6 +12,8 @@ from unspool.stages.lexing.json_tracker import JsonTracker
 
 JSON_SPACE = " \t\n\r"
 quote = encode_basestring
+_each_string = re.compile(r'"(?:[^"\\]+|\\.)*"?', re.DOTALL).sub
+_each_control = re.compile(r"(?<!\\)[\x00-\x1f]").sub
 
 
 def _refuse(constant: str) -> NoReturn:
@@ -34,6 +37,16 @@ def is_json(value: str, nesting: int) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
+
+
+def with_controls_escaped(value: str) -> str:
+    """`value`, with the raw control characters in its JSON strings escaped."""
+    return _each_string(lambda string: _each_control(lambda c: quote(c[0])[1:-1], string[0]), value)
+
+
+def escaped_controls(raw: str) -> Diagnostic:
+    message = "A JSON string held raw control characters, which were escaped."
+    return Diagnostic(Code.CONTROL_CHARACTER, message, raw)
 
 
 def repeated_argument() -> BadCall:
@@ -86,8 +99,7 @@ class JsonArguments:
         elif marker.role == Role.CONTROL_CHARACTER:
             if not self._escaped:
                 self._escaped = True
-                message = "A JSON string held raw control characters, which were escaped."
-                yield Diagnostic(Code.CONTROL_CHARACTER, message, marker.text)
+                yield escaped_controls(marker.text)
             yield self.text(quote(marker.text)[1:-1])
         elif marker.role == Role.UNESCAPED:
             if not self._kept_backslash:

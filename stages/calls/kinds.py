@@ -30,6 +30,8 @@ class Kinds(msgspec.Struct, frozen=True):
 
     types: frozenset[str] = frozenset()
     words: frozenset[str] = frozenset()
+    only_words: bool = False
+    """No string is allowed but those constants."""
 
     @property
     def only_text(self) -> bool:
@@ -37,6 +39,7 @@ class Kinds(msgspec.Struct, frozen=True):
 
 
 ONE_KIND: Final = {name: Kinds(frozenset({name})) for name in _TYPES_OF_VALUES.values()}
+NOT_TEXT: Final = Kinds(frozenset(ONE_KIND) - _TEXT)
 
 
 def json_type(value: object) -> str:

@@ -54,8 +54,10 @@ class Schema:
         types = {shape.kind for shape in self.shapes}
         if UNSTATED in types and len(types) > 1:
             types |= {"string", "any"}
-        words = (w for shape in self.shapes if shape.kind == "string" for w in shape.constants)
-        return Kinds(frozenset(types - {UNSTATED}), frozenset(words))
+        strings = [shape for shape in self.shapes if shape.kind == "string"]
+        words = frozenset(word for shape in strings for word in shape.constants)
+        only_words = bool(words) and all(shape.constants for shape in strings)
+        return Kinds(frozenset(types - {UNSTATED}), words, only_words)
 
     @cached_property
     def keys(self) -> dict[str, None]:
