@@ -1,20 +1,17 @@
 """Writes well-nested elements as JSON, piece by piece, typed by the schema at each depth."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Final
 
+from msgspec.structs import replace
+
 from unspool.events import Code, Diagnostic
 from unspool.stages.calls.json_text import quote, repeated_alike, repeated_argument
-from unspool.stages.calls.kinds import Kinds
 from unspool.stages.calls.reader import BadCall, Found, malformed, over_limit
 from unspool.stages.calls.schema import Schema
-from unspool.stages.calls.values import type_value
+from unspool.stages.calls.values import TELLING_CHARS, may_be_json, type_value, untyped_value
 
 _CONTAINERS: Final = frozenset({"array", "object"})
-_is_scalar = re.compile(
-    r"null|true|false|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
-).fullmatch
 
 
 @dataclass(slots=True)
@@ -65,11 +62,13 @@ class ElementTree:
     def text(self, text: str) -> None:
         element = self.open[-1]
         element.parts.append(text)
-        if element.kind == "text":
-            if element.is_text:
-                self._pieces.append(quote(text)[1:-1])
+        if element.kind == "text" and element.is_text:
+            self._pieces.append(quote(text)[1:-1])
         elif text.strip():  # until now it may have been the indentation of a child
             element.kind = "text"
+            if not element.schema.kinds.types:
+                start = "".join(part[:TELLING_CHARS] for part in element.parts[:TELLING_CHARS])
+                element.is_text = start.startswith(("[", "{")) or not may_be_json(start)
             if element.is_text:
                 self._pieces.append(quote("".join(element.parts))[:-1])
 
@@ -93,8 +92,7 @@ class ElementTree:
         self._holds += repeats
         self._pieces.append(head)
         parent.count += 1
-        types = schema.kinds.types
-        is_text = types - _CONTAINERS == {"string"} if types else len(self.open) == 1
+        is_text = schema.kinds.types - _CONTAINERS == {"string"}
         self.open.append(Element(key, schema, len(self._pieces), is_text, repeats))
 
     def end(self) -> Found:
@@ -147,9 +145,11 @@ class ElementTree:
             if typed in ("[]", "{}"):
                 self._check_depth()
         elif not kinds.types or "any" in kinds.types:
-            typed = text if _is_scalar(text) and text not in kinds.words else quote(text)
+            # A container would have been written as elements.
+            is_text = text.startswith(("[", "{")) or text in kinds.words
+            typed = quote(text) if is_text else untyped_value(text, self._nesting)
         elif "string" in kinds.types:
-            typed = type_value(text, Kinds(kinds.types - _CONTAINERS, kinds.words), self._nesting)
+            typed = type_value(text, replace(kinds, types=kinds.types - _CONTAINERS), self._nesting)
         else:
             try:
                 typed = type_value(text, kinds, self._nesting - len(self.open) + 2)

@@ -38,7 +38,7 @@ from unspool.stages.calls.reader import (
     malformed,
 )
 from unspool.stages.calls.toolbox import Toolbox
-from unspool.stages.calls.values import may_be_json, type_value
+from unspool.stages.calls.values import TELLING_CHARS, may_be_json, type_value
 from unspool.stages.limits import Limits
 
 _is_word = re.compile(r"[\w.$@-]+").fullmatch
@@ -46,8 +46,6 @@ _last_closing_tag = re.compile(r"</([^<>\s]{1,64})>\s*\Z").search
 _word_and_more = re.compile(r"\s*([\w.$@-]+)[\s:=<]").match
 _BEFORE_A_MENTION: Final = tuple(" `'\"(")
 _STATED_KINDS: Final = {"string": ONE_KIND["string"], "json": NOT_TEXT}
-_TELLING_CHARS: Final = 32
-"""A value with no schema streams as a string if this much of it shows that it is one."""
 
 
 @dataclass(slots=True)
@@ -128,7 +126,7 @@ class TaggedReader(Reader):
             if value.streams:
                 return quote(text)[1:-1]
             if value.start is not None:
-                value.start = (value.start + text)[:_TELLING_CHARS]
+                value.start = (value.start + text)[:TELLING_CHARS]
                 value.streams = not may_be_json(value.start)
             return quote("".join(value.parts))[:-1] if value.streams else ""
         if channel == JSON and self._json is not None:

@@ -11,6 +11,8 @@ from unspool.stages.calls.transcoder import python_to_json
 _integer = re.compile(r"-?(?:0|[1-9][0-9]*)").fullmatch
 _number = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?").fullmatch
 _CONTAINERS = {"{": "object", "[": "array"}
+TELLING_CHARS = 32
+"""A value with no schema streams as a string if this much of it shows that it is one."""
 _SEPARATORS = (", ", ": "), (",", ":")
 _json_start = re.compile(r"[\[{]|[-+.0-9e]*\Z").match
 

@@ -202,3 +202,11 @@ def test_a_key_may_be_joined_to_the_tools_name(format):
     assert "recovered_name" in codes_of(message)
     assert_aborted(read(format, f"{before}write.size{after}"))
     assert_aborted(read(format, f"{before}write.path{after}", [*TOOLS, tool("write.path")]))
+
+
+@pytest.mark.parametrize("tools", [None, [tool("write", x=["string", "number", "boolean"])]])
+def test_nested_elements_keep_their_values_too(tools):
+    for value in (False, 3.1, "3.10", "falsehood", "[1]", "1 2", " 1"):
+        for x in (value, *([[value]] if tools is None else [])):
+            message = read("minimax_m3", written("minimax_m3", x=x), tools)
+            assert json.dumps(calls_of(message)) == json.dumps([("write", {"x": x})])

@@ -53,7 +53,7 @@ def read(body, end="§</invoke>\n§</tool_call>", **options):
         ),
         ("\n§<stop>\n  §<n>1§</n>\n§</stop>\n", {"stop": {"n": 1}}),
         ("§<order>§<item>tea§</item>§</order>", {"order": {"item": "tea"}}),
-        ("§<invoke_id>1§</invoke_id>", {"invoke_id": "1"}),
+        ("§<invoke_id>1§</invoke_id>", {"invoke_id": 1}),
     ],
 )
 def test_the_schema_types_each_depth(body, arguments):
