@@ -16,7 +16,6 @@ class Code(StrEnum):
     CONTROL_CHARACTER = "control_character"
     MISTYPED_VALUE = "mistyped_value"
     RECOVERED_NAME = "recovered_name"
-    UNKNOWN_TOOL = "unknown_tool"
     REPEATED_ID = "repeated_id"
 
     # Calls that are not delivered.
@@ -25,6 +24,7 @@ class Code(StrEnum):
     INVALID_JSON = "invalid_json"
     REPEATED_ARGUMENT = "repeated_argument"
     LIMIT_EXCEEDED = "limit_exceeded"
+    UNKNOWN_TOOL = "unknown_tool"
     FORBIDDEN_CALL = "forbidden_call"
     REFUSED_CALL = "refused_call"
 

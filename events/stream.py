@@ -175,7 +175,10 @@ NATURAL_REASONS: Final = ("stop", "tool_calls")
 
 
 class Finish(Event, frozen=True, tag="finish"):
-    """The turn ended: `stop`, `tool_calls`, `length`, or another reason of the engine's."""
+    """The turn ended: `stop`, `tool_calls`, `length`, or another reason of the engine's.
+
+    Up to the call drainer, an empty `stop` marks an end that the model is not known to have chosen.
+    """
 
     reason: str
     stop: str | None = None

@@ -33,8 +33,8 @@ def pipeline_for(
 
     Args:
         model: A model's id or folder, a format's name or file, or a `Format`.
-        tools: OpenAI tools. They type untyped values, and show which calls were not offered.
-        tool_choice: OpenAI's. With "none", a call becomes a diagnostic.
+        tools: OpenAI tools. They type untyped values, and a call to any other is aborted.
+        tool_choice: OpenAI's. A call that it excludes is not delivered.
         thinking: The request's switch; None is the model's default.
         prompt: The prompt or its tail, as text or ids. Where given, it decides the starting state.
         calls: When a call leaves: "incremental", "complete" or "together".

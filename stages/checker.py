@@ -30,6 +30,7 @@ from unspool.events import (
 )
 from unspool.events.stream import Span
 from unspool.stages.calls.completeness import Completeness
+from unspool.stages.calls.tally import CallTally
 
 Check: TypeAlias = Callable[[str, dict[str, Any]], str | Awaitable[str | None] | None]
 
@@ -72,7 +73,7 @@ class _Calls:
         self._arguments = Completeness()
         self._fragments = 0
         self._held: Frame = []  # the completing fragment, and what followed it
-        self._unannounced = 0
+        self._unannounced, self._tally = 0, CallTally()
         self._endings: list[str] = []  # "complete", "refused" or "aborted", for each call
 
     def add(self, event: Event, out: Frame) -> None:
@@ -91,14 +92,14 @@ class _Calls:
                 self._drop_held(out)
         elif type(event) is Finish:
             self._drop_held(out)
-            event = self._revised(event)
+            event = self._tally.passed(self._revised(event))
         (self._held or out).append(event)
 
     def end(self, call: CallEnd, reason: str | None, out: Frame) -> None:
         call = replace(call, index=call.index - self._unannounced)
         self._endings.append("complete" if reason is None else "refused")
         if reason is None:
-            out += (*self._held, call)
+            out += (*self._held, self._tally.passed(call))
             self._held = []
             return
         aborted = CallAborted(
@@ -118,8 +119,6 @@ class _Calls:
     def _revised(self, finish: Finish) -> Finish:
         if "refused" not in self._endings:
             return finish
-        if finish.reason == "tool_calls" and "complete" not in self._endings:
-            finish = replace(finish, reason="stop")
         return replace(finish, spans=finish.spans and self._moved(finish.spans))
 
     def _moved(self, spans: Spans) -> Spans:

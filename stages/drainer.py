@@ -1,11 +1,12 @@
 """The call drainer: turns what the scanner found inside calls into call events."""
 
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Collection
 
 from unspool.events import Diagnostic, Finish, Frame, Marker, Text
 from unspool.stages.calls.outbox import CallMode
 from unspool.stages.calls.policy import CallPolicy
 from unspool.stages.calls.reader import MakeReader
+from unspool.stages.calls.tally import CallTally
 from unspool.stages.calls.toolbox import UNKNOWN_TOOLS, Toolbox
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
 
@@ -19,10 +20,14 @@ async def drain_calls(
     tools: Toolbox = UNKNOWN_TOOLS,
     mode: CallMode = "incremental",
     limits: Limits = DEFAULT_LIMITS,
+    closers: Collection[str] = (),
     origin: object = None,  # not read here: it tells `record` what the keywords were made from
 ) -> AsyncIterator[Frame]:
-    """Emit every call of a frame in that frame; in the mode "together", in the last one."""
-    policy = CallPolicy(reader, tools, mode, limits)
+    """Emit every call of a frame in that frame; in the mode "together", in the last one.
+
+    A stop string among `closers`, the markers that end calls, counts as written by the model.
+    """
+    policy, tally = CallPolicy(reader, tools, mode, limits, closers), CallTally()
     async for frame in frames:
         if len(frame) == 1:
             event = frame[0]
@@ -46,4 +51,4 @@ async def drain_calls(
                     policy.notice(event)
                 out.append(event)
         if out:
-            yield out
+            yield list(map(tally.passed, out))

@@ -7,7 +7,7 @@ import runpy
 import openai
 
 import unspool
-from support import ROOT
+from support import ROOT, tool
 from support.clients import QUESTION
 from support.gateways import CALLING, written
 from support.servers import ScriptedEngine, eventually, serving
@@ -39,7 +39,8 @@ async def test_the_fastapi_route(tmp_path, monkeypatch):
             serving(app) as url,
             openai.AsyncOpenAI(base_url=url + "/v1", api_key="-") as sdk,
         ):
-            async with sdk.chat.completions.stream(model="m", messages=[QUESTION]) as events:
+            ask = {"model": "m", "messages": [QUESTION], "extra_body": {"tools": [tool("weather")]}}
+            async with sdk.chat.completions.stream(**ask) as events:
                 assert len((await events.get_final_completion()).choices[0].message.tool_calls) == 2
             engine.ending = "stall"
             async with sdk.chat.completions.stream(model="m", messages=[QUESTION]) as events:

@@ -11,11 +11,13 @@ from contextlib import suppress
 from unspool.events import ArgumentsDelta, CallAborted, CallEnd, CallStart, Diagnostic, Frame
 from unspool.hosted.chat_chunks import CallFragment
 from unspool.hosted.given_call import GivenCall
+from unspool.stages.calls.policy import not_allowed
+from unspool.stages.calls.toolbox import Toolbox
 
 
 class CallMerger:
-    def __init__(self) -> None:
-        self.completed = 0
+    def __init__(self, tools: Toolbox) -> None:
+        self._tools = tools
         self._given: list[GivenCall] = []
         self._by_index: dict[int | None, GivenCall] = {}
         self._waiting: deque[GivenCall | CallEnd] = deque()
@@ -67,7 +69,6 @@ class CallMerger:
                 index = self._announce(waiting.name, id, out)
                 out.append(ArgumentsDelta(index, waiting.arguments))
                 out.append(CallEnd(index, waiting.name, waiting.arguments, id))
-                self.completed += 1
 
     def _announce(self, name: str, id: str, out: Frame) -> int:
         out.append(CallStart(self._announced, name, id))
@@ -76,6 +77,9 @@ class CallMerger:
 
     def _send(self, call: GivenCall, out: Frame) -> None:
         if not call.name or not (call.raw or call.closed):
+            return
+        if not self._tools.allows(call.name):
+            call.fault = not_allowed()
             return
         if self._index is None:
             self._index = self._announce(call.name, call.id, out)
@@ -92,7 +96,6 @@ class CallMerger:
         else:
             assert index is not None  # a call with no name has a fault
             out.append(CallEnd(index, call.name, "".join(call.fragments), call.id))
-            self.completed += 1
 
 
 def _begins_another(fragment: CallFragment, call: GivenCall) -> bool:

@@ -29,6 +29,7 @@ from unspool.events import (
 from unspool.hosted.call_merger import CallMerger
 from unspool.hosted.chat_chunks import CallFragment, ChatChunks
 from unspool.hosted.field_reader import FieldReader
+from unspool.requests.tools import toolbox_for
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.resolved_model import resolve
 from unspool.runtime.runner import Stream
@@ -42,6 +43,7 @@ def clean_chat(
     model: str | Format,
     tools: Sequence[Mapping[str, Any]] | None = None,
     *,
+    tool_choice: str | dict[str, Any] | None = "auto",
     starts_in_reasoning: bool = False,
 ) -> Stream:
     """The events of a chat completion, with the markup that its provider leaked parsed out.
@@ -49,10 +51,11 @@ def clean_chat(
     Args:
         chunks: Chat-completion chunks or one whole completion, as dicts or an SDK's objects.
         model: A model's id or folder, a format's name or file, or a `Format`.
-        tools: The request's tools. They type the values of recovered calls.
+        tools: The request's tools. They type values, and a call to any other is aborted.
+        tool_choice: The request's choice. A call that it excludes is not delivered.
         starts_in_reasoning: The endpoint begins `content` with reasoning that has no opening tag.
     """
-    setup = read_setup(resolve(model), tools=tools)
+    setup = read_setup(resolve(model), tools=tools, tool_choice=tool_choice)
     format = setup.model.format
     if starts_in_reasoning and format.reasoning_markers is None:
         raise UsageError(f"the output of {format.name} cannot start inside reasoning")
@@ -78,10 +81,11 @@ async def _clean(frames: AsyncIterable[Frame], *, setup: Setup) -> AsyncIterator
 class _Turn:
     def __init__(self, setup: Setup) -> None:
         self._setup, self._opening = setup, setup.opening
-        self._calls = CallMerger()
+        self._calls = CallMerger(toolbox_for(setup.tools, setup.tool_choice))
         self._reasoning: FieldReader | None = None
         self._content: FieldReader | None = None
         self._in_reasoning = False
+        self._stop: str | None = None
 
     def read(self, event: Event, out: Frame) -> None:
         if type(event) is ReasoningDelta:
@@ -126,13 +130,12 @@ class _Turn:
             self._content = None
 
     def _finish(self, finish: Finish, out: Frame) -> None:
+        self._stop = finish.stop
         self._end_reasoning(out, finish.reason, finish.stop)
         if self._content is not None:
             self._take(self._content.end(finish.reason, finish.stop), out)
         self._calls.finish(finish.natural, out)
-        if finish.natural:
-            finish = replace(finish, reason="tool_calls" if self._calls.completed else "stop")
-        out.append(finish)
+        out.append(replace(finish, stop=self._stop))  # the runner's tally settles its reason
 
     def _take_from_reasoning(self, frame: Frame, out: Frame) -> None:
         """The field needs no closing tag."""
@@ -143,5 +146,7 @@ class _Turn:
         for event in frame:
             if type(event) is CallEnd:
                 self._calls.recovered(event)
+            elif type(event) is Finish:
+                self._stop = event.stop  # None, if the stop string was a call's closing marker
             elif type(event) is not CallStart and type(event) is not ArgumentsDelta:
                 out.append(event)

@@ -10,6 +10,7 @@ from unspool.hosted.field_syntax import field_table
 from unspool.requests.tools import toolbox_for
 from unspool.runtime.logs import SilentLog
 from unspool.runtime.push import Parser
+from unspool.runtime.stock_stages import closers_of
 from unspool.runtime.stream_setup import Setup
 from unspool.stages import drain_calls, route_channels, scan, split_reasoning
 from unspool.syntax.sides import Opening, start_mode
@@ -26,12 +27,15 @@ class FieldReader:
         table, tools = field_table(format), toolbox_for(setup.tools, setup.tool_choice)
         self._watch = _LeakWatch(table.tokens)
         self._ends_in_space = False
+        closers = closers_of(table)
         stages = (
             partial(scan, table=table, start=start_mode(opening)),
             self._watch.keep_clean_text,
             split_reasoning,
             route_channels,
-            partial(drain_calls, reader=format.reader, tools=tools, mode="complete"),
+            partial(
+                drain_calls, reader=format.reader, tools=tools, mode="complete", closers=closers
+            ),
         )
         # The stream that these events go into logs their diagnostics.
         self._parser = Parser(stages, SilentLog())
@@ -46,8 +50,7 @@ class FieldReader:
         return self._parser.feed(text)
 
     def end(self, reason: str = "stop", stop: str | None = None) -> Frame:
-        frame = self._parser.feed(TokenDelta("", (), reason, stop)) + self._parser.finish()
-        return [event for event in frame if type(event) is not Finish]
+        return self._parser.feed(TokenDelta("", (), reason, stop)) + self._parser.finish()
 
     def close(self) -> None:
         self._parser.close()

@@ -42,7 +42,7 @@ def read_native(lines: Iterator[tuple[int, str]], name: str) -> Recording:
             if (stopped := line.stopped) is not None:
                 recording.stopped = stopped
                 steps[:] = [(time, replace(d, finish_reason=None, stop=None)) for time, d in steps]
-                steps.append((line.time, TokenDelta("", (), stopped.reason, stopped.stop)))
+                steps.append((line.time, TokenDelta("", (), stopped.reason, stopped.stop or "")))
             recording.ending = line.outcome
             recording.error = line.error and f"the recorded source failed: {line.error}"
     return recording

@@ -66,7 +66,7 @@ def read_stream(contents: Contents, name: str) -> Recording:
     if contents.kind is Kind.CAPTURE:
         return read_capture(contents.lines, name)
     text = "".join(line for _, line in valid(contents.lines, name))
-    return Recording([(0.0, TokenDelta(_as_written(text)))])
+    return Recording([(0.0, TokenDelta(_as_written(text), (), "stop"))])
 
 
 def _as_written(text: str) -> str:

@@ -131,5 +131,15 @@ def toolbox_for(tools: Sequence[Tool] | None, choice: ToolChoice) -> Toolbox:
         for tool in tools or ()
         if (function := tool.function)
     }
-    offered = choice.names if choice.names is not None else None if tools is None else schemas
-    return Toolbox(schemas, None if offered is None else frozenset(offered), choice.mode == "none")
+    offered = None if choice.names is None else frozenset(choice.names)
+    if tools is not None:
+        declared = frozenset(filter(None, map(_name, tools)))
+        offered = declared if offered is None else offered & declared
+    return Toolbox(schemas, offered, choice.mode == "none")
+
+
+def _name(tool: Tool) -> str | None:
+    """A tool that is no function may have a name too, as Moonshot's `builtin_function` does."""
+    holders = tool.function, tool.given.get("function"), tool.given.get("custom"), tool.given
+    names = (holder.get("name") for holder in holders if isinstance(holder, dict))
+    return next((name for name in names if isinstance(name, str)), None)

@@ -31,8 +31,7 @@ _UNCHECKABLE: Final = (
 class SchemaCheck:
     """A check for `check_calls`. Its reasons quote the schema, and never the model's text."""
 
-    def __init__(self, schemas: Mapping[str, Any], others_pass: bool = False) -> None:
-        self._others_pass = others_pass
+    def __init__(self, schemas: Mapping[str, Any]) -> None:
         self._schemas = {name: json.dumps(schema or {}) for name, schema in schemas.items()}
         for name, text in self._schemas.items():
             if isinstance(fault := _validator(text), str):
@@ -40,7 +39,7 @@ class SchemaCheck:
 
     def __call__(self, name: str, arguments: dict[str, Any]) -> str | None:
         if name not in self._schemas:
-            return None if self._others_pass else "The tool was not offered."
+            return None
         try:
             error = next(_validator(self._schemas[name]).iter_errors(arguments), None)
         except _UNCHECKABLE:

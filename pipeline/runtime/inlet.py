@@ -49,11 +49,10 @@ class Inlet:
         except Exception as error:
             # The stages first give up what they hold; the outlet then raises.
             self.failure.append(error)
-        if stops and not finished:
+        if not finished:
             # With a stop string, even an empty one, no stage takes the end for the model's own.
-            yield [TokenDelta("", (), stops[0].reason, stops[0].stop or "")]
-        elif not finished:
-            yield [TokenDelta("", finish_reason="error" if self.failure else "stop")]
+            stop = stops[0] if stops else Stop("error" if self.failure else "stop")
+            yield [TokenDelta("", (), stop.reason, stop.stop or "")]
 
     async def halt(self, sees_calls: bool, stage: object, stop: Stop, calls: int) -> None:
         """Close a stage that has yielded `stop`, and the source."""

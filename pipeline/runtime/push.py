@@ -88,7 +88,7 @@ class Parser:
         return self._pump(frame)
 
     def finish(self) -> Frame:
-        """End the stream, which counts as `stop` unless a delta gave a reason."""
+        """End the stream. Unless a delta gave a finish reason, an unclosed call is aborted."""
         self._open = False
         self._queue.append(_END)
         return self._pump(self._resume())

@@ -54,7 +54,9 @@ class Chain:
                 self.links.append(frames := stage(aiter(frames)))
             else:
                 self.is_stock = False
-                frames = self._guarded(stage, Guard(frames, partial(inlet.halt, sees_calls)))
+                before_drainer = not sees_calls and drain_calls in functions
+                guard = Guard(frames, partial(inlet.halt, sees_calls), before_drainer)
+                frames = self._guarded(stage, guard)
         self.frames = frames
 
     def deliver(self, frame: object) -> Frame:

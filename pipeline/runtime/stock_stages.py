@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from unspool.events import UsageError
+from unspool.events import Role, UsageError
 from unspool.requests.tools import toolbox_for
 from unspool.requests.validation import SchemaCheck
 from unspool.runtime.runner import Stage, function_of
@@ -25,6 +25,7 @@ from unspool.stages import (
     scan,
     split_reasoning,
 )
+from unspool.stages.lexing.modes import Table
 from unspool.stages.lexing.vocabulary import Controls
 from unspool.syntax.sides import start_mode
 from unspool.tokenizers.adapt import once_per_object
@@ -61,6 +62,14 @@ class Origin(msgspec.Struct, frozen=True):
         return f"<Origin {self.format_name}>"
 
 
+@once_per_object
+def closers_of(table: Table) -> frozenset[str]:
+    """The markers that end a call, or a section of calls."""
+    rules = (rule for mode in table.modes.values() for rule in mode.rules if rule.slip is None)
+    closing = (rule for rule in rules if rule.role in (Role.CALL_CLOSE, Role.SECTION_CLOSE))
+    return frozenset(rule.terminal.text.strip() for rule in closing) - {""}
+
+
 def stock_settings(setup: Setup) -> Settings:
     format, vocabulary = setup.model.spoken, setup.model.vocabulary
     table, start = format.table, start_mode(setup.opening)
@@ -79,6 +88,7 @@ def stock_settings(setup: Setup) -> Settings:
         "reader": format.reader,
         "tools": toolbox_for(setup.tools, setup.tool_choice),
         "mode": setup.calls,
+        "closers": closers_of(table),
         "limits": setup.limits,
         "origin": origin,
     }
@@ -109,7 +119,7 @@ def _validator(setup: Setup) -> Stage:
     if not setup.validate:
         functions = (tool.function for tool in setup.tools)
         schemas = {f["name"]: schemas[f["name"]] for f in functions if f and f.get("strict")}
-    return partial(check_calls, check=SchemaCheck(schemas, others_pass=not setup.validate))
+    return partial(check_calls, check=SchemaCheck(schemas))
 
 
 def _keywords_of(stage: Stage) -> dict[str, Any]:

@@ -7,6 +7,8 @@ The runner puts a guard around each stage that is not one of the stock five:
 At a `Stop` the guard closes the stage and the source, and reads upstream to its end, for the
 turn's usage and spans. It then closes whatever downstream has seen opened, and sends the `Finish`.
 So the stage may simply return after its `Stop`, and later stages see an ordinary end.
+
+The guard also tallies the calls that leave the stage, which may have dropped some or made its own.
 """
 
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
@@ -33,22 +35,27 @@ from unspool.events import (
 )
 from unspool.events.stream import STOPPED
 from unspool.stages.calls.completeness import Completeness
+from unspool.stages.calls.tally import CallTally
 
 _ENDINGS: Final = frozenset({Finish, Usage, TokenDelta})
+_TALLIED: Final = frozenset({CallEnd, Finish})
 
 
 class Guard:
     """`halt` closes the stage, and makes the source end. It is told how many calls are done."""
 
     def __init__(
-        self, upstream: AsyncIterable[Frame], halt: Callable[[object, Stop, int], Awaitable[None]]
+        self,
+        upstream: AsyncIterable[Frame],
+        halt: Callable[[object, Stop, int], Awaitable[None]],
+        before_drainer: bool,
     ) -> None:
-        self._upstream, self._halt = upstream, halt
+        self._upstream, self._halt, self._before_drainer = upstream, halt, before_drainer
         self._ending: Finish | TokenDelta | None = None  # as upstream sent it
         # What downstream has been sent.
         self._call: CallStart | None = None
         self._fragments: list[str] = []
-        self._completed = self._aborted = 0
+        self._tally, self._aborted = CallTally(), 0
         self._reasoning = self._finished = False
 
     async def watch(self) -> AsyncIterator[Frame]:
@@ -63,11 +70,13 @@ class Guard:
         async for frame in stage:
             for at, event in enumerate(frame if isinstance(frame, list | tuple) else ()):
                 if type(event) is Stop:
-                    await self._halt(stage, event, self._completed)
+                    await self._halt(stage, event, self._tally.completed)
                     yield await self._last_frame(list(frame[:at]), event)
                     return
                 if type(event) is not ContentDelta:
                     self._note(event)
+                    if type(event) in _TALLIED:
+                        frame = [*frame[:at], self._tally.passed(event), *frame[at + 1 :]]
             yield frame
 
     def _keep_ending(self, frame: Frame) -> None:
@@ -83,7 +92,7 @@ class Guard:
         elif type(event) is CallStart:
             self._call, self._fragments = event, []
         elif type(event) is CallEnd:
-            self._call, self._completed = None, self._completed + 1
+            self._call = None
         elif type(event) is CallAborted:
             self._call = self._call if event.index is None else None
             self._aborted += 1
@@ -95,6 +104,8 @@ class Guard:
         self._keep_ending(rest)
         if self._finished:
             return out
+        if self._before_drainer:  # which must not take this end for the model's own
+            stop = replace(stop, stop=stop.stop or "")
         if type(self._ending) is TokenDelta:  # the stage stands before the scanner
             return [*out, TokenDelta("", (), stop.reason, stop.stop, usage=self._ending.usage)]
         if self._reasoning:
@@ -105,7 +116,7 @@ class Guard:
         cut = self._cut_calls(rest)
         for call in cut:
             out += call, Diagnostic(Code.CUT_CALL, STOPPED, call.raw)
-        return [*out, self._finish(stop, len(cut))]
+        return [*out, self._tally.passed(self._finish(stop, len(cut)))]
 
     def _cut_calls(self, rest: Frame) -> list[CallAborted]:
         """The open call, and any that upstream had yet to announce."""
@@ -125,13 +136,11 @@ class Guard:
         return cut
 
     def _finish(self, stop: Stop, cut: int) -> Finish:
-        finish = Finish(stop.reason, stop.stop)
-        if finish.natural:
-            finish = replace(finish, reason="tool_calls" if self._completed else "stop")
+        finish, completed = Finish(stop.reason, stop.stop), self._tally.completed
         if type(self._ending) is not Finish:
             return finish
         if (spans := self._ending.spans) is not None:
-            done, aborted = spans.calls[: self._completed], spans.aborted_calls[: self._aborted]
-            later = sorted(spans.calls[self._completed :] + spans.aborted_calls[self._aborted :])
+            done, aborted = spans.calls[:completed], spans.aborted_calls[: self._aborted]
+            later = sorted(spans.calls[completed:] + spans.aborted_calls[self._aborted :])
             spans = replace(spans, calls=done, aborted_calls=(*aborted, *later[:cut]))
         return replace(finish, usage=self._ending.usage, spans=spans)

@@ -15,7 +15,6 @@ class Outbox:
     def __init__(self, mode: CallMode) -> None:
         self._mode = mode
         self._announced = 0
-        self.completed = 0
         self.held: Frame = []
         """The events that wait for the end of the turn."""
         self.spans: list[Span] = []
@@ -41,7 +40,6 @@ class Outbox:
         index = self._announce(call, out) if call.index is None else call.index
         assert call.header is not None  # no reader completes a call without its header
         out.append(CallEnd(index, call.header.name, "".join(call.fragments), call.header.id))
-        self.completed += 1
         if call.start is not None and call.end is not None:
             self.spans.append((call.start, call.end))
 

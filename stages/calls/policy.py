@@ -13,6 +13,7 @@ In a list such as `[f(a=1), g()]`, a call that has been read is *paused*: it cou
 list closes, since `[f(a=1) for a in b]` begins the same way.
 """
 
+from collections.abc import Collection
 from typing import Final
 
 from msgspec.structs import replace
@@ -29,7 +30,7 @@ from unspool.events import (
     Text,
 )
 from unspool.events.lexical import CALL_CHANNELS, STRAY
-from unspool.events.stream import Span
+from unspool.events.stream import NATURAL_REASONS, Span
 from unspool.stages.calls.open_call import OpenCall
 from unspool.stages.calls.outbox import CallMode, Outbox
 from unspool.stages.calls.reader import BadCall, Header, MakeReader, malformed, over_limit
@@ -45,8 +46,16 @@ _OUT_OF_PLACE: Final = frozenset({Role.MISPLACED, Role.CUT, Role.END})
 class CallPolicy:
     """Follows the calls of one turn."""
 
-    def __init__(self, reader: MakeReader, tools: Toolbox, mode: CallMode, limits: Limits) -> None:
+    def __init__(
+        self,
+        reader: MakeReader,
+        tools: Toolbox,
+        mode: CallMode,
+        limits: Limits,
+        closers: Collection[str],
+    ) -> None:
         self._make_reader, self._tools, self._limits = reader, tools, limits
+        self._closers = closers
         self._aborted_spans: list[Span] = []
         self._outbox, self._recovery = Outbox(mode), Recovery(self._aborted_spans)
         self._section = SectionWatch(self._aborted_spans)
@@ -102,25 +111,30 @@ class CallPolicy:
     def finish(self, finish: Finish, out: Frame) -> None:
         end = finish.usage.completion_tokens if finish.usage else None
         self._section.section_ended(end, out)
+        role = Role.END
+        if self._stopped_at_closer(finish):
+            role, finish = Role.CALL_CLOSE, replace(finish, stop=None)
         if finish.natural:
             # The model chose to stop, which says as much as its stop token would.
             channel = STRAY if self._call is None else self._call.channel
-            self.marker(
-                Marker("", Role.END, channel, STRAY, None if end is None else (end, end)), out
-            )
+            self.marker(Marker("", role, channel, STRAY, None if end is None else (end, end)), out)
             self._end_unclosed_list(out)
         self._recovery.end(end, out)
         for call in (*(call for call, _ in self._paused), *filter(None, [self._call])):
             self._abort(call, _cut(), out)
             self._recovery.end(end, out)
         out += self._outbox.held
-        if finish.natural:
-            finish = replace(finish, reason="tool_calls" if self._outbox.completed else "stop")
         if (spans := finish.spans) is not None:
             content = tuple(sorted([*spans.content, *self._recovery.content_spans]))
             calls, aborted = tuple(self._outbox.spans), tuple(self._aborted_spans)
             spans = Spans(spans.reasoning, content, calls, aborted)
-        out.append(replace(finish, spans=spans))
+        out.append(replace(finish, stop=finish.stop or None, spans=spans))
+
+    def _stopped_at_closer(self, finish: Finish) -> bool:
+        """Whether the caller's stop string is the marker with which the model ended its call."""
+        if finish.reason not in NATURAL_REASONS or (finish.stop or "").strip() not in self._closers:
+            return False
+        return self._opened > 0 if self._call is None else self._call.reader.whole
 
     def _open(self, marker: Marker, out: Frame) -> None:
         reader = self._make_reader(self._tools, self._limits, marker)
@@ -183,9 +197,9 @@ class CallPolicy:
             out.append(header.slip)
         if was_tentative:
             self._admit()
-        if self._tools.offered is not None and header.name not in self._tools.offered:
-            message = "The model called a tool that was not offered."
-            out.append(Diagnostic(Code.UNKNOWN_TOOL, message, header.name))
+        if not self._tools.allows(header.name):
+            self._opened -= 1  # it must not use up the one call that a request may allow
+            raise not_allowed()
         # Calls never interleave, so one that follows a paused call waits for that to end.
         if not self._paused:
             self._outbox.named(call, out)
@@ -238,6 +252,10 @@ class CallPolicy:
             else:
                 self._outbox.complete(call, last_fragment, out)
         self._paused, self._list_holds_other_things = [], False
+
+
+def not_allowed() -> BadCall:
+    return BadCall(Code.UNKNOWN_TOOL, "The model called a tool that the request does not allow.")
 
 
 def _cut() -> BadCall:

@@ -37,8 +37,12 @@ class Toolbox:
     def required(self, tool: str) -> Collection[str]:
         return self.schema(tool).required
 
+    def allows(self, tool: str) -> bool:
+        return not self.forbidden and (self.offered is None or tool in self.offered)
+
     def names(self) -> Iterable[str]:
-        return self.schemas if self.offered is None else self.offered
+        """All that are known, allowed or not, so that no name is taken for a slip of another."""
+        return self.schemas if self.offered is None else self.offered | self.schemas.keys()
 
 
 _ANYTHING: Final = read_schema(True)

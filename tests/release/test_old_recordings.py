@@ -15,5 +15,12 @@ LINES = (DATA / "released" / "recordings.jsonl").read_text("utf-8").splitlines()
 async def test_a_released_recording_replays_whole(case, tmp_path):
     (tmp_path / "turn.jsonl").write_text(case["recording"], "utf-8")
     message = await unspool.collect(unspool.replay(tmp_path / "turn.jsonl"))
-    assert len(message.tool_calls) == 2
-    assert message == msgspec.convert(case["message"], unspool.Message)
+    given = msgspec.convert(case["message"], unspool.Message)
+    assert len(given.tool_calls) == 2
+    if "unknown_tool" in (diagnostic.code for diagnostic in given.diagnostics):
+        # Its tool_choice excludes the second call, and the policy on calls is today's.
+        assert [call.name for call in message.aborted_calls] == [given.tool_calls[1].name]
+        assert message.tool_calls == given.tool_calls[:1]
+        message = await unspool.collect(unspool.replay(tmp_path / "turn.jsonl", tool_choice="auto"))
+        given = msgspec.structs.replace(given, diagnostics=[])
+    assert message == given

@@ -112,7 +112,6 @@ def test_validate(schema, right, wrong, reason, monkeypatch):
 
 
 def test_validate_needs_tools_with_sound_schemas():
-    assert validated({}, {}, name="other") == ["The tool was not offered."]
     with pytest.raises(unspool.RequestError, match=r"'f' at \$\.type"):
         validated({"type": "dict"}, {})
     with pytest.raises(unspool.UsageError, match="needs tools="):

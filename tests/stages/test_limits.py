@@ -33,7 +33,7 @@ def nested(depth):
 def test_a_call_past_a_limit_is_aborted_and_the_next_stands(format, limit, name, arguments):
     calls = [ToolCall("", name, json.dumps(arguments)), ToolCall("", "g", "{}")]
     text = format.write(Message(tool_calls=calls), thinking=True)
-    options = {"tools": TOOLS, "thinking": True}
+    options = {"tools": [*TOOLS, tool("f" * 101)], "thinking": True}
     assert len(check_any_output(format, [text], **options).tool_calls) == 2
     message = check_any_output(format, list(text), limits=Limits(**limit), **options)
     [(field, value)] = limit.items()

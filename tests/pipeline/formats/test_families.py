@@ -134,7 +134,7 @@ def read(format, text, **options):
             "[dict(a=1) for x in y]",
             "",
             [],
-            ["unknown_tool", "irregular_syntax", *["malformed_call"] * 2],
+            ["unknown_tool", "irregular_syntax", "malformed_call"],
         ),
         ("llama4", "[g()<|eot|>", "", [G], ["missing_marker"]),
         ("gemma4", "<|channel>thought<channel|>Hi", "Hi", [], []),

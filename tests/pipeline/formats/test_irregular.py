@@ -92,7 +92,7 @@ def test_channels(format, text, reasoning, content, codes):
         ("kimi_k2", "S[ noise C[functions.f:0|A|{}]C", F, ["stray_text", "missing_marker"]),
         ("kimi_k2", "S[C[functions.f:0|A|{}", F, ["missing_marker"]),
         ("kimi_k2", "S[C[functions.f:0|A|{}<|im_end|>", F, ["missing_marker"]),
-        ("kimi_k2", "S[C[functions.new:0|A|{}]C]S", [("new", {})], ["unknown_tool"]),
+        ("kimi_k2", "S[C[functions.new:0|A|{}]C]S", [], ["unknown_tool"]),
         ("kimi_k2", "S[C[functions_read_file_3|A|{}]C]S", [("read_file", {})], ["recovered_name"]),
         ("kimi_k2", "S[C[functions_a_b_3|A|{}]C]S", [], ["malformed_call"]),
         ("kimi_k2", "S[C[3|A|{}]C]S", [], ["malformed_call"]),
@@ -195,7 +195,8 @@ def test_a_call_with_no_section_does_not_take_the_answer_with_it():
 
 
 def test_a_well_formed_header_is_never_taken_for_another_tool():
-    assert calls_of(read("kimi_k2", "S[C[functions.f2:0|A|{}]C]S")) == [("f2", {})]
+    message = read("kimi_k2", "S[C[functions.f2:0|A|{}]C]S")
+    assert (message.tool_calls, message.aborted_calls[0].name) == ([], "f2")
 
 
 def test_a_value_with_no_closer_does_not_swallow_the_next_call():

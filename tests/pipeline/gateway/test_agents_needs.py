@@ -25,7 +25,9 @@ def chat(url):
 async def test_an_id_in_the_history_is_not_given_again(tmp_path):
     call = {"id": "functions.weather:0", "function": {"name": "weather", "arguments": "{}"}}
     history = [*ASK["messages"], {"role": "assistant", "tool_calls": [call]}]
-    turn = unspool.prepare({"messages": history}, "kimi_k2_instruct", template="{{ messages }}")
+    turn = unspool.prepare(
+        ASK | {"messages": history}, "kimi_k2_instruct", template="{{ messages }}"
+    )
     output = written(Message(tool_calls=GOOD.tool_calls * 2), "kimi_k2_instruct")
     live = await unspool.collect(unspool.record(turn.pipeline, [output], tmp_path / "r"))
     assert live.tool_calls[0].id.startswith("call_")
