@@ -11,8 +11,8 @@ from support.vocabularies import encode, stand_in
 from unspool.testing import check_chunkings
 
 REPORTED, SLIPS = (
-    [json.loads(line) for line in (DATA / name).read_bytes().splitlines()]
-    for name in ("reported.jsonl", "slips.jsonl")
+    [json.loads(line) for name in names for line in (DATA / name).read_bytes().splitlines()]
+    for names in (["reported.jsonl"], ["slips.jsonl", "slips_2.jsonl"])
 )
 CASES = [*REPORTED, *SLIPS]
 
