@@ -6,7 +6,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from unspool.events import Code, Diagnostic
-from unspool.stages.calls.json_text import quote, repeated_alike, repeated_argument
+from unspool.stages.calls.json_text import mended, quote, repeated_alike, repeated_argument
 from unspool.stages.calls.reader import BadCall, Found, malformed, over_limit
 from unspool.stages.calls.schema import Schema
 from unspool.stages.calls.values import TELLING_CHARS, may_be_json, type_value, untyped_value
@@ -151,6 +151,8 @@ class ElementTree:
         elif "string" in kinds.types:
             typed = type_value(text, replace(kinds, types=kinds.types - _CONTAINERS), self._nesting)
         else:
+            text, slips = mended(text, self._nesting)
+            yield from slips
             try:
                 typed = type_value(text, kinds, self._nesting - len(self.open) + 2)
             except BadCall:  # its message gives the remaining depth, and not the limit

@@ -1,7 +1,6 @@
 """JSON as text: values are checked and passed on, never decoded and written again."""
 
 import json
-import re
 from collections import Counter
 from json.encoder import encode_basestring
 from typing import NoReturn
@@ -12,8 +11,7 @@ from unspool.stages.lexing.json_tracker import JsonTracker
 
 JSON_SPACE = " \t\n\r"
 quote = encode_basestring
-_each_string = re.compile(r'"(?:[^"\\]+|\\.)*"?', re.DOTALL).sub
-_each_control = re.compile(r"(?<!\\)[\x00-\x1f]").sub
+_STRING_SLIPS = Role.CONTROL_CHARACTER, Role.UNESCAPED
 
 
 def _refuse(constant: str) -> NoReturn:
@@ -39,14 +37,38 @@ def is_json(value: str, nesting: int) -> bool:
     return True
 
 
-def with_controls_escaped(value: str) -> str:
-    """`value`, with the raw control characters in its JSON strings escaped."""
-    return _each_string(lambda string: _each_control(lambda c: quote(c[0])[1:-1], string[0]), value)
+def mended(value: str, nesting: int) -> tuple[str, list[Diagnostic]]:
+    """A whole value with the slips in its JSON strings mended, and one diagnostic for each kind.
+
+    Text that this does not make JSON is unchanged. A string with two readings aborts the call.
+    """
+    if '"' not in value or is_json(value, nesting):
+        return value, []
+    tracker, start = JsonTracker(nesting), 0
+    pieces: list[str] = []
+    slips: dict[str, Diagnostic] = {}
+    tracker.advance('{"":', 0)
+    while True:
+        end, role = tracker.advance(value, start)
+        if role is None or role not in _STRING_SLIPS:
+            break
+        piece, slip = _mended_character(role, value[end])
+        pieces += value[start:end], piece
+        slips.setdefault(role, slip)
+        start = end + 1
+    if tracker.has_two_readings:
+        raise invalid_json()
+    text = "".join(pieces) + value[start:]
+    return (text, list(slips.values())) if slips and is_json(text, nesting) else (value, [])
 
 
-def escaped_controls(raw: str) -> Diagnostic:
-    message = "A JSON string held raw control characters, which were escaped."
-    return Diagnostic(Code.CONTROL_CHARACTER, message, raw)
+def _mended_character(role: str, char: str) -> tuple[str, Diagnostic]:
+    if role == Role.CONTROL_CHARACTER:
+        message = "A JSON string held raw control characters, which were escaped."
+        return quote(char)[1:-1], Diagnostic(Code.CONTROL_CHARACTER, message, char)
+    # The backslash before it has been passed on, so a second one makes that literal.
+    message = "A JSON string held backslashes that escape nothing, which were kept."
+    return "\\" + char, Diagnostic(Code.IRREGULAR_SYNTAX, message, "\\" + char)
 
 
 def repeated_argument() -> BadCall:
@@ -75,13 +97,13 @@ def check_names(arguments: str) -> Found:
 class JsonArguments:
     """Arguments that the model writes as JSON, which the scanner has tracked."""
 
-    __slots__ = ("_escaped", "_in_a_string", "_kept_backslash", "_nesting", "_parts", "whole")
+    __slots__ = ("_in_a_string", "_nesting", "_parts", "_reported", "whole")
 
     def __init__(self, nesting: int) -> None:
         self._nesting = nesting
         self._parts: list[str] = []
-        self._escaped = self._in_a_string = self._kept_backslash = False
-        self.whole = False
+        self._reported: set[str] = set()
+        self._in_a_string = self.whole = False
 
     def text(self, text: str) -> str:
         if not self._parts:
@@ -96,17 +118,12 @@ class JsonArguments:
             yield from self.unwrap(json.loads("".join(self._parts) + '"'))
         elif marker.role == Role.JSON_END:
             self.whole = True
-        elif marker.role == Role.CONTROL_CHARACTER:
-            if not self._escaped:
-                self._escaped = True
-                yield escaped_controls(marker.text)
-            yield self.text(quote(marker.text)[1:-1])
-        elif marker.role == Role.UNESCAPED:
-            if not self._kept_backslash:
-                self._kept_backslash = True
-                message = "A JSON string held backslashes that escape nothing, which were kept."
-                yield Diagnostic(Code.IRREGULAR_SYNTAX, message, "\\" + marker.text)
-            yield self.text("\\" + marker.text)  # doubles the backslash that has left as text
+        elif marker.role in _STRING_SLIPS:
+            piece, slip = _mended_character(marker.role, marker.text)
+            if marker.role not in self._reported:
+                self._reported.add(marker.role)
+                yield slip
+            yield self.text(piece)
         elif marker.role == Role.DOUBLED and not self._parts:
             yield dropped(marker)
         elif marker.role == Role.DOUBLED:
@@ -118,10 +135,11 @@ class JsonArguments:
 
     def unwrap(self, string: str) -> Found:
         """Take arguments that came as a string which holds their object."""
-        text = string.strip(JSON_SPACE)
+        text, slips = mended(string.strip(JSON_SPACE), self._nesting + 1)
         if not text.startswith("{") or not is_json(text, self._nesting + 1):
             raise invalid_json()
         yield Diagnostic(Code.IRREGULAR_SYNTAX, "The arguments were a string that holds JSON.")
+        yield from slips
         self._parts, self.whole = [], True
         yield self.text(text[:-1])
 

@@ -17,12 +17,10 @@ from unspool.events import Code, Diagnostic, Marker, Role
 from unspool.events.lexical import GAP, HEADER, JSON, KEY, VALUE
 from unspool.stages.calls.json_text import (
     JsonArguments,
-    escaped_controls,
-    is_json,
+    mended,
     quote,
     repeated_alike,
     repeated_argument,
-    with_controls_escaped,
 )
 from unspool.stages.calls.kinds import NOT_TEXT, ONE_KIND, Kinds
 from unspool.stages.calls.reader import (
@@ -354,10 +352,8 @@ class TaggedReader(Reader):
     def _typed(self, value: _Value) -> Found:
         text, types = "".join(value.parts), value.kinds.types
         if types and types.isdisjoint(("string", "any")):
-            escaped = with_controls_escaped(text)
-            if escaped != text and is_json(escaped, self._nesting):
-                yield escaped_controls(text)
-                text = escaped
+            text, slips = mended(text, self._nesting)
+            yield from slips
         typed = type_value(text, value.kinds, self._nesting)
         if typed is None and value.quotes:
             raise _unknown_end()

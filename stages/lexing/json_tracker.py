@@ -74,11 +74,16 @@ class JsonTracker:
         self._nesting, self._outline = nesting + outline, outline
         self._closers: list[str] = []
         self._after_string = "after"
-        self._backslashes: Literal["escape", "literal"] | None = None  # those of the open string
+        self._backslashes: Literal["escape", "literal", "both"] | None = None  # in the open string
 
     @property
     def in_string(self) -> bool:
         return self.state in _IN_STRING
+
+    @property
+    def has_two_readings(self) -> bool:
+        """Whether it stopped at a string with both an escape and a backslash that is none."""
+        return self._backslashes == "both"
 
     @property
     def find_break(self) -> Callable[[str], re.Match[str] | None] | None:
@@ -152,12 +157,10 @@ class JsonTracker:
 
     def _after_backslash(self, char: str) -> str | None:
         """The role of the character after a backslash; none if the two begin an escape."""
-        if char in _TABLE["escape"]:
-            if self._backslashes == "literal":
-                return Role.JSON_INVALID
-            self._backslashes = "escape"
-            return None
-        if self._backslashes == "escape" or char < " " or char in _OTHER_LANGUAGES_ESCAPES:
+        is_json = char in _TABLE["escape"]
+        is_escape = is_json or char < " " or char in _OTHER_LANGUAGES_ESCAPES
+        if self._backslashes == ("literal" if is_escape else "escape"):
+            self._backslashes = "both"
             return Role.JSON_INVALID
-        self._backslashes = "literal"
-        return Role.UNESCAPED
+        self._backslashes = "escape" if is_escape else "literal"
+        return None if is_json else Role.JSON_INVALID if is_escape else Role.UNESCAPED

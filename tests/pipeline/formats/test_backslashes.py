@@ -69,3 +69,24 @@ def test_a_name_holds_no_such_backslash():
 def test_an_answer_that_is_no_call_keeps_its_text(text):
     message = read("llama3", text)
     assert (message.content, message.tool_calls, message.aborted_calls) == (text, [], [])
+
+
+@pytest.mark.parametrize("name", ["qwen3_coder", "glm", "deepseek", "kimi_k3", "minimax_m3"])
+def test_json_in_a_raw_value_follows_the_same_rule(name):
+    pipeline = unspool.pipeline_for(name, tools=[tool("grep", patterns="array")], thinking=False)
+    call = ToolCall("", "grep", '{"patterns": 12345}')
+    text = format_for(name).write(Message(tool_calls=[call]), thinking=False)
+    message = check_chunkings(pipeline, text.replace("12345", r'["\d\.", "\n"]'), cuts=8)
+    assert calls_of(message) == [("grep", {"patterns": [r"\d\.", "\n"]})]
+    assert "irregular_syntax" in codes_of(message)
+    for value in (r'["\bid\d"]', r'["\d\b"]'):
+        message = pipeline.parse(text.replace("12345", value))
+        assert (message.tool_calls, len(message.aborted_calls)) == ([], 1)
+
+
+@pytest.mark.parametrize("name", ["hermes", "kimi_k2"])
+def test_so_do_arguments_in_a_string(name):
+    format, text = TEXTS[name]
+    message = read(format, text.replace(ARGUMENTS, r'"{\"pattern\": \"\\d+\"}"'))
+    assert calls_of(message) == [("grep", {"pattern": r"\d+"})]
+    assert not read(format, text.replace(ARGUMENTS, r'"{\"pattern\": \"\\d\\b\"}"')).tool_calls
