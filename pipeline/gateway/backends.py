@@ -145,7 +145,9 @@ class ReplayBackend:
         if request.tool_choice.mode == "none":
             setup = replace(setup, tool_choice=request.tool_choice)
         if self.recording.setup is None:
-            setup = replace(setup, opening=setup.model.opening(request))
+            is_assumed = setup.opening_is_assumed and request.thinking is None
+            opening = setup.model.opening(request)
+            setup = replace(setup, opening=opening, opening_is_assumed=is_assumed)
         pipeline = replay_pipeline(self.recording, replace(setup, taken_ids=request.call_ids))
         size = _estimate([request.messages, request.tools])
         return [

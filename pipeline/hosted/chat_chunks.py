@@ -103,7 +103,8 @@ class ChatChunks:
     """A source of frames, in which `content` is a `TokenDelta`. Closing it closes the chunks."""
 
     def __init__(self, chunks: Any) -> None:
-        if isinstance(chunks, Mapping) or hasattr(chunks, "choices"):
+        self.is_whole = isinstance(chunks, Mapping) or hasattr(chunks, "choices")
+        if self.is_whole:
             chunks = [chunks]
         if isinstance(chunks, str | bytes) or not isinstance(chunks, Iterable | AsyncIterable):
             kind = type(chunks).__name__

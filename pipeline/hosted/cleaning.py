@@ -28,7 +28,7 @@ from unspool.events import (
 )
 from unspool.hosted.call_merger import CallMerger
 from unspool.hosted.chat_chunks import CallFragment, ChatChunks
-from unspool.hosted.field_reader import FieldReader
+from unspool.hosted.field_reader import FieldReader, opening_shown
 from unspool.requests.tools import toolbox_for
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.resolved_model import resolve
@@ -60,16 +60,20 @@ def clean_chat(
     if starts_in_reasoning and format.reasoning_markers is None:
         raise UsageError(f"the output of {format.name} cannot start inside reasoning")
     setup = replace(setup, opening="reasoning" if starts_in_reasoning else "turn")
-    return cleaning_pipeline(setup)(ChatChunks(chunks), log_context={"format": format.name})
+    source = ChatChunks(chunks)
+    return cleaning_pipeline(setup, source.is_whole)(source, log_context={"format": format.name})
 
 
-def cleaning_pipeline(setup: Setup) -> Pipeline:
+def cleaning_pipeline(setup: Setup, is_whole: bool = False) -> Pipeline:
     """A pipeline that reads the frames of a `ChatReader`, and not an engine's deltas."""
-    return Pipeline(partial(_clean, setup=setup), partial(assign_ids, new_id=setup.new_id))
+    clean = partial(_clean, setup=setup, is_whole=is_whole)
+    return Pipeline(clean, partial(assign_ids, new_id=setup.new_id))
 
 
-async def _clean(frames: AsyncIterable[Frame], *, setup: Setup) -> AsyncIterator[Frame]:
-    with closing(_Turn(setup)) as turn:
+async def _clean(
+    frames: AsyncIterable[Frame], *, setup: Setup, is_whole: bool
+) -> AsyncIterator[Frame]:
+    with closing(_Turn(setup, is_whole)) as turn:
         async for frame in frames:
             out: Frame = []
             for event in frame:
@@ -79,7 +83,8 @@ async def _clean(frames: AsyncIterable[Frame], *, setup: Setup) -> AsyncIterator
 
 
 class _Turn:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, is_whole: bool) -> None:
+        self._may_show_start = is_whole and setup.opening == "turn"
         self._setup, self._opening = setup, setup.opening
         self._calls = CallMerger(toolbox_for(setup.tools, setup.tool_choice))
         self._reasoning: FieldReader | None = None
@@ -98,8 +103,10 @@ class _Turn:
             out.append(event)
         elif event.text:
             self._end_reasoning(out)
+            if self._may_show_start:
+                self._opening = opening_shown(self._setup, event.text)
             self._content = self._content or FieldReader(self._setup, self._opening)
-            self._opening = "turn"
+            self._opening, self._may_show_start = "turn", False
             self._take(self._content.feed(event.text), out)
         if type(event) is TokenDelta and event.finish_reason is not None:
             self._finish(Finish(event.finish_reason, event.stop, event.usage), out)
@@ -109,7 +116,7 @@ class _Turn:
             reader.close()
 
     def _read_reasoning(self, delta: ReasoningDelta, out: Frame) -> None:
-        self._in_reasoning, self._opening = True, "turn"
+        self._in_reasoning, self._opening, self._may_show_start = True, "turn", False
         if self._setup.model.format.reasoning_markers is None:
             out.append(delta)
         else:

@@ -12,11 +12,19 @@ from unspool.runtime.logs import SilentLog
 from unspool.runtime.push import Parser
 from unspool.runtime.stock_stages import closers_of
 from unspool.runtime.stream_setup import Setup
+from unspool.runtime.whole_output import start_shown
 from unspool.stages import drain_calls, route_channels, scan, split_reasoning
 from unspool.syntax.sides import Opening, start_mode
 
 _LONGEST_ACCIDENT: Final = 8
 """Clean text may end in this many characters of a marker by chance, as "a <t" does."""
+
+
+def opening_shown(setup: Setup, content: str) -> Opening:
+    """Whether the whole of a `content` begins with reasoning, which only its closing tag shows."""
+    scanner = partial(scan, table=field_table(setup.model.spoken), start=start_mode("turn"))
+    start = start_shown(scanner, [TokenDelta(content, (), "stop")])
+    return "reasoning" if start == start_mode("reasoning") else "turn"
 
 
 class FieldReader:

@@ -7,6 +7,7 @@ from collections.abc import (
     Iterable,
     Iterator,
     Mapping,
+    Sequence,
 )
 from dataclasses import dataclass, field
 from functools import partial
@@ -35,9 +36,11 @@ from unspool.recordings.lines import Stopped
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.inlet import Delta
 from unspool.runtime.resolved_model import ResolvedModel, resolve
+from unspool.runtime.runner import Stage
 from unspool.runtime.saved_setup import SavedSetup, declared_format
 from unspool.runtime.stock_stages import stock_stages
 from unspool.runtime.stream_setup import Setup, read_setup
+from unspool.runtime.whole_output import for_whole_output
 from unspool.stages.ids import random_id
 from unspool.syntax.sides import start_mode
 from unspool.tokenizers.adapt import vocabulary_of
@@ -129,7 +132,10 @@ def replay_pipeline(recording: Recording, setup: Setup) -> Pipeline:
         is_parsed = not any(token in text for token in setup.model.format.tokens_in(text))
     if is_parsed:
         return cleaning_pipeline(replace(setup, opening="turn"))
-    pipeline, stopped = Pipeline(*stock_stages(setup)), recording.stopped
+    stages: Sequence[Stage] = stock_stages(setup)
+    if recording.setup is None and isinstance(steps := recording.steps, list) and len(steps) == 1:
+        stages = for_whole_output(stages, [steps[0][1]])
+    pipeline, stopped = Pipeline(*stages), recording.stopped
     if stopped is None or stopped.calls is None:
         return pipeline
     return pipeline | partial(_stop_again, stopped=stopped)

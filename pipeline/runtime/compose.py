@@ -19,6 +19,7 @@ from unspool.runtime.logs import StreamLog
 from unspool.runtime.push import Parser
 from unspool.runtime.runner import Stage, Stream, function_of
 from unspool.runtime.stock_stages import first_stock
+from unspool.runtime.whole_output import for_whole_output
 from unspool.tokenizers.adapt import token_ids
 
 Mapped: TypeAlias = Event | Iterable[Event] | None
@@ -61,12 +62,15 @@ class Pipeline:
         return Parser(self._stages, self._log(log_context, log_text))
 
     def parse(self, output: str | Sequence[int], finish_reason: str = "stop") -> Message:
-        """Read a whole output, given as text or as token ids."""
+        """Read a whole output, given as text or as token ids.
+
+        Unless `thinking` or `prompt` has said where it starts, the output itself may show that.
+        """
         if isinstance(output, str):
             delta = TokenDelta(output, (), finish_reason)
         else:
             delta = TokenDelta(None, token_ids(output, "output"), finish_reason)
-        return parse_deltas(self, [delta])
+        return parse_deltas(Pipeline(*for_whole_output(self._stages, [delta])), [delta])
 
     def __or__(self, stage: Stage) -> "Pipeline":
         return Pipeline(self, stage)

@@ -46,6 +46,8 @@ class Origin(msgspec.Struct, frozen=True):
 
     setup: Setup | Snapshot
     """A pickle keeps only the snapshot, since a format's writer or grammar may be a lambda."""
+    assumed_start: str | None = None
+    """The scanner's start, if that is only the model's default, which a whole output may belie."""
 
     @property
     def format_name(self) -> str:
@@ -56,7 +58,7 @@ class Origin(msgspec.Struct, frozen=True):
         return take_snapshot(self.setup) if isinstance(self.setup, Setup) else self.setup
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Origin, (self.snapshot(),)
+        return Origin, (self.snapshot(), self.assumed_start)
 
     def __repr__(self) -> str:
         return f"<Origin {self.format_name}>"
@@ -75,7 +77,7 @@ def stock_settings(setup: Setup) -> Settings:
     table, start = format.table, start_mode(setup.opening)
     if start not in table.modes:
         raise UsageError(f"the output of {format.name} cannot start inside {setup.opening}")
-    origin = Origin(setup)
+    origin = Origin(setup, start if setup.opening_is_assumed else None)
     scanning = {
         "table": table,
         "start": start,
@@ -122,7 +124,7 @@ def _validator(setup: Setup) -> Stage:
     return partial(check_calls, check=SchemaCheck(schemas))
 
 
-def _keywords_of(stage: Stage) -> dict[str, Any]:
+def keywords_of(stage: Stage) -> dict[str, Any]:
     keywords: dict[str, Any] = {}
     while isinstance(stage, partial):
         keywords, stage = stage.keywords | keywords, stage.func
@@ -132,7 +134,7 @@ def _keywords_of(stage: Stage) -> dict[str, Any]:
 def first_stock(stages: Sequence[Stage]) -> Origin | None:
     """The origin of the first stage that has one."""
     for stage in stages:
-        if isinstance(origin := _keywords_of(stage).get("origin"), Origin):
+        if isinstance(origin := keywords_of(stage).get("origin"), Origin):
             return origin
     return None
 
@@ -161,5 +163,5 @@ def _find(function: Callable[..., Any], stages: Sequence[Stage]) -> Stage | None
 
 def _overrides(stage: Stage, **keyword_for: str) -> dict[str, Any]:
     """The saved fields that a user has changed, as with `partial(drainer, mode=...)`."""
-    given = _keywords_of(stage)
+    given = keywords_of(stage)
     return {field: given[k] for field, k in keyword_for.items() if given.get(k) is not None}

@@ -18,6 +18,7 @@ from unspool.runtime.resolved_model import ResolvedModel
 from unspool.stages.calls.outbox import CallMode
 from unspool.stages.ids import random_id
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
+from unspool.syntax.format import Start
 from unspool.syntax.sides import Opening
 
 CALL_MODES = get_args(CallMode)
@@ -28,7 +29,7 @@ class Setup(msgspec.Struct, frozen=True):
     opening: Opening
     """What the prompt left open."""
     tools: tuple[Tool, ...] | None = None
-    """None if they are not known, so that no call counts as one to an unknown tool."""
+    """None if they are not known, so that any name may do."""
     tool_choice: ToolChoice = ToolChoice("auto")
     calls: CallMode = "incremental"
     constrained: bool = False
@@ -40,6 +41,8 @@ class Setup(msgspec.Struct, frozen=True):
     """Only those of strict tools are, in place of a grammar."""
     taken_ids: frozenset[str] = frozenset()
     """The ids of the calls in the conversation so far."""
+    opening_is_assumed: bool = False
+    """Nothing has shown `opening`: it is the model's default."""
 
     def __post_init__(self) -> None:
         if self.calls not in CALL_MODES:
@@ -75,4 +78,6 @@ def read_setup(
         model, opening = model.read_prompt(prompt)
     declared = None if tools is None else copy_tools(tools)
     choice = read_choice(tool_choice or None)
-    return Setup(model, opening, declared, choice, calls, constrained, limits, new_id, validate)
+    setup = Setup(model, opening, declared, choice, calls, constrained, limits, new_id, validate)
+    is_known = thinking is not None or prompt is not None or model.format.start is Start.REASONING
+    return replace(setup, opening_is_assumed=not is_known)

@@ -94,11 +94,13 @@ def test_a_typo_gets_the_nearest_match(typo, name):
     ],
 )
 def test_where_the_output_starts(model, options, reasons):
-    assert bool(unspool.pipeline_for(model, **options).parse("a").reasoning) == reasons
+    assert bool(unspool.pipeline_for(model, **options).parse("a", "length").reasoning) == reasons
     if "prompt" in options and model != "hy_v3":
         tokenizer = stand_in(model)
         options = options | {"prompt": tokenizer.encode(options["prompt"]), "tokenizer": tokenizer}
-        assert bool(unspool.pipeline_for(model, **options).parse("a").reasoning) == reasons
+        assert (
+            bool(unspool.pipeline_for(model, **options).parse("a", "length").reasoning) == reasons
+        )
 
 
 @pytest.mark.parametrize(

@@ -177,7 +177,7 @@ def test_what_is_not_read_is_refused_by_name(run, data, name, kind):
     ],
 )
 def test_a_models_own_json_or_table_stays_its_words(run, text):
-    assert joined(run("replay", text, "a.txt")[1], "reasoning_delta") == text
+    assert joined(run("replay", text, "a.txt")[1], "content_delta") == text
     assert run("check", text, "a.txt")[1]["streams"]["complete"] == 1
 
 

@@ -325,4 +325,4 @@ async def test_a_bad_capture_is_an_error(path, text, cause):
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 async def test_plain_text(path, text, ending):
     path.write_bytes((text + "\n").replace("\n", ending).encode("utf-8-sig"))
-    assert (await collect(replay(path, "kimi_k2"))).reasoning == text
+    assert (await collect(replay(path, "kimi_k2"))).content == text
