@@ -79,7 +79,7 @@ class CallMerger:
         if not call.name or not (call.raw or call.closed):
             return
         if not self._tools.allows(call.name):
-            call.fault = not_allowed()
+            call.fault = not_allowed(self._tools)
             return
         if self._index is None:
             self._index = self._announce(call.name, call.id, out)

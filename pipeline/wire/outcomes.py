@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from unspool.events import CallAborted, Message, UnspoolError
+from unspool.events import CallAborted, Code, Message, UnspoolError
 from unspool.events.stream import STOPPED
 
 
@@ -22,7 +22,9 @@ def outcome(reason: str | None, completed: int, aborted: Iterable[CallAborted]) 
         raise TurnFailed("The stream ended without a finish reason.")
     if reason not in ("stop", "tool_calls", "content_filter"):
         raise TurnFailed(f"The engine gave up on the turn: {reason}.")
-    if not completed and (codes := sorted({c.code for c in aborted if c.reason != STOPPED})):
+    # A client that forbade calls misses none, and an error would cost it the answer.
+    codes = sorted({c.code for c in aborted if c.reason != STOPPED} - {Code.FORBIDDEN_CALL})
+    if codes and not completed:
         message = f"The model tried to call a tool and failed: {', '.join(codes)}."
         raise TurnFailed(message, "invalid_tool_call")
     return reason

@@ -158,7 +158,7 @@ class CallPolicy:
     def _admit(self) -> None:
         self._opened += 1
         if self._tools.forbidden:
-            raise BadCall(Code.FORBIDDEN_CALL, 'The model made a call, and tool_choice is "none".')
+            raise not_allowed(self._tools)
         if self._opened > self._limits.calls:
             raise over_limit("calls", self._limits.calls)
 
@@ -199,7 +199,7 @@ class CallPolicy:
             self._admit()
         if not self._tools.allows(header.name):
             self._opened -= 1  # it must not use up the one call that a request may allow
-            raise not_allowed()
+            raise not_allowed(self._tools)
         # Calls never interleave, so one that follows a paused call waits for that to end.
         if not self._paused:
             self._outbox.named(call, out)
@@ -254,7 +254,9 @@ class CallPolicy:
         self._paused, self._list_holds_other_things = [], False
 
 
-def not_allowed() -> BadCall:
+def not_allowed(tools: Toolbox) -> BadCall:
+    if tools.forbidden:
+        return BadCall(Code.FORBIDDEN_CALL, 'The model made a call, and tool_choice is "none".')
     return BadCall(Code.UNKNOWN_TOOL, "The model called a tool that the request does not allow.")
 
 

@@ -33,7 +33,7 @@ class Recovery:
         """Abort `call` at once. `at` is the marker at fault, the last piece of its raw text."""
         self._failed = call
         self._spill = None if call.tentative else Spill(fault.code, fault.message)
-        self._is_aborted = not call.tentative and fault.code is not Code.FORBIDDEN_CALL
+        self._is_aborted = not call.tentative
         if self._is_aborted:
             name = None if call.header is None else call.header.name
             out.append(CallAborted(call.index, name, fault.code, "".join(call.raw)))

@@ -11,6 +11,7 @@ from support.promises import check_any_output
 from support.strategies import FORMATS
 from support.streams import calls_of, gather
 from unspool import CallEnd, CallStart, Finish, Message, Stop, TokenDelta, ToolCall
+from unspool.wire import ChatEncoder
 
 READ, SHELL = tool("read", path="string"), tool("shell", command="string")
 ONLY_READ = {"type": "function", "function": {"name": "read"}}
@@ -82,6 +83,12 @@ def test_clean_chat_holds_the_providers_calls_and_leaked_ones_to_the_request(opt
         for nothing in ({"tools": []}, {"tool_choice": "none"}):
             message = cleaned(delta, **nothing)
             assert (message.tool_calls, message.finish_reason) == ([], "stop")
+
+
+def test_a_forbidden_call_does_not_cost_a_client_the_answer():
+    message = unspool.pipeline_for("hermes", tool_choice="none").parse("Hi." + hermes(A_SHELL))
+    [choice] = ChatEncoder("m").response(message)["choices"]
+    assert (choice["message"]["content"], choice["finish_reason"]) == ("Hi.", "stop")
 
 
 def test_a_declared_tool_need_not_be_a_function():

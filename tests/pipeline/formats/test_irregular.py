@@ -177,10 +177,11 @@ def test_a_broken_call_is_reported_whole():
     assert message.diagnostics[0].raw.endswith("{oops}<|tool_call_end|>")
 
 
-def test_under_tool_choice_none_a_call_is_a_diagnostic():
+def test_under_tool_choice_none_a_call_is_aborted():
     message = read("kimi_k2", "aS[C[functions.f:0|A|{}]C]Sb", tool_choice="none")
     assert (message.content, codes_of(message)) == ("ab", ["forbidden_call"])
-    assert (message.tool_calls, message.aborted_calls, message.finish_reason) == ([], [], "stop")
+    assert (message.tool_calls, message.finish_reason) == ([], "stop")
+    assert [(call.index, call.code) for call in message.aborted_calls] == [(None, "forbidden_call")]
 
 
 @pytest.mark.parametrize("reason", ["length", "abort"])
