@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from support import ROOT
 from support.agents import (
     ANSWER,
     TEMPLATES,
     LeadingEngine,
     Step,
+    documented,
+    installed,
     run_client,
     thought,
     watched_gateway,
@@ -32,18 +33,6 @@ TICKETS = [
 BROKEN = "def add(a, b):\n    return a - b  # a slip of the pen\n"
 MENDED = BROKEN.replace("a - b", "a + b")
 SHOW_THE_SUM = f"""{sys.executable} -B -c 'import calc; print("sum:", calc.add(40, 2))'"""
-
-
-def installed(pattern):
-    """A program from the npm package for this platform; the shortest path is the usual build."""
-    return min(map(str, (Path(sys.prefix) / "node_modules").glob(pattern)), key=len)
-
-
-def documented(client, url):
-    """The block of settings in the client's section of the manual."""
-    page = (ROOT / "docs" / "clients.md").read_text("utf-8")
-    block = re.search(rf"^## {client}\n.*?^```\w+\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
-    return block[1].replace("http://127.0.0.1:8400", url)
 
 
 @pytest.fixture

@@ -7,9 +7,11 @@ import os
 import re
 import signal
 import subprocess
+import sys
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from support import reference
+from support import ROOT, reference
 from support.namespace import why_not_isolated
 from support.servers import ScriptedEngine, serving
 from support.vocabularies import stand_in
@@ -82,7 +84,7 @@ class Traffic:
 
 
 @contextlib.asynccontextmanager
-async def watched_gateway(model, engine):
+async def watched_gateway(model, engine, **options):
     """The gateway's URL, and its `Traffic`."""
     template = TEMPLATES[model] and reference(TEMPLATES[model])
     traffic = Traffic()
@@ -101,7 +103,9 @@ async def watched_gateway(model, engine):
         await app(scope, receive, note)
 
     async with serving(engine) as upstream:
-        app = create_app(model, Vllm(upstream), tokenizer=engine.tokenizer, template=template)
+        app = create_app(
+            model, Vllm(upstream), tokenizer=engine.tokenizer, template=template, **options
+        )
         async with serving(watched) as url:
             yield url, traffic
 
@@ -129,3 +133,15 @@ async def run_client(command, *, exports, home, cwd):
             os.killpg(client.pid, signal.SIGKILL)
     status = await client.wait()
     return subprocess.CompletedProcess(command, status, out.read_text(), err.read_text())
+
+
+def installed(pattern):
+    """A program from the npm package for this platform; the shortest path is the usual build."""
+    return min(map(str, (Path(sys.prefix) / "node_modules").glob(pattern)), key=len)
+
+
+def documented(client, url):
+    """The block of settings in the client's section of the manual."""
+    page = (ROOT / "docs" / "clients.md").read_text("utf-8")
+    block = re.search(rf"^## {client}\n.*?^```\w+\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    return block[1].replace("http://127.0.0.1:8400", url)
