@@ -12,7 +12,8 @@ from transformers import PreTrainedTokenizerFast
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.entrypoints.openai.chat_completion.stream_processor import ChatStreamProcessor
 from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
-from vllm.exceptions import VLLMValidationError
+from vllm.entrypoints.openai.responses.streaming_events import SimpleStreamingEventProcessor
+from vllm.exceptions import GenerationError, VLLMValidationError
 from vllm.parser.abstract_parser import DelegatingParser
 from vllm.parser.parser_manager import ParserManager
 from vllm.plugins import load_general_plugins
@@ -170,9 +171,33 @@ def test_an_output_cut_anywhere_gives_only_whole_calls(name):
 def test_an_invalid_call_is_never_announced():
     served = Served("kimi_k2")
     broken = ToolCall("functions.weather:0", "weather", '{"city": oops}')
-    steps = served.steps(served.pieces.encode(served.write(calls=[broken])))
-    assert (joined(steps), steps[-1].finish_reason) == (("Hm, é.", "", []), "stop")
+    ids = served.pieces.encode(served.write(calls=[broken]))
+    for read in (served.steps, served.whole):
+        with pytest.raises(GenerationError, match="tried to call a tool and failed"):
+            read(ids)
     assert served.read(served.write(calls=[broken, CALLS[1]]))[2] == [("now", "{}")]
+
+
+@pytest.mark.parametrize("include_reasoning", [True, False])
+def test_a_held_call_and_hidden_reasoning_keep_the_stream_alive(include_reasoning):
+    served = Served("kimi_k2", include_reasoning=include_reasoning)
+    ids = served.pieces.encode(served.write(calls=CALLS))
+    impatient = served.parser()
+    impatient.keep_alive = 0
+    quiet, lively = served.steps(ids), served.steps(ids, parser=impatient)
+    assert any(step.delta is None for step in quiet[:-1])
+    assert all(step.delta is not None for step in lively[:-1])
+    assert joined(lively) == joined(quiet)
+
+
+def test_vllms_responses_route_passes_the_keep_alive_on():
+    served = Served("kimi_k2", input="?", tools=[])
+    parser, events = served.parser(), SimpleStreamingEventProcessor()
+    parser.keep_alive = 0
+    delta = parser.parse_delta("", [], served.request, finished=False)
+    events.open(*events.resolve_target_state(delta))
+    [event] = events.emit_delta(delta, None)
+    assert (event.type, event.delta) == ("response.reasoning_text.delta", "")
 
 
 def test_one_delta_holds_everything_and_ids_are_kept():

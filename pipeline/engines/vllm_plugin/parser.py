@@ -1,11 +1,12 @@
 """vLLM's `Parser` interface, over one pass of the pipeline."""
 
+import time
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from vllm.entrypoints.generate.base.protocol import FunctionCall
+from vllm.entrypoints.generate.base.protocol import DeltaMessage, FunctionCall
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
-from vllm.exceptions import VLLMValidationError
+from vllm.exceptions import GenerationError, VLLMValidationError
 from vllm.parser.abstract_parser import Parser as VllmParser
 
 from unspool.engines.vllm_plugin.constraints import constrain, opening_by_switch, rules_on_calls
@@ -13,6 +14,8 @@ from unspool.engines.vllm_plugin.delta_messages import gather, mixed_message, te
 from unspool.engines.vllm_plugin.reasoning_boundary import opens_reasoning, served_model
 from unspool.engines.vllm_plugin.taken_ids import call_ids_in
 from unspool.events import (
+    CallAborted,
+    CallEnd,
     ContentDelta,
     Finish,
     Frame,
@@ -27,12 +30,15 @@ from unspool.runtime.stock_stages import stock_stages
 from unspool.runtime.stream_setup import Setup
 from unspool.syntax.sides import Opening
 from unspool.tokenizers.adapt import vocabulary_of
+from unspool.wire.encoder import KEEP_ALIVE
+from unspool.wire.outcomes import TurnFailed, outcome
 
 
 class PipelineParser(VllmParser):
     """vLLM makes one to adjust a request, and one for each choice of its response."""
 
     format: ClassVar[Format | str]
+    keep_alive: ClassVar[float] = KEEP_ALIVE
     always_adjust_request = True  # markers must survive under tool_choice="none" too
 
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
@@ -44,6 +50,9 @@ class PipelineParser(VllmParser):
         self._prompt: Sequence[int] | None = None
         self._stream: Parser | None = None
         self._tokens = self._reasoning_tokens = 0
+        self._silent_since: float | None = None
+        self._has_called = False
+        self._aborted: list[CallAborted] = []
 
     def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:
         self._prompt = prompt_token_ids or None
@@ -74,6 +83,8 @@ class PipelineParser(VllmParser):
             self._prompt = prompt_token_ids or self._prompt
             self._stream = self._pipeline(request).parser()
             self._tokens = self._reasoning_tokens = 0
+            self._has_called, self._aborted = False, []
+        silent_since, self._silent_since = self._silent_since, None
         tokens = len(delta_token_ids)
         self._tokens += tokens
         if finished:
@@ -83,17 +94,19 @@ class PipelineParser(VllmParser):
             frame = self._stream.feed(TokenDelta(delta_text, tuple(delta_token_ids)))
             # Nearly every step gives nothing, or one piece of text.
             if not frame:
-                return None
+                return self._keep_alive(request, silent_since)
             event = frame[0] if len(frame) == 1 else None
             if type(event) is ContentDelta and event.text:
                 return text_message("content", event.text)
             if type(event) is ReasoningDelta and event.text and request.include_reasoning:
                 self._reasoning_tokens += tokens
                 return text_message("reasoning", event.text)
+            self._tally(frame)
         reasoning, content, calls = gather(frame)
         if reasoning and not finished:
             self._reasoning_tokens += tokens  # an estimate, until the end
-        return mixed_message(reasoning if request.include_reasoning else "", content, calls)
+        message = mixed_message(reasoning if request.include_reasoning else "", content, calls)
+        return message if message or finished else self._keep_alive(request, silent_since)
 
     def parse(
         self,
@@ -103,6 +116,7 @@ class PipelineParser(VllmParser):
         model_output_token_ids: Sequence[int] = (),
     ) -> tuple[str | None, str | None, list[Any]]:
         self._tokens = len(model_output_token_ids)
+        self._has_called, self._aborted = False, []
         frame = self._finish(self._pipeline(request).parser(), model_output, model_output_token_ids)
         reasoning, content, calls = gather(frame)
         made = [FunctionCall(id=c.id, name=c.name, arguments=c.arguments) for c in calls]
@@ -115,6 +129,21 @@ class PipelineParser(VllmParser):
         pipeline = Pipeline(*stock_stages(Setup(self._model, self._opening())))
         usage = pipeline.parse(token_ids, "length").usage
         return (usage and usage.reasoning_tokens) or 0
+
+    def _keep_alive(self, request: Any, silent_since: float | None) -> Any:
+        """For a step with nothing to send: None, or an empty delta once the silence is long."""
+        now = time.monotonic()
+        self._silent_since = now if silent_since is None else silent_since
+        if now - self._silent_since < self.keep_alive:
+            return None
+        self._silent_since = now
+        if isinstance(request, ChatCompletionRequest):
+            return DeltaMessage()
+        return DeltaMessage(reasoning="")  # the one empty delta that vLLM's Responses passes on
+
+    def _tally(self, frame: Frame) -> None:
+        self._has_called |= any(type(event) is CallEnd for event in frame)
+        self._aborted += [event for event in frame if type(event) is CallAborted]
 
     def _opening(self) -> Opening:
         if self._prompt:
@@ -141,9 +170,19 @@ class PipelineParser(VllmParser):
         return hidden or self.reasoning_parser_cls is None
 
     def _finish(self, stream: Parser, text: str, ids: Sequence[int]) -> Frame:
-        reason = "stop" if ids and self._ends_turn(ids[-1]) else "length"
+        """The last frame. Raises if all calls failed: vLLM would end that as a plain answer."""
+        stopped = bool(ids) and self._ends_turn(ids[-1])
         with stream:
-            frame = stream.feed(TokenDelta(text, tuple(ids), reason)) + stream.finish()
+            frame = stream.feed(TokenDelta(text, tuple(ids), "stop" if stopped else None))
+            # What only the cut aborts is no fault of the model's, and vLLM reports the cut.
+            cut = [] if stopped else stream.feed(TokenDelta("", (), "length"))
+            (frame if stopped else cut).extend(stream.finish())
+        self._tally(frame + [event for event in cut if type(event) is CallEnd])
+        try:
+            outcome("stop", self._has_called, self._aborted)
+        except TurnFailed as failure:
+            raise GenerationError(str(failure)) from None
+        frame += cut
         for event in frame:
             if type(event) is Finish:
                 self._reasoning_tokens = (event.usage and event.usage.reasoning_tokens) or 0
