@@ -128,7 +128,9 @@ def _messages(message: Json, field: str, offer: Offer) -> list[Json]:
         at = f"{field}.content[{i}]"
         kind = one_of(expect(block, dict, at).get("type"), _BLOCKS[role], f"{at}.type")
         if kind == "text":
-            own["content"].append(expect(block.get("text"), str, f"{at}.text"))
+            text = expect(block.get("text"), str, f"{at}.text")
+            if text or role != "assistant":  # an empty block was opened for a keep-alive
+                own["content"].append(text)
         elif kind == "image":
             own["content"].append(image_part(block, at))
         elif kind == "thinking":
@@ -142,9 +144,9 @@ def _messages(message: Json, field: str, offer: Offer) -> list[Json]:
         elif kind == "tool_result":
             result = _load_references(block.get("content"), f"{at}.content", offer)
             # No prompt has a place for the flag, and an empty result would read as a success.
-            text = result_content(result or "Error" * bool(block.get("is_error")), f"{at}.content")
+            said = result_content(result or "Error" * bool(block.get("is_error")), f"{at}.content")
             results.append(
-                {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": text}
+                {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": said}
             )
     own["reasoning"] = "".join(thoughts)
     return results if results and not own["content"] else [*results, own]

@@ -30,6 +30,7 @@ LANGCHAIN = Client("LangChain", 2, "LANGCHAIN_OPENAI_STREAM_CHUNK_TIMEOUT_S=2")
 CLIENTS = {
     "langchain-chat": LANGCHAIN,
     "langchain-responses": LANGCHAIN,
+    # Its limit on the time between real events does not go this low, so pings would pass too.
     "claude-code": Client(
         "Claude Code",
         10,

@@ -12,6 +12,7 @@ from openai.types.responses import ResponseStreamEvent
 from pydantic import TypeAdapter
 
 from unspool import ArgumentsDelta, CallEnd, CallStart, ContentDelta, Finish, ReasoningDelta
+from unspool.gateway.messages_api import Messages
 from unspool.wire import ChatEncoder, MessagesEncoder, ResponsesEncoder
 
 TYPES = {
@@ -63,6 +64,17 @@ def test_hidden_reasoning_gets_empty_deltas_in_its_own_block():
     assert [e["content_block"]["type"] for e in events if "content_block" in e] == ["thinking"]
     empty = {"type": "thinking_delta", "thinking": ""}
     assert [e["delta"] for e in events if "delta" in e] == [empty, empty]
+
+
+def test_a_block_that_stayed_empty_changes_no_later_prompt():
+    def history(*blocks):
+        question = {"role": "user", "content": "?"}
+        messages = [question, {"role": "assistant", "content": list(blocks)}, question]
+        return Messages().read({"max_tokens": 9, "messages": messages}, "m").chat["messages"]
+
+    empty = MessagesEncoder("m").keep_alive_events()[1]["content_block"]
+    said = {"type": "text", "text": "Hi."}
+    assert history(empty, said, empty) == history(said)
 
 
 def test_a_choice_that_has_finished_gets_no_more_chunks():
