@@ -8,7 +8,7 @@ value comes next. The other rules here mend slips. Each is for one marker that i
 or damaged, and applies only where the markers around it leave one reading.
 
 A value may even quote the end of its own call. So once a value is more than a bare word, such an
-end counts only if the value's closing marker does not come again before another call begins.
+end counts only if the value's closing marker does not come again in the text after it.
 """
 
 import re
@@ -37,6 +37,8 @@ _UNQUOTED_KEY: Final = "call.unquoted_key"
 _LINE_BREAK: Final = Terminal("\n", "\n", "\n")
 _TEXT_AFTER_A_CALL: Final = 4096
 """How many characters may follow the end of a call before that end is taken to be quoted."""
+_QUOTED_CALL_CHARS: Final = 1024
+"""How long a call in that text may be, and the text on either side of it."""
 _BRACKET: Final = Terminal(">", '"?>', '">')
 _UNQUOTED: Final = r'(?!")[^<>\n]{1,256}+(?=>)'
 """The rest of a tag, from the value of an attribute that lacks its double quotes."""
@@ -214,7 +216,7 @@ class TaggedModes:
 
     @property
     def _sign_of_prose(self) -> Rule:
-        signs = " \n`'\"<"
+        signs = " \n:`'\"<"
         sign = Terminal("", f"(?!{self.value_close.any_spelling})[{signs}]", signs)
         return Rule(sign, to=_PROSE, is_text=True)
 
@@ -224,8 +226,16 @@ class TaggedModes:
         end = "|".join(r.terminal.any_spelling for r in exits if r.role != Role.CALL_OPEN)
         ends = f"(?:{SPACE}(?:{end})){{1,4}}+"
         closes_again = f"(?:{close.pattern})(?:{ends}(?!`)|{SPACE}(?:{self.key_open.pattern}))"
-        char = rf"(?:(?!{closes_again}|{self.call_open.pattern})[\s\S])"
-        goes_on = f"{char}{{0,{_TEXT_AFTER_A_CALL}}}+(?:{closes_again}|{char})"
+        char = _char_before(f"{closes_again}|{self.call_open.pattern}", close, self.call_open)
+        in_call = _char_before(call_close.pattern, call_close)
+        most = f"{{0,{_QUOTED_CALL_CHARS}}}+"
+        # After a sentence, whole calls may be quoted too. Real ones follow each other at once.
+        call = f"(?:{self.call_open.pattern}){in_call}{most}(?:{call_close.pattern})"
+        calls = f"(?:{call}{char}{most}){{1,2}}+"
+        goes_on = (
+            rf"(?:(?={SPACE}(?!{self.call_open.pattern})[^\s<]){char}{most}{calls}{closes_again}"
+            f"|{char}{{0,{_TEXT_AFTER_A_CALL}}}+(?:{closes_again}|{char}))"
+        )
         after_call = next_is(*(rule.terminal for rule in exits[1:]), *stops)
         bare_end = f"{self._lost_closer}(?:{call_close.pattern})(?={after_call})"
         starts = close.text[:1] + self.spacing[:1] + call_close.starts
@@ -275,6 +285,12 @@ class TaggedModes:
 def _up_to(pattern: str) -> str:
     """A pattern for the text before `pattern`. A lazy one would upset `regex`'s partial matches."""
     return rf"(?:(?!{pattern})[\s\S]){{0,256}}+"
+
+
+def _char_before(pattern: str, *firsts: Terminal) -> str:
+    """A pattern for a character that does not begin `pattern`, which one of `firsts` begins."""
+    starts = re.escape("".join(first.starts for first in firsts))
+    return rf"(?:[^{starts}]|(?!{pattern})[{starts}])"
 
 
 def _ends_attribute(tag_end: Terminal) -> bool:

@@ -210,3 +210,28 @@ def test_nested_elements_keep_their_values_too(tools):
         for x in (value, *([[value]] if tools is None else [])):
             message = read("minimax_m3", written("minimax_m3", x=x), tools)
             assert json.dumps(calls_of(message)) == json.dumps([("write", {"x": x})])
+
+
+@every_tagged
+def test_a_call_that_a_file_quotes_after_its_own_end_is_not_run(format):
+    call = format.calls.write([ToolCall("", "write", '{"path": "x"}')])
+    arguments = {"text": f"End:{closers(format)}\nAs in:\n{call}\nThat is all."}
+    assert calls_of(read(format, written(format, **arguments))) == [("write", arguments)]
+
+
+@pytest.mark.parametrize("format", ["qwen3_coder", "glm", "deepseek", "minimax_m2"])
+def test_a_sentence_may_stand_between_calls_that_write_files(format):
+    calls = [
+        format_for(format).calls.write([ToolCall("", "write", f'{{"text": "{text}"}}')])
+        for text in ("a b", "c d")
+    ]
+    message = read(format, written(format, "stay") + "Next:\n".join(calls))
+    assert calls_of(message)[1:] == [("write", {"text": "a b"}), ("write", {"text": "c d"})]
+
+
+@every_tagged
+def test_a_backslash_in_a_json_value_is_literal_unless_an_escape_stands_beside_it(format):
+    text = written(format, tags=["@", "a\nb"])
+    message = read(format, text.replace("@", r"\d+\.x"))
+    assert calls_of(message) == [("write", {"tags": [r"\d+\.x", "a\nb"]})]
+    assert_aborted(read(format, text.replace("@", r"\b\d+")))
