@@ -61,7 +61,7 @@ both = pytest.mark.parametrize(("read", "outputs"), [(from_vllm, vllm), (from_sg
     st.booleans(),
 )
 def test_any_steps_of_repetitive_output_give_the_same_message(text, cuts, cumulative):
-    whole = PIPELINE.parse(K2.encode(text))
+    whole = unspool.pipeline_for("kimi_k2", tokenizer=K2, thinking=True).parse(K2.encode(text))
     for source in (
         from_vllm(vllm(text, cumulative, cuts), cumulative=cumulative),
         from_sglang(sglang(text, cumulative, cuts)),

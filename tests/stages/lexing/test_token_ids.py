@@ -63,7 +63,7 @@ def test_the_stop_token_is_framing_whether_or_not_the_text_has_it(stop, text):
 
 def test_ids_that_are_no_text_never_raise():
     ids = [10**7, *K2.encode("東")[:-1]]
-    assert unspool.pipeline_for("kimi_k2", tokenizer=K2).parse(ids).reasoning == "\ufffd\ufffd"
+    assert unspool.pipeline_for("kimi_k2", tokenizer=K2).parse(ids).content == "\ufffd\ufffd"
 
 
 def test_ids_alone_need_a_tokenizer():
