@@ -17,6 +17,7 @@ from unspool.events import Frame, Text, TokenDelta
 from unspool.stages.lexing.delta_reader import DeltaReader
 from unspool.stages.lexing.delta_types import well_typed
 from unspool.stages.lexing.modes import Table
+from unspool.stages.lexing.passage import KEPT_PIECES
 from unspool.stages.lexing.vocabulary import Controls
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
 
@@ -37,8 +38,9 @@ async def scan(
 
     A delta may come by itself, in place of a frame that holds only it.
     """
-    reader = DeltaReader(table, start, controls, limits.nesting, constrained)
+    reader = DeltaReader(table, start, controls, limits, constrained)
     lexer = reader.lexer
+    unread = lexer.passage.unread
     words, initials = (None, _NOTHING) if controls is None else (controls.words, controls.initials)
     channel, find_break, may_cut = "", None, False  # the first step is read in full, types and all
     skipped = 0  # tokens that took the first way, and that the reader has yet to count
@@ -57,7 +59,8 @@ async def scan(
                 pass
             if type(text) is not str or not text:
                 text = None
-            elif find_break is not None and find_break(text) is None:
+            elif find_break is not None and find_break(text) is None and len(unread) < KEPT_PIECES:
+                unread.append(text)
                 skipped += count
                 if delta.logprobs is None and delta.usage is None:
                     yield [Text(text, channel)]

@@ -10,7 +10,7 @@ Checking.
 
 from unspool.formats import ChatTemplate, Envelope, Format, Start, Tagged, marker, think_tags
 
-_CALL = marker("<tool_call>", counts="unless_mentioned")
+_CALL = "<tool_call>"
 _CALLS = Tagged(
     call=(_CALL, "</tool_call>"),
     key=("<arg_key>", "</arg_key>"),

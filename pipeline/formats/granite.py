@@ -34,7 +34,7 @@ FORMATS = (
         title="Granite 4.0, 4.1",
         channels=think_tags(),
         calls=Envelope(
-            call=(marker("<tool_call>", before="\n", counts="unless_mentioned"), "</tool_call>"),
+            call=(marker("<tool_call>", before="\n"), "</tool_call>"),
             spacing="\n",
             separator="",
         ),

@@ -7,7 +7,7 @@ Need the weather.</think>Checking.<tool_call>get_weather<arg_key>city</arg_key>
 from unspool.formats import ChatTemplate, Format, Start, Tagged, marker, think_tags
 
 _EOS = "〈|EOS|〉"
-_CALL = marker("<tool_call>", counts="unless_mentioned")
+_CALL = "<tool_call>"
 _CALLS = Tagged(
     call=(_CALL, "</tool_call>"),
     key=("<arg_key>", "</arg_key>"),

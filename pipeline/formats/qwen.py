@@ -24,7 +24,7 @@ Nemotron 3, Step 3.5, MiMo-V2 and Granite 4.2 have those tags too, with other li
 
 from unspool.formats import ChatTemplate, Envelope, Format, Start, Tagged, marker, think_tags
 
-_CALL = marker("<tool_call>", counts="unless_mentioned")
+_CALL = "<tool_call>"
 _THINK = marker("<think>", after="\n"), marker("</think>", before="\n", after="\n\n")
 _WORD, _SPACE = r"[^<>\n]{1,256}+>", r"\s{0,1024}+"
 

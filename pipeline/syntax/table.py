@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from unspool.events import Role
-from unspool.events.lexical import CONTENT, REASONING, STRAY
+from unspool.events.lexical import STRAY
 from unspool.stages.lexing.modes import Mode, Rule
 from unspool.stages.lexing.terminals import Terminal, next_is
 from unspool.syntax.markers import MarkerLike, terminal_of
-from unspool.syntax.quotations import with_quotations
 from unspool.syntax.sides import ENDED, Calls, Channels
 
 
@@ -28,10 +27,7 @@ def modes_of(
     tokens = {token for mode in modes for rule in mode.rules for token in rule.terminal.tokens}
     longest_first = sorted(tokens, key=lambda token: (-len(token), token))
     misplaced = list(map(terminal_of, (*reserved, *longest_first)))
-    table = {mode.name: _completed(mode, stops, misplaced) for mode in modes}
-    for name in table.keys() & {REASONING, CONTENT}:
-        table |= {mode.name: mode for mode in with_quotations(table[name])}
-    return table
+    return {mode.name: _completed(mode, stops, misplaced) for mode in modes}
 
 
 def _completed(mode: Mode, stops: Sequence[Terminal], misplaced: Sequence[Terminal]) -> Mode:

@@ -12,29 +12,44 @@ from unspool.events import (
     Finish,
     Frame,
     Logprobs,
+    Role,
     Text,
     TokenDelta,
     Usage,
     UsageError,
 )
+from unspool.events.lexical import REASONING
+from unspool.events.stream import NATURAL_REASONS
 from unspool.stages.lexing.aligner import Aligner
 from unspool.stages.lexing.delta_types import well_typed
-from unspool.stages.lexing.lexer import BARRIER, END, Lexer
+from unspool.stages.lexing.lexer import BARRIER, CUT_OFF, END, Lexer
 from unspool.stages.lexing.modes import Table
+from unspool.stages.lexing.quotations import QuotingLexer
+from unspool.stages.lexing.restorer import Restorer
 from unspool.stages.lexing.span_tracker import KEPT_STEPS, SpanTracker
 from unspool.stages.lexing.vocabulary import Controls, added_spaces
+from unspool.stages.limits import Limits
 
 
 class DeltaReader:
     """Feeds the lexer, tells the span tracker where tokens begin, and makes the `Finish`."""
 
     def __init__(
-        self, table: Table, start: str, controls: Controls | None, nesting: int, constrained: bool
+        self, table: Table, start: str, controls: Controls | None, limits: Limits, constrained: bool
     ) -> None:
         self._spans = SpanTracker({} if controls is None else controls.pieces)
-        self.lexer = Lexer(table, start, nesting, self._spans, may_quote=not constrained)
+        # A grammar keeps markers out of text, so under one they always count.
+        self.lexer = (
+            Lexer(table, start, limits.nesting, self._spans)
+            if constrained
+            else QuotingLexer(table, start, limits, self._spans)
+        )
+        self._fed = 0
+        """The lexer's offset at the end of the text that it has been given."""
         self._controls, self._constrained = controls, constrained
         self._aligner = None if controls is None else Aligner(controls)
+        self._restorer = Restorer()
+        self._spells_reasoning = False  # the turn opened its reasoning with ordinary tokens
         self._detokenizing = False
         self._awaits_first_token = controls is not None
         self._unspoken_at: int | None = None
@@ -48,11 +63,13 @@ class DeltaReader:
         lexer, spans = self.lexer, self._spans
         if skipped:
             lexer.offset += 1  # for all their text, so that no two markers seem to touch across it
-        start = lexer.offset + len(lexer.held)
+            self._fed += 1
+        start = self._fed
+        self._fed += len(text)
         if len(spans.steps) > KEPT_STEPS:
             spans.forget(lexer.offset)
         spans.count += skipped + len(ids)
-        spans.steps.append((start, start + len(text), tuple(ids)))
+        spans.steps.append((start, self._fed, tuple(ids)))
         out: Frame = []
         lexer.feed(text, out)
         return out
@@ -61,6 +78,7 @@ class DeltaReader:
         """The events of any frame, after `skipped` tokens of plain text."""
         if skipped:
             self.lexer.offset += 1
+            self._fed += 1
             self._spans.count += skipped
         out: Frame = []
         for event in frame:
@@ -69,6 +87,7 @@ class DeltaReader:
             else:
                 out.append(event)
         settled = not self._awaits_first_token and self._finish is None
+        settled = settled and not self._restorer.expected
         self.takes_short_cuts = settled and (self._aligner is None or self._aligner.idle)
         return out
 
@@ -94,11 +113,10 @@ class DeltaReader:
             if text:
                 out += self.read_text(text, ids, 0)
             else:
-                before = self.lexer.offset + len(self.lexer.held) - 1
-                self._spans.place([before] * len(ids), self.lexer.offset)
+                self._spans.place([self._fed - 1] * len(ids), self.lexer.offset)
         elif self._awaits_first_token and (spaces := self._first_spaces(text, ids, controls)):
             self._align(text, ids, controls, aligner, out, spaces)
-        elif (spelled := aligner.read_exact(ids, text)) is not None:
+        elif not self._restorer.expected and (spelled := aligner.read_exact(ids, text)):
             self._detokenizing = text is None
             events = self.read_text(spelled, ids, 0)
             out += _joined(events) if self._release(controls, aligner, events) else events
@@ -123,7 +141,7 @@ class DeltaReader:
         out: Frame,
         dropped_spaces: int = 0,
     ) -> None:
-        lexer, spans = self.lexer, self._spans
+        spans = self._spans
         pieces = aligner.read_ids(ids, spans.count)
         if ids:
             pieces[0] = pieces[0][dropped_spaces:]
@@ -132,20 +150,31 @@ class DeltaReader:
             text = self._drop_unspoken(text, ids, pieces, controls)
         if text is None:
             text = "".join(pieces)
-        at = offset = lexer.offset + len(lexer.held)
-        limit, starts = offset + len(text), []
+        text = self._restorer.restored(
+            text, zip(pieces, map(controls.spellings.__contains__, ids), strict=True)
+        )
+        at, limit, starts = self._fed, self._fed + len(text), []
         for token, piece in zip(ids, pieces, strict=True):
             # An end token that was dropped from the text lies before whatever comes next.
             starts.append(min(at, limit) - (token in controls.unspoken))
             at += len(piece)
-        spans.place(starts, lexer.offset)
+        spans.place(starts, self.lexer.offset)
+        self._feed_judged(text, controls, aligner, out)
 
+    def _feed_judged(self, text: str, controls: Controls, aligner: Aligner, out: Frame) -> None:
+        """Feed text in which the aligner says which spellings are control tokens."""
+        lexer, spans, offset = self.lexer, self._spans, self._fed
+        self._fed += len(text)
         fed, first = 0, len(out)
         for spelling, end, position in aligner.read_text(text):
             if position is None:
                 # Cut off from its last character, a look-alike can be part of no marker.
-                lexer.feed(text[fed : end - 1], out, BARRIER)
+                lexer.feed(text[fed : end - 1], out)
                 fed = end - 1
+                if spelling in self._tags_in_any_spelling():
+                    self._spells_reasoning = lexer.mode.channel != REASONING
+                else:
+                    lexer.feed("", out, BARRIER)
             else:
                 spans.pins[offset + end - len(spelling)] = position
                 spans.pins[offset + end] = position + 1
@@ -170,19 +199,40 @@ class DeltaReader:
     def _release(self, controls: Controls, aligner: Aligner, out: Frame) -> bool:
         """Let go of held text that the ids show to begin no marker. Say if there was any."""
         held = self.lexer.held
-        if held and aligner.is_ordinary(held) and controls.needs_token(self.lexer.mode, held):
-            self.lexer.feed("", out, BARRIER)
-            return True
-        return False
+        if not (held and aligner.is_ordinary(held) and controls.needs_token(self.lexer.mode, held)):
+            return False
+        if any(tag.startswith(held.lstrip()) for tag in self._tags_in_any_spelling()):
+            return False
+        self.lexer.feed("", out, BARRIER)
+        return True
+
+    def _tags_in_any_spelling(self) -> list[str]:
+        """The control tokens that count here even if ordinary tokens spell them.
+
+        A model whose prompt spelled the reasoning tags that way copies it. So an opener at the very
+        start of a turn counts, and then its closer does.
+        """
+        lexer = self.lexer
+        if lexer.mode.channel == REASONING:
+            rules = lexer.mode.rules if self._spells_reasoning else ()
+            return [t for r in rules if r.role == Role.REASONING_CLOSE for t in r.terminal.tokens]
+        if self._spans.has_marker or not lexer.passage.is_blank():
+            return []
+        return lexer.table.reasoning_openers
 
     def _end(self, finish: Finish, out: Frame) -> None:
         lexer, spans, controls, aligner = self.lexer, self._spans, self._controls, self._aligner
         text_end = spans.count
-        # A grammar lets the model stop only after whole markers.
-        then = BARRIER if self._constrained and finish.natural else END
+        then = END if finish.reason in NATURAL_REASONS else CUT_OFF
+        if self._constrained and finish.natural:
+            then = BARRIER  # a grammar lets the model stop only after whole markers
         if controls is None or aligner is None:
+            lexer.expect_no_more(finish.natural, out)
             lexer.feed("", out, then)
         else:
+            if stripped_end := self._restorer.rest(finish.stop, controls.end_tokens):
+                self._feed_judged(stripped_end, controls, aligner, out)
+            lexer.expect_no_more(finish.natural, out)
             rest = aligner.undecoded() if self._detokenizing else ""
             lexer.feed(rest, out, BARRIER if aligner.is_ordinary(lexer.held) else then)
             unseen = aligner.unseen()

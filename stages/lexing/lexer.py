@@ -9,14 +9,17 @@ character that can begin one of them, and asks the mode what stands at that plac
   are bounded in length, so this is the only rereading and time stays linear.
 
 In a mode for JSON, a `JsonTracker` reads along, and no marker counts inside a string.
+
+This lexer takes every marker at its word. `QuotingLexer` first asks whether it is only quoted.
 """
 
 from typing import Final
 
 from unspool.events import Diagnostic, Frame, Marker, Role, Text
-from unspool.events.lexical import CALL_CHANNELS
+from unspool.events.lexical import CALL_CHANNELS, CONTENT, REASONING
 from unspool.stages.lexing.json_tracker import JsonTracker
 from unspool.stages.lexing.modes import RESUME, Finder, Mode, Rule, Table
+from unspool.stages.lexing.passage import KEPT_PIECES, Passage
 from unspool.stages.lexing.span_tracker import SpanTracker
 from unspool.stages.lexing.terminals import NOTHING
 
@@ -25,7 +28,12 @@ MORE: Final = 0
 BARRIER: Final = 1
 """More text, but no marker reaches across."""
 END: Final = 2
+"""Nothing, since the turn is over."""
+CUT_OFF: Final = 3
+"""Nothing, since a limit or a fault ended the output, perhaps inside a marker."""
 
+_PROSE: Final = frozenset({CONTENT, REASONING})
+"""The names of two channels, and of the modes in which the model writes their text."""
 _CUT: Final = Rule(NOTHING, Role.CUT)
 _CALL_EDGES: Final = frozenset({Role.CALL_OPEN, Role.CALL_CLOSE, Role.CALL_PAUSE})
 _JSON_FAULTS: Final = frozenset({Role.JSON_INVALID, Role.TOO_DEEP})
@@ -36,7 +44,6 @@ class Lexer:
 
     __slots__ = (
         "_json",
-        "_may_quote",
         "_resume",
         "_spans",
         "depth",
@@ -45,14 +52,11 @@ class Lexer:
         "mode",
         "nesting",
         "offset",
+        "passage",
         "table",
     )
 
-    def __init__(
-        self, table: Table, start: str, nesting: int, spans: SpanTracker, may_quote: bool
-    ) -> None:
-        """Without `may_quote`, as under a grammar, a marker counts even between backticks."""
-        self._may_quote = may_quote
+    def __init__(self, table: Table, start: str, nesting: int, spans: SpanTracker) -> None:
         self.table, self.nesting, self._spans = table, nesting, spans
         self._enter(start)
         self._resume, self.depth = start, 0
@@ -61,8 +65,11 @@ class Lexer:
         """Where `held` begins, counting the text that was fed."""
         self.find_break: Finder | None = None
         """Text in which it finds nothing is plain, and need not be fed. None: feed it all."""
+        self.passage = Passage()
+        """Plain text that is not fed must be put on its `unread` list."""
 
-    def feed(self, text: str, out: Frame, then: int = MORE) -> None:
+    def read(self, text: str, out: Frame, then: int = MORE) -> None:
+        """Add the events of `text` to `out`. `then` says what comes after it."""
         text = self.held + text
         size = len(text)
         start = pos = 0  # text[start:pos] is plain and has not been emitted
@@ -84,18 +91,28 @@ class Lexer:
                 if undecided:
                     if then == MORE:
                         break
-                    if then == END:
-                        rule, width = _at_the_end(mode, text[pos:], rule, width)
+                    if then != BARRIER:
+                        rule, width = _at_the_end(mode, text[pos:], rule, width, then)
                 rule = rule or mode.otherwise
                 if rule is not None and rule.is_text:
-                    if rule.to is not None and self._may_quote:
+                    if rule.to is not None:
                         self._enter(rule.to)
                     pos += width
                     continue
                 if rule is not None:
                     if start < pos:
-                        out.append(Text(text[start:pos], mode.channel))
-                    self._apply(rule, text[pos : pos + width], self.offset + pos, out)
+                        out.append(Text(plain := text[start:pos], mode.channel))
+                        self.passage.unread.append(plain)
+                        start = pos
+                    marker = text[pos : pos + width]
+                    if mode.name in _PROSE and rule is not _CUT:
+                        is_quoted = self.is_quoted(rule, marker, self.offset + pos)
+                        if is_quoted is None:
+                            break
+                        if is_quoted:
+                            pos += width or 1
+                            continue
+                    self._apply(rule, marker, self.offset + pos, out)
                     start = pos = pos + width
                     continue
 
@@ -111,7 +128,10 @@ class Lexer:
                 start = pos = pos + len(char)
 
         if start < pos:
-            out.append(Text(text[start:pos], self.mode.channel))
+            out.append(Text(plain := text[start:pos], self.mode.channel))
+            self.passage.unread.append(plain)
+            if len(self.passage.unread) >= KEPT_PIECES:
+                self.passage.condense()
         self.held = text[pos:]
         self.offset += pos
         if pos < size or self.mode.otherwise is not None:
@@ -120,6 +140,16 @@ class Lexer:
             self.find_break = self.mode.find_start
         else:
             self.find_break = self._json.find_break
+
+    feed = read
+    """What callers use. `QuotingLexer` puts its own in front of `read`."""
+
+    def expect_no_more(self, natural: bool, out: Frame) -> None:
+        """Only the last `feed` is still to come. `natural` means that the model chose to stop."""
+
+    def is_quoted(self, rule: Rule, marker: str, offset: int) -> bool | None:
+        """Whether a marker in prose is only text. At None, reading stops and the rest is held."""
+        return False
 
     def _apply(self, rule: Rule, text: str, offset: int, out: Frame) -> None:
         channel = self.mode.channel
@@ -138,6 +168,8 @@ class Lexer:
             self._resume = rule.resume or self._resume
             self._enter(self._resume if rule.to == RESUME else rule.to)
         next_channel, span = self.mode.channel, None
+        if next_channel != channel and next_channel in _PROSE:
+            self.passage.restart()
         if rule.role in _CALL_EDGES or not (
             channel in CALL_CHANNELS and next_channel in CALL_CHANNELS
         ):
@@ -160,9 +192,12 @@ class Lexer:
         self._json = None if mode.json is None else JsonTracker(self.nesting, mode.json.outline)
 
 
-def _at_the_end(mode: Mode, rest: str, rule: Rule | None, width: int) -> tuple[Rule | None, int]:
+def _at_the_end(
+    mode: Mode, rest: str, rule: Rule | None, width: int, then: int
+) -> tuple[Rule | None, int]:
     """What the unfinished `rest` of the output is, given the rule that matches so far."""
-    if mode.ends_inside_marker(rest, rule):
+    is_text = then == END and mode.channel in _PROSE  # as in "It begins with </"
+    if not is_text and mode.ends_inside_marker(rest, rule):
         return _CUT, len(rest)
     inside_framing = rule is not None and rule.terminal.text.startswith(rest)
     return rule, len(rest) if inside_framing else width

@@ -9,6 +9,7 @@ from typing import Any, Final, TypeAlias
 import regex
 
 from unspool.events import Code, Role
+from unspool.events.lexical import CONTENT, REASONING
 from unspool.stages.lexing.terminals import Terminal
 
 RESUME: Final = "resume"
@@ -188,6 +189,14 @@ class Table:
     @cached_property
     def marks(self) -> frozenset[Terminal]:
         return frozenset(rule.terminal for mode in self.modes.values() for rule in mode.rules)
+
+    @cached_property
+    def reasoning_openers(self) -> list[str]:
+        """The control tokens that lead from the answer into reasoning, each by itself."""
+        rules = self.modes[CONTENT].rules if CONTENT in self.modes else ()
+        targets = ((rule.terminal, self.modes.get(rule.to or "")) for rule in rules)
+        openers = (opener for opener, to in targets if to and to.channel == REASONING)
+        return [opener.tokens[0] for opener in openers if len(opener.tokens) == 1]
 
     @cached_property
     def tokens(self) -> frozenset[str]:

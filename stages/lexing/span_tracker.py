@@ -36,6 +36,11 @@ class SpanTracker:
         self._marker_end = 0  # the same as an offset
         self._texts: dict[str, list[Span]] = {REASONING: [], CONTENT: []}
 
+    @property
+    def has_marker(self) -> bool:
+        """Whether the output so far has a marker, other than at the place where it begins."""
+        return self._marker_end > 0
+
     def place(self, starts: Sequence[int], held_from: int) -> None:
         """Add tokens whose offsets are known. No marker is to come before `held_from`."""
         self.forget(held_from)
@@ -56,7 +61,7 @@ class SpanTracker:
         """Drop what lies before `offset`."""
         self._place_steps(offset)
         del self._starts[: bisect_left(self._starts, offset)]
-        if self.pins:
+        if self.pins and next(iter(self.pins)) < offset:
             self.pins = {at: position for at, position in self.pins.items() if at >= offset}
 
     def spans(self, channel: str, end: int) -> Spans:

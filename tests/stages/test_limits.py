@@ -61,7 +61,7 @@ def test_whitespace_is_not_held_for_ever():
 
 
 def test_a_header_that_never_ends_is_aborted_at_once_and_kept_in_blocks():
-    frames = frames_of("kimi_k2", ["<|tool_call_begin|>", *["a" * 1000] * 200])
+    frames = frames_of("kimi_k2", ["<|tool_call_begin|>", *["a" * 1000] * 200], thinking=False)
     assert [type(event) for event in frames[5]] == [CallAborted]
     kept = [event.raw for frame in frames[6:] for event in frame if hasattr(event, "message")]
     assert (max(map(len, kept)), sum(map(len, kept))) == (65_536, 200_019)

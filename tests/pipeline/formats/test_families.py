@@ -110,9 +110,9 @@ def read(format, text, **options):
         (
             "hermes",
             "Use `<tool_call>` or <tool_call> here.",
-            "Use `<tool_call>` or  here.",
+            "Use `<tool_call>` or <tool_call> here.",
             [],
-            ["misplaced_marker"],
+            [],
         ),
         (
             "hermes",

@@ -25,8 +25,8 @@ def test_a_look_alike_stays_text_however_far_the_text_lags(lag):
 
 @pytest.mark.parametrize("options", [{}, {"tokenizer": K2, "constrained": True}])
 def test_spelling_decides_without_a_tokenizer_or_under_a_grammar(options):
-    deltas = with_text(K2, groups(encode(K2, QUOTING), 1))
-    assert message_of("kimi_k2", deltas, **options).reasoning == "a "
+    deltas = with_text(K2, groups(encode(K2, ["a", {"ordinary": "</think>"}, "b</think>c"]), 1))
+    assert message_of("kimi_k2", deltas, **options).reasoning == "a"
 
 
 def test_spelling_decides_where_ids_are_missing():
@@ -47,8 +47,8 @@ def test_an_ordinary_bracket_is_not_held_where_only_control_tokens_begin_markers
     assert frames[1] == [ContentDelta("<")]
 
 
-def test_an_engine_that_strips_control_tokens_is_named():
-    delta = TokenDelta("ab", K2.encode("a</think>b"))
+def test_stripped_control_tokens_are_named_where_the_ids_spell_other_text():
+    delta = TokenDelta("aB", K2.encode("a</think>b"))
     assert Code.STRIPPED_TOKENS in codes_of(message_of("kimi_k2", [delta], tokenizer=K2))
 
 
