@@ -16,7 +16,7 @@ _is_language = re.compile(r"[\w+#.-]{0,32}\s*").fullmatch
 _paragraphs = re.compile(r"\n[ \t\r]*\n").split
 _without_spans = re.compile(r"\\`|(?<!`)(`++).*?(?<!`)\1(?!`)", re.DOTALL).sub
 _backticks = re.compile(r"`+").search
-_ends_sentence = re.compile(r"""[.!?。！？…]["')\]*”’）]{0,4}\Z""").search  # noqa: RUF001
+_ends_sentence = re.compile(r"""[.!?。！？…]["')\]*”’）]{0,4}\Z""").search
 _invites_a_word = re.compile(r"""[\s"'(\[{<*_/|=:`]|[^\x00-\x7f]""").match
 
 

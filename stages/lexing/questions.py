@@ -17,13 +17,13 @@ from unspool.stages.lexing.passage import Place
 _LONGEST_SIGN: Final = 128
 _LONGEST_LABEL: Final = 256
 _sentence_goes_on = regex.compile(
-    r"""[,.;:)\]"'*”’]{1,4}\s|[，。、；：）”]| [\p{Ll}\p{Lo}]"""  # noqa: RUF001
+    r"""[,.;:)\]"'*”’]{1,4}\s|[，。、；：）”]| [\p{Ll}\p{Lo}]"""
 ).match
-_prose_in_label = regex.compile(r" \p{L}+[,.;:]?\s|[，。、；：]|[,.;]\s").search  # noqa: RUF001
-_ends_noise = regex.compile(r"\w[,.;:!?]\s|\w\n|[，。、；：]").search  # noqa: RUF001
+_prose_in_label = regex.compile(r" \p{L}+[,.;:]?\s|[，。、；：]|[,.;]\s").search
+_ends_noise = regex.compile(r"\w[,.;:!?]\s|\w\n|[，。、；：]").search
 _opens_object = regex.compile(r"""\{\s*["'}]""").search
 _ARGUMENTS: Final = CALL_CHANNELS - {HEADER, JSON, GAP}
-OPENERS: Final = frozenset({Role.CALL_OPEN, Role.SECTION_OPEN})
+_OPENERS: Final = frozenset({Role.CALL_OPEN, Role.SECTION_OPEN})
 
 
 class Answer(NamedTuple):
@@ -131,7 +131,7 @@ class ProseFollows(Question):
         self._in_reasoning = lexer.mode.channel == REASONING
         self._closing = None if closing is None else _Search(closing)
         self._closed_at: int | None = None
-        self._offset = self._last_marker_end = 0
+        self._offset = self._last_marker_end = self._markers = 0
         self._label = ""  # the text since the last marker, until arguments begin
         self._has_opener = self._has_name = self._has_arguments = self._has_ended = False
 
@@ -173,9 +173,9 @@ class ProseFollows(Question):
     def _weigh_marker(self, marker: Marker) -> bool | None:
         """Whether prose follows, if this marker shows it."""
         role, label, self._label = marker.role, self._label.strip(), ""
+        self._markers += bool(marker.text)
         if not self._has_opener:
-            is_second = self._last_marker_end and marker.text and role not in OPENERS
-            if is_second and self._closing is None:
+            if self._markers > 1 and role not in _OPENERS and self._closing is None:
                 return False  # markers in a row are no sentence
         elif not self._has_arguments:
             if marker.channel == STRAY:
@@ -185,7 +185,7 @@ class ProseFollows(Question):
             if role == Role.JSON_INVALID or (label and breaks_off):
                 return True
             self._has_name |= marker.channel == HEADER and any(map(str.isalnum, label))
-        self._has_opener |= role in OPENERS
+        self._has_opener |= role in _OPENERS
         self._has_ended |= role == Role.END
         self._has_arguments |= marker.next_channel in _ARGUMENTS
         return None
@@ -197,10 +197,9 @@ class ProseFollows(Question):
         if channel not in CALL_CHANNELS and (self._has_arguments or not may_be_noise):
             if text.isspace():
                 return None
-            if self._has_opener or channel == STRAY or not self._in_reasoning:
-                return True
-            # With no call before it, text that leaves the reasoning is the answer.
-            return channel == REASONING and self._place.mid_sentence
+            # Markers in a row that open no call lead from the reasoning to the answer.
+            is_answer = self._in_reasoning and self._markers > 1 and not self._has_opener
+            return channel == STRAY or not is_answer
         if self._has_arguments:
             return None
         self._label += text

@@ -24,7 +24,6 @@ from unspool.stages.lexing.lexer import MORE, Lexer
 from unspool.stages.lexing.modes import Rule, Table
 from unspool.stages.lexing.passage import Place
 from unspool.stages.lexing.questions import (
-    OPENERS,
     Answer,
     ProseFollows,
     Question,
@@ -120,15 +119,13 @@ class QuotingLexer(Lexer):
 
         is_draft = in_reasoning and rule.role != Role.END
         closing = "|".join(closers if is_draft else fence) or None
-        if closing or place.mid_sentence or (yield from self._begins_sentence(rule, width)):
-            spare = Lexer(self.table, self.mode.name, self.nesting, SpanTracker({}))
-            return (yield ProseFollows(spare, place, closing))
-        return False
-
-    @staticmethod
-    def _begins_sentence(rule: Rule, width: int) -> _Inquiry:
-        """As in "<tool_call> opens a call"."""
-        return rule.role in OPENERS and (yield SentenceGoesOn(width))
+        is_doubtful = bool(closing) or place.mid_sentence
+        if not is_doubtful and rule.role != Role.END:
+            is_doubtful = yield SentenceGoesOn(width)  # as in "<tool_call> opens a call"
+        if not is_doubtful:
+            return False
+        spare = Lexer(self.table, self.mode.name, self.nesting, SpanTracker({}))
+        return (yield ProseFollows(spare, place, closing))
 
     def _go_on(self, yes: bool | None, offset: int) -> bool | None:
         """Take the inquiry to its next open question, or return its verdict."""
