@@ -6,9 +6,6 @@
 Nothing is escaped in a value, so its closing marker counts only if a marker that can follow a
 value comes next. The other rules here mend slips. Each is for one marker that is missing, doubled
 or damaged, and applies only where the markers around it leave one reading.
-
-A value may even quote the end of its own call. So once a value is more than a bare word, such an
-end counts only if the value's closing marker does not come again in the text after it.
 """
 
 import re
@@ -25,8 +22,6 @@ from unspool.syntax.delimited import CALL, RESPELLED_TAG
 from unspool.syntax.markers import as_attribute
 
 _BEFORE_VALUE: Final = "call.before_value"
-_PROSE: Final = "call.prose"
-"""In a value that is more than a bare word, and so may quote markers."""
 _QUOTED_CALL: Final = "call.quoted_call"
 _AFTER_JSON: Final = "call.after_json"
 _MARKUP: Final = "call.markup"
@@ -35,10 +30,6 @@ _UNQUOTED_NAME: Final = "call.unquoted_name"
 _UNQUOTED_KEY: Final = "call.unquoted_key"
 
 _LINE_BREAK: Final = Terminal("\n", "\n", "\n")
-_TEXT_AFTER_A_CALL: Final = 4096
-"""How many characters may follow the end of a call before that end is taken to be quoted."""
-_QUOTED_CALL_CHARS: Final = 1024
-"""How long a call in that text may be, and the text on either side of it."""
 _BRACKET: Final = Terminal(">", '"?>', '">')
 _UNQUOTED: Final = r'(?!")[^<>\n]{1,256}+(?=>)'
 """The rest of a tag, from the value of an attribute that lacks its double quotes."""
@@ -71,7 +62,6 @@ class TaggedModes:
         if self.json_body is not None:
             arguments.append(Rule(self.json_body[0], to=JSON))
         followers = [*(rule.terminal for rule in (*arguments, *exits)), *stops]
-        quoted_ends = self._quoted_ends(exits, stops)
         value = markup = self._value_rules(followers, exits, stops)
         modes = self._json_modes(exits)
         if respelled := as_attribute(self.key_open):
@@ -81,7 +71,7 @@ class TaggedModes:
                 *self._value_rules(followers, exits, stops),
                 Rule(respelled, Role.QUOTED, _MARKUP),
             )
-            modes.append(Mode(_MARKUP, VALUE, (*quoted_ends, *markup), verbatim=True))
+            modes.append(Mode(_MARKUP, VALUE, markup, verbatim=True))
         stray_closer = _dropped(self.value_close.followed_by(next_is(*followers)))
         header = [*self._header_rules(arguments, exits), stray_closer]
         if self._unopened_key is not None:
@@ -104,9 +94,8 @@ class TaggedModes:
             Mode(CALL, HEADER, tuple(header)),
             Mode(GAP, GAP, tuple(gap)),
             Mode(KEY, KEY, tuple(key)),
-            Mode(VALUE, VALUE, (*value, self._sign_of_prose), verbatim=True),
-            Mode(_PROSE, VALUE, (*quoted_ends, *value), verbatim=True),
-            Mode(_QUOTED_CALL, VALUE, (Rule(_whole(exits[0].terminal), to=_PROSE),), verbatim=True),
+            Mode(VALUE, VALUE, value, verbatim=True),
+            Mode(_QUOTED_CALL, VALUE, (Rule(_whole(exits[0].terminal), to=VALUE),), verbatim=True),
             *modes,
         ]
 
@@ -214,34 +203,6 @@ class TaggedModes:
     def _spacing(self) -> str:
         return f"(?:{self.spacing})?" if self.spacing else ""
 
-    @property
-    def _sign_of_prose(self) -> Rule:
-        signs = " \n:`'\"<"
-        sign = Terminal("", f"(?!{self.value_close.any_spelling})[{signs}]", signs)
-        return Rule(sign, to=_PROSE, is_text=True)
-
-    def _quoted_ends(self, exits: tuple[Rule, ...], stops: Sequence[Terminal]) -> tuple[Rule, ...]:
-        """The markers that would end a value and its call, where the value goes on after them."""
-        close, call_close = self.value_close, _whole(exits[0].terminal)
-        end = "|".join(r.terminal.any_spelling for r in exits if r.role != Role.CALL_OPEN)
-        ends = f"(?:{SPACE}(?:{end})){{1,4}}+"
-        closes_again = f"(?:{close.pattern})(?:{ends}(?!`)|{SPACE}(?:{self.key_open.pattern}))"
-        char = _char_before(f"{closes_again}|{self.call_open.pattern}", close, self.call_open)
-        in_call = _char_before(call_close.pattern, call_close)
-        most = f"{{0,{_QUOTED_CALL_CHARS}}}+"
-        # After a sentence, whole calls may be quoted too. Real ones follow each other at once.
-        call = f"(?:{self.call_open.pattern}){in_call}{most}(?:{call_close.pattern})"
-        calls = f"(?:{call}{char}{most}){{1,2}}+"
-        goes_on = (
-            rf"(?:(?={SPACE}(?!{self.call_open.pattern})[^\s<]){char}{most}{calls}{closes_again}"
-            f"|{char}{{0,{_TEXT_AFTER_A_CALL}}}+(?:{closes_again}|{char}))"
-        )
-        after_call = next_is(*(rule.terminal for rule in exits[1:]), *stops)
-        bare_end = f"{self._lost_closer}(?:{call_close.pattern})(?={after_call})"
-        starts = close.text[:1] + self.spacing[:1] + call_close.starts
-        quoted = _whole(close).between("", ends), Terminal("", bare_end, starts)
-        return tuple(Rule(terminal.followed_by(goes_on), Role.QUOTED) for terminal in quoted)
-
     def _value_rules(
         self, followers: list[Terminal], exits: tuple[Rule, ...], stops: Sequence[Terminal]
     ) -> tuple[Rule, ...]:
@@ -285,12 +246,6 @@ class TaggedModes:
 def _up_to(pattern: str) -> str:
     """A pattern for the text before `pattern`. A lazy one would upset `regex`'s partial matches."""
     return rf"(?:(?!{pattern})[\s\S]){{0,256}}+"
-
-
-def _char_before(pattern: str, *firsts: Terminal) -> str:
-    """A pattern for a character that does not begin `pattern`, which one of `firsts` begins."""
-    starts = re.escape("".join(first.starts for first in firsts))
-    return rf"(?:[^{starts}]|(?!{pattern})[{starts}])"
 
 
 def _ends_attribute(tag_end: Terminal) -> bool:

@@ -40,6 +40,7 @@ from unspool.stages.calls.values import TELLING_CHARS, may_be_json, type_value
 from unspool.stages.limits import Limits
 
 _is_word = re.compile(r"[\w.$@-]+").fullmatch
+_only_tags = re.compile(r"(?:\s*+<[^<>]*+>(?:\w++<[^<>]*+>)?+)*+\s*+").fullmatch
 _last_closing_tag = re.compile(r"</([^<>\s]{1,64})>\s*\Z").search
 _word_and_more = re.compile(r"\s*([\w.$@-]+)[\s:=<]").match
 _BEFORE_A_MENTION: Final = tuple(" `'\"(")
@@ -324,9 +325,9 @@ class TaggedReader(Reader):
         self._value, self._follows_quote = None, value.quotes
         self._left_quote_open |= value.open_quotes > 0
         self._ended_in_a_sentence = "".join(value.parts[-1:]).endswith(" ")
-        # With nothing after them, closing markers may as well be doubled as quoted.
+        # With no words after them, closing markers may as well be doubled as quoted.
         at = value.stray_closer
-        if value.restarts or (at is not None and not "".join(value.parts[at + 1 :]).strip()):
+        if value.restarts or (at is not None and _only_tags("".join(value.parts[at + 1 :]))):
             raise _unknown_end()
         self._refuse_value_in_key(value)
         if (earlier := self._given.get(value.key)) is not None:

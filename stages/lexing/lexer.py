@@ -16,7 +16,7 @@ This lexer takes every marker at its word. `QuotingLexer` first asks whether it 
 from typing import Final
 
 from unspool.events import Diagnostic, Frame, Marker, Role, Text
-from unspool.events.lexical import CALL_CHANNELS, CONTENT, REASONING
+from unspool.events.lexical import CALL_CHANNELS, CONTENT, REASONING, VALUE
 from unspool.stages.lexing.json_tracker import JsonTracker
 from unspool.stages.lexing.modes import RESUME, Finder, Mode, Rule, Table
 from unspool.stages.lexing.passage import KEPT_PIECES, Passage
@@ -34,6 +34,8 @@ CUT_OFF: Final = 3
 
 _PROSE: Final = frozenset({CONTENT, REASONING})
 """The names of two channels, and of the modes in which the model writes their text."""
+_MAY_QUOTE: Final = _PROSE | {VALUE}
+_QUOTED_IN_VALUE: Final = Rule(NOTHING, Role.QUOTED)
 _CUT: Final = Rule(NOTHING, Role.CUT)
 _CALL_EDGES: Final = frozenset({Role.CALL_OPEN, Role.CALL_CLOSE, Role.CALL_PAUSE})
 _JSON_FAULTS: Final = frozenset({Role.JSON_INVALID, Role.TOO_DEEP})
@@ -44,7 +46,6 @@ class Lexer:
 
     __slots__ = (
         "_json",
-        "_resume",
         "_spans",
         "depth",
         "find_break",
@@ -53,13 +54,18 @@ class Lexer:
         "nesting",
         "offset",
         "passage",
+        "resume",
         "table",
     )
 
-    def __init__(self, table: Table, start: str, nesting: int, spans: SpanTracker) -> None:
+    def __init__(
+        self, table: Table, start: str, nesting: int, spans: SpanTracker, resume: str | None = None
+    ) -> None:
         self.table, self.nesting, self._spans = table, nesting, spans
         self._enter(start)
-        self._resume, self.depth = start, 0
+        self.depth = 0
+        self.resume = resume or start
+        """The mode that `RESUME` leads to."""
         self.held = ""
         self.offset = 0
         """Where `held` begins, counting the text that was fed."""
@@ -105,11 +111,13 @@ class Lexer:
                         self.passage.unread.append(plain)
                         start = pos
                     marker = text[pos : pos + width]
-                    if mode.name in _PROSE and rule is not _CUT:
+                    if mode.name in _MAY_QUOTE and rule is not _CUT:
                         is_quoted = self.is_quoted(rule, marker, self.offset + pos)
                         if is_quoted is None:
                             break
-                        if is_quoted:
+                        if is_quoted and marker and mode.channel == VALUE:
+                            rule = _QUOTED_IN_VALUE
+                        elif is_quoted:
                             pos += width or 1
                             continue
                     self._apply(rule, marker, self.offset + pos, out)
@@ -148,7 +156,7 @@ class Lexer:
         """Only the last `feed` is still to come. `natural` means that the model chose to stop."""
 
     def is_quoted(self, rule: Rule, marker: str, offset: int) -> bool | None:
-        """Whether a marker in prose is only text. At None, reading stops and the rest is held."""
+        """Whether a marker is only text. At None, reading stops and the rest is held."""
         return False
 
     def _apply(self, rule: Rule, text: str, offset: int, out: Frame) -> None:
@@ -165,10 +173,10 @@ class Lexer:
         if rule.slip is not None:
             out.append(Diagnostic(rule.code, rule.slip, text))
         if rule.to is not None:
-            self._resume = rule.resume or self._resume
-            self._enter(self._resume if rule.to == RESUME else rule.to)
+            self.resume = rule.resume or self.resume
+            self._enter(self.resume if rule.to == RESUME else rule.to)
         next_channel, span = self.mode.channel, None
-        if next_channel != channel and next_channel in _PROSE:
+        if next_channel != channel and next_channel in _MAY_QUOTE:
             self.passage.restart()
         if rule.role in _CALL_EDGES or not (
             channel in CALL_CHANNELS and next_channel in CALL_CHANNELS

@@ -17,6 +17,7 @@ _paragraphs = re.compile(r"\n[ \t\r]*\n").split
 _without_spans = re.compile(r"\\`|(?<!`)(`++).*?(?<!`)\1(?!`)", re.DOTALL).sub
 _backticks = re.compile(r"`+").search
 _ends_sentence = re.compile(r"""[.!?。！？…]["')\]*”’）]{0,4}\Z""").search
+_reads_as_prose = re.compile(r"""[\n`<]|[\s"'(:：]\Z|(?: [^ ]+){3}""").search
 _invites_a_word = re.compile(r"""[\s"'(\[{<*_/|=:`]|[^\x00-\x7f]""").match
 
 
@@ -69,6 +70,11 @@ class Passage:
 
     def is_blank(self) -> bool:
         return not (self._has_words or "".join(self.unread).strip())
+
+    def is_prose(self) -> bool:
+        """Whether it is more than a plain word or three, and so may go on with a quotation."""
+        self.condense()
+        return self.quotes_markers or _reads_as_prose(self._tail) is not None
 
     def place_after(self, space: str) -> Place:
         """The place of a marker that begins with `space`, its framing."""

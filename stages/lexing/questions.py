@@ -10,7 +10,16 @@ from typing import Final, NamedTuple
 import regex
 
 from unspool.events import Frame, Marker, Role, Text
-from unspool.events.lexical import CALL_CHANNELS, GAP, HEADER, JSON, JSON_ROLES, REASONING, STRAY
+from unspool.events.lexical import (
+    CALL_CHANNELS,
+    GAP,
+    HEADER,
+    JSON,
+    JSON_ROLES,
+    KEY,
+    REASONING,
+    STRAY,
+)
 from unspool.stages.lexing.lexer import END, Lexer
 from unspool.stages.lexing.passage import Place
 
@@ -229,3 +238,40 @@ class ProseFollows(Question):
         ):
             return None
         return Answer(True, self._closed_at)
+
+
+class ValueGoesOn(Question):
+    """If a raw value and its call end here, does one of the value's `closers` come again?
+
+    `lexer` is a spare one, which takes the marker to count.
+    """
+
+    def __init__(self, lexer: Lexer, closers: Sequence[str]) -> None:
+        self._lexer = lexer
+        any_closer = "|".join(map(regex.escape, filter(None, closers))) or "(?!)"
+        # With its framing; but not where it begins a code span in the answer.
+        self._closer = _Search(rf"(?<!\s| `)\s{{0,64}}(?:{any_closer})")
+        self._has_prose = False
+
+    def read(self, text: str, then: int) -> Answer | None:
+        events: Frame = []
+        self._lexer.read(text, events, then)
+        for event in events:
+            if not isinstance(event, Text | Marker):
+                continue
+            is_loose = isinstance(event, Text) or event.role == Role.MISPLACED
+            is_loose = is_loose and event.channel not in CALL_CHANNELS
+            found = self._closer.find(event.text)
+            self._has_prose |= is_loose and bool(event.text.strip()) and type(event) is Text
+            if found and is_loose:
+                return Answer(True, found[0])
+            if isinstance(event, Marker) and not self._has_prose and _begins_more(event):
+                return Answer(False)  # another argument or call follows at once
+        return None
+
+    def end(self, natural: bool) -> Answer:
+        return self.read("", END) or Answer(self._has_prose and not natural, self._closer.size)
+
+
+def _begins_more(marker: Marker) -> bool:
+    return marker.role == Role.CALL_OPEN or marker.next_channel == KEY

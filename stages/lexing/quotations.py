@@ -9,6 +9,7 @@ turn shows what it was. Then the lexer goes on from the marker, as text or as st
     in a code fence           the fence closes, or anything but calls follows
     in reasoning, as a call   the reasoning goes on
     in mid-sentence           no call follows
+    at a raw value's end      prose follows the call, and the value is closed again
 
 An answer also settles that question for every other marker in the text that it read. So each kind
 of question reads a character once, and time stays linear.
@@ -19,7 +20,7 @@ from collections.abc import Generator
 from typing import Final, TypeAlias
 
 from unspool.events import Frame, Role
-from unspool.events.lexical import CONTENT, REASONING
+from unspool.events.lexical import CONTENT, GAP, KEY, REASONING, VALUE
 from unspool.stages.lexing.lexer import MORE, Lexer
 from unspool.stages.lexing.modes import Rule, Table
 from unspool.stages.lexing.passage import Place
@@ -30,6 +31,7 @@ from unspool.stages.lexing.questions import (
     SentenceGoesOn,
     SignsFollow,
     SpanCloses,
+    ValueGoesOn,
 )
 from unspool.stages.lexing.span_tracker import SpanTracker
 from unspool.stages.limits import Limits
@@ -89,10 +91,15 @@ class QuotingLexer(Lexer):
     def is_quoted(self, rule: Rule, marker: str, offset: int) -> bool | None:
         verdict, self._verdict = self._verdict, None
         if verdict is None:
-            if marker.isspace() and rule.to is None:
+            if self.mode.channel == VALUE:
+                if not (self._leaves_value(rule) and self.passage.is_prose()):
+                    return False
+                self._inquiry = self._inquire_in_value()
+            elif marker.isspace() and rule.to is None:
                 return False
-            place = self.passage.place_after(marker[: len(marker) - len(marker.lstrip())])
-            self._inquiry = self._inquire(rule, len(marker.rstrip()), place)
+            else:
+                place = self.passage.place_after(marker[: len(marker) - len(marker.lstrip())])
+                self._inquiry = self._inquire(rule, len(marker.rstrip()), place)
             verdict = self._go_on(None, offset)
         self.passage.quotes_markers |= bool(verdict)
         return verdict
@@ -124,8 +131,18 @@ class QuotingLexer(Lexer):
             is_doubtful = yield SentenceGoesOn(width)  # as in "<tool_call> opens a call"
         if not is_doubtful:
             return False
-        spare = Lexer(self.table, self.mode.name, self.nesting, SpanTracker({}))
-        return (yield ProseFollows(spare, place, closing))
+        return (yield ProseFollows(self._spare_lexer(), place, closing))
+
+    def _inquire_in_value(self) -> _Inquiry:
+        rules = (rule for rule in self.mode.rules if rule.role == Role.FRAMING and rule.to == GAP)
+        return (yield ValueGoesOn(self._spare_lexer(), [r.terminal.text.strip() for r in rules]))
+
+    def _leaves_value(self, rule: Rule) -> bool:
+        target = self.table.modes.get(rule.to or "")
+        return rule.to is not None and (target is None or target.channel not in (VALUE, KEY))
+
+    def _spare_lexer(self) -> Lexer:
+        return Lexer(self.table, self.mode.name, self.nesting, SpanTracker({}), self.resume)
 
     def _go_on(self, yes: bool | None, offset: int) -> bool | None:
         """Take the inquiry to its next open question, or return its verdict."""

@@ -59,7 +59,7 @@ def read(format, text, finish_reason="stop", **options):
             "abc",
             ["misplaced_marker"] * 3,
         ),
-        ("kimi_k3", "[/think][response]a[/response<|se", "", "a", ["cut_marker"]),
+        ("kimi_k3", "[/think][response]a[/response<|se", "", "a", ["missing_marker"]),
         (
             "kimi_k3",
             "[/think][response]a[/response][tools][/tools]b",

@@ -129,6 +129,20 @@ def test_a_file_may_quote_the_end_of_its_own_call(format, rest, more):
 
 
 @every_tagged
+def test_a_file_that_is_cut_after_quoting_its_end_is_not_delivered(format):
+    text = written(format, text=f"End with:{closers(format)}\nand no more.")
+    pipeline = unspool.pipeline_for(format, tools=TOOLS, thinking=False)
+    assert_aborted(pipeline.parse(text[: text.index("more")], "length"))
+
+
+@every_tagged
+def test_a_long_answer_may_follow_a_call_that_writes_a_file(format):
+    pipeline = unspool.pipeline_for(format, tools=TOOLS, thinking=False)
+    message = pipeline.parse(written(format, text="a b\nc") + "Done. " * 2000)
+    assert calls_of(message) == [("write", {"text": "a b\nc"})]
+
+
+@every_tagged
 def test_closers_at_the_end_of_a_value_may_be_doubled_or_quoted(format):
     for quoted in (closers(format), text_of(format.calls.value[1])):
         assert_aborted(read(format, written(format, text=f"End with {quoted}")))

@@ -42,10 +42,10 @@ RIGHT = {
     "stop_string_is_closing_marker": Turn("tool_calls", weather("Oslo")),
     "think_spelled_with_ordinary_tokens": Turn(
         "length",
-        reasoning="To determine if 17 is prime, I need to check if it has any divisors other than "
-        "1 and itself.",
-        content="<answer>\nNo, 17 is not prime. It has only two divisors: 1 and 17 itself. Prime "
-        "numbers have exactly",
+        reasoning="\nTo determine if 17 is prime, I need to check if it has any divisors other "
+        "than 1 and itself.\n",
+        content="\n\n<answer>\nNo, 17 is not prime. It has only two divisors: 1 and 17 itself. "
+        "Prime numbers have exactly",
     ),
     "three_clean_calls": Turn("tool_calls", weather("Paris", "Tokyo", "Lima")),
     "tool_call_spelled_with_ordinary_tokens": Turn(
