@@ -1,6 +1,5 @@
 """Turn a language model's token deltas into typed events: reasoning, content and tool calls."""
 
-from unspool.build import pipeline_for, settings_for
 from unspool.events import (
     ArgumentsDelta,
     CallAborted,
@@ -32,16 +31,17 @@ from unspool.events import (
 )
 from unspool.formats import Format
 from unspool.hosted.cleaning import clean_chat
+from unspool.model.build import pipeline_for, settings_for
+from unspool.model.stock_stages import Settings
+from unspool.model.turn import Turn, prepare, render, structural_tag
 from unspool.prompts.prompt import Prompt
 from unspool.recordings import record, replay
 from unspool.rollouts.rollout import Rollout
 from unspool.runtime.compose import Pipeline, map_events
 from unspool.runtime.push import Parser
 from unspool.runtime.runner import Stage, Stream
-from unspool.runtime.stock_stages import Settings
 from unspool.stages import Limits
 from unspool.tokenizers import load_tokenizer
-from unspool.turn import Turn, prepare, render, structural_tag
 
 __all__ = [
     "ArgumentsDelta",

@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from unspool.build import pipeline_for
 from unspool.events import Event, Frame, Message, TokenDelta
 from unspool.formats import Format
+from unspool.model.build import pipeline_for
+from unspool.model.resolved_model import resolve
 from unspool.runtime.compose import Pipeline, parse_deltas
-from unspool.runtime.resolved_model import resolve
 from unspool.runtime.runner import Stage, function_of
 from unspool.stages import assign_ids
 

@@ -13,17 +13,17 @@ import msgspec
 from rich.console import Console
 from rich.progress import Progress
 
-from unspool.build import pipeline_for
-from unspool.checking.batches import Entry, find_files
-from unspool.checking.report import Finding, Report
-from unspool.checking.survey import survey
-from unspool.checking.workers import cores
+from unspool.cli.checking.batches import Entry, find_files
+from unspool.cli.checking.report import Finding, Report
+from unspool.cli.checking.survey import survey
+from unspool.cli.checking.workers import cores
 from unspool.cli.files import open_input
 from unspool.cli.replay import add_pipeline_arguments, pipeline_options
 from unspool.cli.terminal import inert, print_json
 from unspool.events import UsageError
+from unspool.model.build import pipeline_for
+from unspool.model.resolved_model import resolve
 from unspool.requests.tools import copy_tools, read_choice
-from unspool.runtime.resolved_model import resolve
 
 _SHOWN = 20
 

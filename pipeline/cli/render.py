@@ -10,11 +10,11 @@ from unspool.cli.files import read_json
 from unspool.cli.terminal import inert, print_json
 from unspool.events import UsageError
 from unspool.formats.registry import named_format
+from unspool.model.resolved_model import resolve
+from unspool.model.turn import grammar_for
 from unspool.prompts.prompt import Prompt
 from unspool.requests.chat_body import read_request
-from unspool.runtime.resolved_model import resolve
 from unspool.tokenizers import Tokenizer, load_tokenizer
-from unspool.turn import grammar_for
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,11 +11,11 @@ from unspool.cli.files import open_input, read_tools
 from unspool.cli.pretty import PrettyView
 from unspool.cli.terminal import complain, inert, print_json
 from unspool.events import Code, Diagnostic, Frame, MessageBuilder, SourceError, UsageError
+from unspool.model.stream_setup import CALL_MODES
 from unspool.recordings import Recording, UnreadableFile
 from unspool.recordings.file_kinds import identify
 from unspool.recordings.outputs import read_row
 from unspool.recordings.reading import has_rows, read_stream, rows
-from unspool.runtime.stream_setup import CALL_MODES
 from unspool.tokenizers import load_tokenizer
 from unspool.wire import ChatEncoder
 

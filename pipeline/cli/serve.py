@@ -12,11 +12,11 @@ from typing import Any
 from unspool.cli.serve_log import configure_log
 from unspool.engines import Engine, LlamaServer, Sglang, Vllm
 from unspool.events import UsageError
+from unspool.extras import needs_extra
+from unspool.model.stream_setup import CALL_MODES
 from unspool.recordings import Recording, open_recording
 from unspool.requests.image_policy import MAX_IMAGE_BYTES, MAX_IMAGES
-from unspool.runtime.extras import needs_extra
 from unspool.runtime.logs import host_logger
-from unspool.runtime.stream_setup import CALL_MODES
 from unspool.tokenizers import load_tokenizer
 from unspool.tokenizers.load import has_tokenizer
 

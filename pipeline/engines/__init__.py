@@ -1,5 +1,6 @@
 """Sources of `TokenDelta`s: inference engines, over HTTP or in this process."""
 
+from unspool.chunks import EngineError
 from unspool.engines.engine import Engine
 from unspool.engines.llama_server import LlamaServer
 from unspool.engines.sglang import Sglang
@@ -7,7 +8,6 @@ from unspool.engines.sglang_outputs import from_sglang
 from unspool.engines.transformers_generate import from_transformers
 from unspool.engines.vllm import Vllm
 from unspool.engines.vllm_outputs import from_vllm
-from unspool.recordings.chunks import EngineError
 
 __all__ = [
     "Engine",

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from unspool.chunks import ChunkReader, EngineError
 from unspool.events import TokenDelta
-from unspool.recordings.chunks import ChunkReader, EngineError
 
 
 @dataclass(slots=True)

@@ -8,6 +8,7 @@ from typing import Any, Final
 
 import anyio
 
+from unspool.chunks import EngineError, error_message
 from unspool.engines.http_clients import (
     Disconnected,
     Reply,
@@ -16,9 +17,8 @@ from unspool.engines.http_clients import (
     through_httpx,
 )
 from unspool.events import UsageError
-from unspool.recordings.chunks import EngineError, error_message
+from unspool.extras import needs_extra
 from unspool.requests.chat_request import Json
-from unspool.runtime.extras import needs_extra
 from unspool.wire.encoder import to_json
 
 _MAX_REPLY_BYTES: Final = 2**20

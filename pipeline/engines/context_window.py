@@ -3,8 +3,8 @@
 import re
 from typing import Final
 
+from unspool.chunks import EngineError
 from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
-from unspool.recordings.chunks import EngineError
 
 _OVERFLOW: Final = re.compile(
     r"context[ _](length|size|window)|max_model_len|maximum (model|allowed) length"

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Final
 import anyio
 from msgspec.structs import replace
 
+from unspool.chunks import ChunkReader, EngineError
 from unspool.engines.bursts import current_burst
 from unspool.engines.connection import Connection, NotReady
 from unspool.engines.context_window import ContextOverflow, fit, is_overflow, refit
@@ -18,8 +19,7 @@ from unspool.engines.event_stream import EventSplitter
 from unspool.engines.grammar_start import TurnGrammar
 from unspool.engines.http_clients import Disconnected
 from unspool.events import RequestError, TokenDelta, UsageError
-from unspool.recordings.chunks import ChunkReader, EngineError
-from unspool.recordings.logprob_entries import LogprobEntries
+from unspool.logprob_entries import LogprobEntries
 from unspool.requests.chat_request import Json
 from unspool.stages.lexing.vocabulary import Vocabulary
 from unspool.tokenizers.adapt import vocabulary_of

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from unspool.recordings.chunks import EngineError
+from unspool.chunks import EngineError
 
 MAX_EVENT_BYTES: Final = 64 * 2**20
 _RETURN, _NEWLINE = b"\r\n"  # `in` finds a number faster than a string of one byte

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager, nullcontext
 from typing import Any, Final, NamedTuple
 
-from unspool.recordings.chunks import EngineError
+from unspool.chunks import EngineError
 
 MAX_CONNECT_SECONDS: Final = 10
 

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
+from unspool.chunks import EngineError
 from unspool.events import TokenDelta, UsageError
-from unspool.recordings.chunks import EngineError
 from unspool.requests.chat_request import Json
 from unspool.runtime.closing import close_all
 from unspool.stages.lexing.delta_types import well_typed

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from unspool.chunks import EngineError
 from unspool.engines.in_process import OutputSource, logprob_entry
 from unspool.events import TokenDelta, Usage, UsageError
-from unspool.recordings.chunks import EngineError
 from unspool.requests.chat_request import Json
 
 

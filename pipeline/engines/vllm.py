@@ -5,11 +5,11 @@ from typing import Final
 
 import anyio
 
+from unspool.chunks import EngineError
 from unspool.engines.connection import NotReady
 from unspool.engines.engine import COMMON_OPTIONS, Completion, Engine
 from unspool.engines.vllm_images import IMAGE_PATH, image_body
 from unspool.grammars import tags
-from unspool.recordings.chunks import EngineError
 from unspool.requests.chat_request import Json
 from unspool.runtime.logs import host_logger
 

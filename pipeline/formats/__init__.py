@@ -1,25 +1,25 @@
 """The built-in formats, and the parts to declare others with."""
 
 from unspool.formats.choice import format_for, learn_format
+from unspool.formats.parts.braced import Braced
+from unspool.formats.parts.dialects import Dialects
+from unspool.formats.parts.elements import Elements
+from unspool.formats.parts.envelope import Envelope, EnvelopeList
+from unspool.formats.parts.format import Format, Start
+from unspool.formats.parts.headed_messages import Messages
+from unspool.formats.parts.header_json import HeaderJson
+from unspool.formats.parts.headers import Attributes, Pattern, Recipient
+from unspool.formats.parts.markers import either, marker
+from unspool.formats.parts.nested import Nested
+from unspool.formats.parts.pythonic import Pythonic
+from unspool.formats.parts.tagged import Tagged
+from unspool.formats.parts.think_tags import think_tags
 from unspool.formats.registry import all_formats, register
 from unspool.prompts.hunyuan_template import HyTemplate
 from unspool.prompts.kimi.k2_template import KimiTemplate
 from unspool.prompts.kimi.k3_encoder import KimiEncoder
 from unspool.prompts.templates import ChatTemplate
 from unspool.stages.calls.reader import Header, Key
-from unspool.syntax.braced import Braced
-from unspool.syntax.dialects import Dialects
-from unspool.syntax.elements import Elements
-from unspool.syntax.envelope import Envelope, EnvelopeList
-from unspool.syntax.format import Format, Start
-from unspool.syntax.headed_messages import Messages
-from unspool.syntax.header_json import HeaderJson
-from unspool.syntax.headers import Attributes, Pattern, Recipient
-from unspool.syntax.markers import either, marker
-from unspool.syntax.nested import Nested
-from unspool.syntax.pythonic import Pythonic
-from unspool.syntax.tagged import Tagged
-from unspool.syntax.think_tags import think_tags
 
 __all__ = [
     "Attributes",

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from unspool.events import UsageError
+from unspool.formats.parts.format import Format
 from unspool.formats.registry import format_by_id, named_format
 from unspool.prompts.prompt import Template
 from unspool.prompts.templates import TemplateSource, find_template
-from unspool.syntax.format import Format
 from unspool.tokenizers.adapt import vocabulary_of
 from unspool.tokenizers.load import is_hub_id
 from unspool.tokenizers.tokenizer import Tokenizer
@@ -128,7 +128,7 @@ def _agrees(source: str, format: Format) -> bool:
 
 
 def _learned(template: Template, tokenizer: Tokenizer | None, expected: Format | None) -> Choice:
-    from unspool.learning.learner import learn  # it is built from the parts of this package
+    from unspool.formats.learning.learner import learn  # it is built from the parts of this package
 
     controls = frozenset(() if tokenizer is None else tokenizer.controls)
     return Choice(*learn(template, controls, expected))

@@ -10,7 +10,7 @@ from typing import Final
 import regex
 
 from unspool.events import UsageError
-from unspool.syntax.format import Format
+from unspool.formats.parts.format import Format
 
 _FAMILIES: Final = (
     *("cohere", "deepseek", "gemma", "glm", "granite", "harmony", "hunyuan", "hunyuan_a13b"),
@@ -32,7 +32,7 @@ _plugins_loaded = False
 
 @cache
 def _built_in() -> dict[str, Format]:
-    modules = (import_module(f"{__package__}.{family}") for family in _FAMILIES)
+    modules = (import_module(f"{__package__}.families.{family}") for family in _FAMILIES)
     return {format.name: format for module in modules for format in module.FORMATS}
 
 

@@ -1,6 +1,6 @@
 """An ASGI app that renders requests, calls an engine, and serves three client protocols."""
 
-from unspool.runtime.extras import needs_extra
+from unspool.extras import needs_extra
 
 with needs_extra("serve"):
     from unspool.gateway.app import create_app

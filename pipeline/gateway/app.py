@@ -23,29 +23,29 @@ from unspool.formats import Format
 from unspool.gateway.backends import Backend, EngineBackend, ReplayBackend
 from unspool.gateway.body_limit import BodyLimit
 from unspool.gateway.capacity import MAX_REQUESTS, Budget, Lanes
-from unspool.gateway.chat_api import Chat
 from unspool.gateway.defaults import Defaults
 from unspool.gateway.endpoint import NO_KEY, Endpoint, Service
 from unspool.gateway.failures import Refusal
 from unspool.gateway.image_route import ImageRoute
-from unspool.gateway.messages_api import Messages
 from unspool.gateway.observer import Observer
 from unspool.gateway.preparation import Preparer
 from unspool.gateway.readiness import Readiness
 from unspool.gateway.recorder import Recorder
 from unspool.gateway.response_writer import CLIENT_TIMEOUT
-from unspool.gateway.responses_api import Responses
+from unspool.model.resolved_model import resolve
+from unspool.model.stock_stages import stock_stages
+from unspool.model.stream_setup import read_setup
 from unspool.prompts.jinja import compile_template
 from unspool.prompts.templates import TemplateSource
 from unspool.recordings import Recording
 from unspool.recordings.recording import replay_model, replay_setup
 from unspool.requests.image_policy import MAX_IMAGE_BYTES, MAX_IMAGES, ImagePolicy
-from unspool.runtime.resolved_model import resolve
-from unspool.runtime.stock_stages import stock_stages
-from unspool.runtime.stream_setup import read_setup
 from unspool.stages.calls.outbox import CallMode
 from unspool.stages.ids import random_id
+from unspool.wire.chat_api import Chat
 from unspool.wire.encoder import KEEP_ALIVE
+from unspool.wire.messages_api import Messages
+from unspool.wire.responses_api import Responses
 
 _MAX_RESAMPLES: Final = 8
 

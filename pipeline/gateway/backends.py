@@ -13,7 +13,9 @@ from unspool.engines.grammar_start import TurnGrammar
 from unspool.events import RequestError
 from unspool.gateway.efforts import with_known_effort
 from unspool.gateway.image_route import ImageRoute
-from unspool.gateway.protocol import ClientRequest
+from unspool.model.resolved_model import ResolvedModel
+from unspool.model.stream_setup import Setup
+from unspool.model.turn import Turn, grammar_for, prepare_turn
 from unspool.recordings import Recording
 from unspool.recordings.recording import replay_pipeline
 from unspool.requests.chat_body import read_request
@@ -22,11 +24,9 @@ from unspool.requests.conversation import refuse_media
 from unspool.requests.image_policy import ImagePolicy
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.inlet import Source
-from unspool.runtime.resolved_model import ResolvedModel
-from unspool.runtime.stream_setup import Setup
 from unspool.stages.calls.outbox import CallMode
-from unspool.turn import Turn, grammar_for, prepare_turn
 from unspool.wire.encoder import to_json
+from unspool.wire.protocol import ClientRequest
 
 _BYTES_A_TOKEN: Final = 3
 """For an estimate with no tokenizer. It errs high on prose, which is the safer side."""

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
+from unspool.model.resolved_model import ResolvedModel
 from unspool.prompts.kimi.k3_encoder import KimiEncoder
 from unspool.prompts.probing.thinking_controls import RANKS, nearest_effort
 from unspool.requests.chat_request import ChatRequest
-from unspool.runtime.resolved_model import ResolvedModel
 
 
 def with_known_effort(request: ChatRequest, model: ResolvedModel) -> ChatRequest:

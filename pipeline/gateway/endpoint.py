@@ -14,8 +14,8 @@ from unspool.gateway.exchange import Exchange
 from unspool.gateway.failures import Refusal
 from unspool.gateway.observer import Observer
 from unspool.gateway.preparation import Prepared, Preparer
-from unspool.gateway.protocol import Protocol
 from unspool.gateway.response_writer import ResponseWriter
+from unspool.wire.protocol import Protocol
 
 NO_KEY: Final = "The API key is missing or wrong."
 _SHORT_WAIT: Final = 0.25

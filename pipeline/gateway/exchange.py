@@ -14,11 +14,11 @@ from unspool.gateway.backends import Run, Runs
 from unspool.gateway.capacity import prepare_again
 from unspool.gateway.failures import Description
 from unspool.gateway.observer import Deliver, Observer
-from unspool.gateway.protocol import ClientRequest, Protocol
 from unspool.gateway.resampling import Attempts
 from unspool.gateway.response_writer import ResponseWriter
 from unspool.requests.chat_request import Json
 from unspool.wire import TurnFailed
+from unspool.wire.protocol import ClientRequest, Protocol
 
 
 class Exchange:

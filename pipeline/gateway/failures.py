@@ -5,9 +5,9 @@ import re
 import traceback
 from typing import Final, NamedTuple
 
+from unspool.chunks import EngineError
 from unspool.engines.credentials import HIDDEN, Secrets
 from unspool.events import RequestError, SourceError
-from unspool.recordings.chunks import EngineError
 from unspool.runtime.logs import host_logger
 from unspool.wire import TurnFailed
 from unspool.wire.encoder import to_json

@@ -13,6 +13,7 @@ from unspool.engines.context_window import ContextOverflow
 from unspool.events import TokenDelta
 from unspool.gateway.capacity import prepare_again
 from unspool.gateway.failures import without_echo
+from unspool.model.resolved_model import ResolvedModel
 from unspool.prompts.defusing import defused
 from unspool.prompts.prompt import Prompt
 from unspool.prompts.segments import ImageSegment
@@ -20,7 +21,6 @@ from unspool.requests.chat_request import ChatRequest
 from unspool.requests.conversation import images_of
 from unspool.requests.image_policy import ImagePolicy
 from unspool.runtime.logs import host_logger
-from unspool.runtime.resolved_model import ResolvedModel
 
 _ABOUT_IMAGES: Final = re.compile(r"image|multi-?modal|vision", re.IGNORECASE)
 

@@ -8,10 +8,10 @@ from unspool.events import RequestError
 from unspool.gateway.backends import Backend, Runs
 from unspool.gateway.body_limit import BodyLimit
 from unspool.gateway.defaults import Defaults
-from unspool.gateway.protocol import ClientRequest, Protocol
 from unspool.gateway.request_limits import check_limits
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect, plain_copy
+from unspool.wire.protocol import ClientRequest, Protocol
 
 
 class Prepared(NamedTuple):

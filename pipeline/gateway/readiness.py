@@ -6,9 +6,9 @@ import anyio
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from unspool.chunks import EngineError
 from unspool.engines import Engine
 from unspool.gateway.failures import root_cause
-from unspool.recordings.chunks import EngineError
 from unspool.runtime.logs import host_logger
 
 _MAX_SECONDS: Final = 3

@@ -26,16 +26,16 @@ from unspool.events import (
     TokenDelta,
     UsageError,
 )
+from unspool.formats.parts.format import Format
 from unspool.hosted.call_merger import CallMerger
 from unspool.hosted.chat_chunks import CallFragment, ChatChunks
 from unspool.hosted.field_reader import FieldReader, opening_shown
+from unspool.model.resolved_model import resolve
+from unspool.model.stream_setup import Setup, read_setup
 from unspool.requests.tools import toolbox_for
 from unspool.runtime.compose import Pipeline
-from unspool.runtime.resolved_model import resolve
 from unspool.runtime.runner import Stream
-from unspool.runtime.stream_setup import Setup, read_setup
 from unspool.stages import assign_ids
-from unspool.syntax.format import Format
 
 
 def clean_chat(

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 from unspool.events import Role
 from unspool.events.lexical import CONTENT, REASONING
+from unspool.formats.parts.format import Format
+from unspool.formats.parts.headed_messages import Messages
+from unspool.formats.parts.markers import terminal_of
+from unspool.formats.parts.sides import Calls, entries_of, start_mode
 from unspool.stages.lexing.modes import Mode, Rule, Table
 from unspool.stages.lexing.terminals import NOTHING, SPACE, Terminal, lookahead
-from unspool.syntax.format import Format
-from unspool.syntax.headed_messages import Messages
-from unspool.syntax.markers import terminal_of
-from unspool.syntax.sides import Calls, entries_of, start_mode
 from unspool.tokenizers.adapt import once_per_object
 
 _TURN, _IN_REASONING = start_mode("turn"), start_mode("reasoning")

@@ -7,12 +7,12 @@ from itertools import chain
 from typing import Any, Final, NoReturn
 
 from unspool.events import RequestError, UsageError
+from unspool.extras import needs_extra
 from unspool.prompts.own_text import concatenated, own, segments_of
 from unspool.prompts.prompt import Prompt
 from unspool.prompts.written_tokens import written_tokens
 from unspool.requests.chat_request import Json
 from unspool.requests.conversation import ROLES
-from unspool.runtime.extras import needs_extra
 
 _EFFORTS: Final = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 

@@ -11,9 +11,9 @@ from operator import itemgetter
 from typing import Any, Final, NamedTuple
 
 from unspool.events import UsageError
+from unspool.part import Part
 from unspool.prompts.segments import AnySegment, ImageSegment, Segment
 from unspool.requests.chat_request import ChatRequest, Json
-from unspool.syntax.part import Part
 from unspool.tokenizers.adapt import tokenizer_of
 from unspool.tokenizers.tokenizer import any_control
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any, TypeVar
 
+from unspool.chunks import ChunkReader
 from unspool.events import SourceError, TokenDelta
 from unspool.hosted.chat_chunks import ChatReader
-from unspool.recordings.chunks import ChunkReader
 from unspool.recordings.recording import Recording
 from unspool.recordings.text_files import UnreadableFile, json_fault
 

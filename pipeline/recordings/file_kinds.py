@@ -7,7 +7,7 @@ from io import BufferedIOBase, BufferedReader
 from itertools import chain, islice
 from typing import Any, NamedTuple, cast
 
-from unspool.recordings.chunks import error_message
+from unspool.chunks import error_message
 from unspool.recordings.foreign_files import binary_kind, table_kind
 from unspool.recordings.lines import TAG
 from unspool.recordings.text_files import (

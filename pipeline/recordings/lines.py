@@ -8,7 +8,7 @@ from typing import Annotated, Any, Final, Literal
 import msgspec
 
 from unspool.events import Usage
-from unspool.runtime.saved_setup import SavedSetup
+from unspool.model.saved_setup import SavedSetup
 
 VERSION: Final = 1
 TAG: Final = "unspool_recording"

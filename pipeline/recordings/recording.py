@@ -30,19 +30,19 @@ from unspool.events import (
     UsageError,
 )
 from unspool.formats import Format
+from unspool.formats.parts.sides import start_mode
 from unspool.hosted.cleaning import cleaning_pipeline
+from unspool.model.resolved_model import ResolvedModel, resolve
+from unspool.model.saved_setup import SavedSetup, declared_format
+from unspool.model.stock_stages import stock_stages
+from unspool.model.stream_setup import Setup, read_setup
 from unspool.prompts.templates import TemplateSource
 from unspool.recordings.lines import Stopped
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.inlet import Delta
-from unspool.runtime.resolved_model import ResolvedModel, resolve
 from unspool.runtime.runner import Stage
-from unspool.runtime.saved_setup import SavedSetup, declared_format
-from unspool.runtime.stock_stages import stock_stages
-from unspool.runtime.stream_setup import Setup, read_setup
 from unspool.runtime.whole_output import for_whole_output
 from unspool.stages.ids import random_id
-from unspool.syntax.sides import start_mode
 from unspool.tokenizers.adapt import vocabulary_of
 from unspool.tokenizers.tokenizer import UNKNOWN
 

@@ -12,13 +12,13 @@ from typing import Self, TextIO
 import msgspec
 
 from unspool.events import CallStart, Frame, Stop, TokenDelta, UsageError
+from unspool.model.stock_stages import snapshot_of
 from unspool.recordings.lines import VERSION, CallId, End, Header, Line, Outcome, Step, Stopped
 from unspool.runtime.closing import close_all
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.inlet import Delta, Source, iterator_of
 from unspool.runtime.logs import host_logger
 from unspool.runtime.runner import Stream, function_of
-from unspool.runtime.stock_stages import snapshot_of
 from unspool.stages import assign_ids
 from unspool.stages.lexing.delta_types import well_typed
 from unspool.stages.lexing.vocabulary import Vocabulary, added_spaces

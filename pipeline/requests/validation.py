@@ -15,7 +15,7 @@ from typing import Any, Final
 import regex
 
 from unspool.events import RequestError
-from unspool.runtime.extras import needs_extra
+from unspool.extras import needs_extra
 
 _PATTERN_SECONDS: Final = 0.5
 _UNCHECKABLE: Final = (

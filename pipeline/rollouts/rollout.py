@@ -4,6 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from unspool.events import Message, RequestError, UsageError
+from unspool.formats.parts.format import Format
+from unspool.model.resolved_model import resolve
+from unspool.model.stock_stages import stock_stages
+from unspool.model.stream_setup import Setup
 from unspool.prompts.cutting import new_landmark
 from unspool.prompts.prompt import Prompt
 from unspool.prompts.templates import TemplateSource
@@ -14,10 +18,6 @@ from unspool.requests.fields import expect, plain_copy
 from unspool.rollouts.seams import Seams
 from unspool.rollouts.stand_ins import shortened, stand_in
 from unspool.runtime.compose import Pipeline
-from unspool.runtime.resolved_model import resolve
-from unspool.runtime.stock_stages import stock_stages
-from unspool.runtime.stream_setup import Setup
-from unspool.syntax.format import Format
 from unspool.tokenizers.adapt import token_ids, tokenizer_of
 
 

@@ -9,13 +9,13 @@ from dataclasses import replace
 
 from unspool.events import Message, RequestError, UsageError
 from unspool.events.stream import NATURAL_REASONS
+from unspool.formats.parts.elements import Elements
+from unspool.formats.parts.headed_messages import Messages
+from unspool.formats.parts.markers import text_of
+from unspool.model.resolved_model import ResolvedModel
 from unspool.prompts.cutting import cut, new_landmark
 from unspool.prompts.prompt import Prompt
 from unspool.prompts.segments import Segment, TokenSegment
-from unspool.runtime.resolved_model import ResolvedModel
-from unspool.syntax.elements import Elements
-from unspool.syntax.headed_messages import Messages
-from unspool.syntax.markers import text_of
 from unspool.tokenizers.model_config import token_in
 from unspool.tokenizers.tokenizer import Tokenizer, any_control
 

@@ -14,11 +14,11 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from unspool.events import Event, Frame, Message, MessageBuilder, TokenDelta, UsageError
+from unspool.model.stock_stages import first_stock
 from unspool.runtime.inlet import Delta, Source
 from unspool.runtime.logs import StreamLog
 from unspool.runtime.push import Parser
 from unspool.runtime.runner import Stage, Stream, function_of
-from unspool.runtime.stock_stages import first_stock
 from unspool.runtime.whole_output import for_whole_output
 from unspool.tokenizers.adapt import token_ids
 

@@ -16,13 +16,13 @@ import regex
 
 from unspool.events import Finish, Frame, Marker, Role, Text, TokenDelta
 from unspool.events.lexical import CALL_CHANNELS, CONTENT, REASONING
+from unspool.formats.parts.sides import start_mode
+from unspool.model.stock_stages import first_stock, keywords_of
 from unspool.runtime.logs import SilentLog
 from unspool.runtime.push import Parser
 from unspool.runtime.runner import Stage, function_of
-from unspool.runtime.stock_stages import first_stock, keywords_of
 from unspool.stages import scan
 from unspool.stages.lexing.modes import Table
-from unspool.syntax.sides import start_mode
 from unspool.tokenizers.adapt import once_per_object
 
 _TURN, _IN_REASONING = start_mode("turn"), start_mode("reasoning")

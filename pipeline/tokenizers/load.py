@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from unspool.events import SourceError, UnspoolError, UsageError
-from unspool.runtime.extras import needs_extra
+from unspool.extras import needs_extra
 from unspool.tokenizers.huggingface import FastTokenizer
 from unspool.tokenizers.mistral_common import read_tekken
 from unspool.tokenizers.model_config import ReadFile, end_ids, listed_spellings, read_settings

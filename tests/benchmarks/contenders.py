@@ -75,7 +75,7 @@ class Plugin:
     """Driven just as vLLM's own parser is. It builds its pipeline on the first delta, timed."""
 
     def __init__(self, request):
-        from unspool.engines.vllm_plugin import register
+        from unspool.vllm_plugin import register
 
         register()
         self.driver = Vllm(request, (f"unspool_{request.format}",) * 2)

@@ -12,14 +12,14 @@ from support.vocabularies import stand_in
 from unspool.engines import Vllm
 from unspool.gateway.backends import EngineBackend
 from unspool.gateway.body_limit import BodyLimit
-from unspool.gateway.chat_api import Chat
 from unspool.gateway.defaults import Defaults
 from unspool.gateway.image_route import ImageRoute
-from unspool.gateway.messages_api import Messages
 from unspool.gateway.preparation import Preparer
-from unspool.gateway.responses_api import Responses
+from unspool.model.resolved_model import resolve
 from unspool.requests.image_policy import ImagePolicy
-from unspool.runtime.resolved_model import resolve
+from unspool.wire.chat_api import Chat
+from unspool.wire.messages_api import Messages
+from unspool.wire.responses_api import Responses
 
 USUAL = {"messages": 100, "tools": 30, "calls": 50, "parallel calls": 20, "sentences": 500}
 TEMPLATE = """{% for tool in tools or [] %}{{ tool | tojson }}{% endfor %}

@@ -3,7 +3,7 @@
 import pytest
 from vllm.entrypoints.generate.base.protocol import DeltaMessage
 
-from unspool.engines.vllm_plugin.delta_messages import text_message
+from unspool.vllm_plugin.delta_messages import text_message
 
 
 @pytest.mark.parametrize("field", ["content", "reasoning"])

@@ -27,9 +27,9 @@ from support import tool
 from support.streams import groups, message_of, with_text
 from support.vocabularies import byte_level, encode
 from unspool import Message, TokenDelta, ToolCall
-from unspool.engines.vllm_plugin.registration import register_formats
 from unspool.formats import Start, all_formats, format_for, registry, think_tags
 from unspool.tokenizers.adapt import tokenizer_of
+from unspool.vllm_plugin.registration import register_formats
 
 load_general_plugins()
 

@@ -12,7 +12,7 @@ from support.streams import gather, groups, with_text
 from support.vocabularies import stand_in
 from unspool import TokenDelta, UsageError
 from unspool.formats import Format
-from unspool.learning.learner import learn
+from unspool.formats.learning.learner import learn
 from unspool.prompts.prompt import Template
 from unspool.stages import assign_ids
 from unspool.wire import ChatEncoder, MessagesEncoder, ResponsesEncoder

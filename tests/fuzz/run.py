@@ -17,8 +17,8 @@ from support.shortcuts import take_shortcuts
 
 # Only coverage in these guides a target. The rest still runs, and several times as fast.
 _GUIDES = {
-    "declaration": ("unspool.syntax", "unspool.stages.calls"),
-    "template": ("unspool.learning", "unspool.prompts.probing"),
+    "declaration": ("unspool.formats.parts", "unspool.stages.calls"),
+    "template": ("unspool.formats.learning", "unspool.prompts.probing"),
 }
 
 

@@ -3,8 +3,8 @@
 import re
 
 from unspool.formats import Nested
+from unspool.formats.parts.markers import text_of
 from unspool.stages.calls.kinds import json_type
-from unspool.syntax.markers import text_of
 
 
 def is_nested(format):

@@ -17,7 +17,7 @@ from unspool.formats import (
     marker,
     think_tags,
 )
-from unspool.learning.learner import learn
+from unspool.formats.learning.learner import learn
 
 _CALLS = {
     "header": HeaderJson(

@@ -10,7 +10,7 @@ from support.own_formats import SYNTAXES
 from support.streams import calls_of, codes_of, frames_of
 from unspool import ArgumentsDelta, CallEnd, Message, ToolCall
 from unspool.formats import Tagged, format_for
-from unspool.syntax.markers import text_of
+from unspool.formats.parts.markers import text_of
 from unspool.testing import check_chunkings
 
 pytestmark = pytest.mark.usefixtures("unlogged")

@@ -11,7 +11,7 @@ from support.own_formats import SYNTAXES
 from support.streams import calls_of, codes_of
 from unspool import Message, ToolCall
 from unspool.formats import Tagged, all_formats, format_for
-from unspool.syntax.markers import text_of
+from unspool.formats.parts.markers import text_of
 from unspool.testing import check_chunkings
 
 TOOLS = [tool("go", origin="string", dest="string"), tool("stay")]

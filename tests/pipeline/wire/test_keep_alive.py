@@ -12,8 +12,8 @@ from openai.types.responses import ResponseStreamEvent
 from pydantic import TypeAdapter
 
 from unspool import ArgumentsDelta, CallEnd, CallStart, ContentDelta, Finish, ReasoningDelta
-from unspool.gateway.messages_api import Messages
 from unspool.wire import ChatEncoder, MessagesEncoder, ResponsesEncoder
+from unspool.wire.messages_api import Messages
 
 TYPES = {
     ChatEncoder: ChatCompletionChunk,

@@ -1,0 +1,199 @@
+"""Reads the JSON chunks of an engine's raw completion stream.
+
+It knows OpenAI's completions (vLLM, SGLang, llama-server), llama-server's `/completion`,
+SGLang's `/generate`, and chat chunks whose content no parser has touched.
+"""
+
+import json
+from typing import Any, Final
+
+import msgspec
+from msgspec.structs import replace
+
+from unspool.chunk_types import Count, LogprobEntry, PlainChunk, TokenId
+from unspool.events import SourceError, TokenDelta, Usage
+from unspool.logprob_entries import LogprobEntries, from_columns
+from unspool.requests.chat_request import Json
+
+_decode_plain: Final = msgspec.json.Decoder(PlainChunk).decode
+
+
+class EngineError(SourceError):
+    """An engine refused, stalled or died. `status` is its own; 504 for a stall, else 502."""
+
+    def __init__(self, message: str, status: object = None) -> None:
+        super().__init__(message)
+        self.status = status if isinstance(status, int) else 502
+
+
+class ChunkReader:
+    """Follows one stream. The finishing delta is held until `finish`, to take the usage along."""
+
+    def __init__(
+        self, logprobs: bool = True, entries: LogprobEntries | None = None, strict: bool = False
+    ) -> None:
+        """With `strict`, counts, ids and logprobs of the wrong type or range are errors too."""
+        self._strict = strict
+        self._entries = (entries or LogprobEntries()) if logprobs else None
+        self._last: TokenDelta | None = None
+        self._usage: Usage | None = None
+        self._cumulative = True
+        self._text, self._tokens = "", 0  # of a cumulative stream, so far
+
+    def read_plain(self, events: list[bytes]) -> TokenDelta | None:
+        """Events that each bring text and ids alone, as one delta. Else None, with nothing read."""
+        if self._last is not None:
+            return None
+        text = ""
+        ids: list[int] = []
+        try:
+            for data in events:
+                [choice] = _decode_plain(data).choices
+                if not choice.text:
+                    return None
+                text += choice.text
+                ids += choice.token_ids or ()
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            return None  # the general way also names what is wrong
+        return TokenDelta(text, ids or ()) if text else None
+
+    def read_event(self, data: bytes) -> TokenDelta | None:
+        """As `read`, for the JSON of a live engine. Whatever is wrong raises EngineError."""
+        if self._last is None:
+            try:
+                [choice] = _decode_plain(data).choices
+            except (msgspec.DecodeError, ValueError, RecursionError):
+                pass  # any other chunk takes the general way, which also names what is wrong
+            else:
+                ids = choice.token_ids
+                return TokenDelta(choice.text, ids or ()) if choice.text or ids else None
+        try:
+            # Unlike msgspec, `json` takes the -Infinity and lone surrogates that engines write.
+            return self.read(json.loads(data.decode()))
+        except (ValueError, RecursionError) as error:
+            cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+            raise EngineError(f"the engine sent an event that cannot be read: {cause}") from error
+
+    def read(self, chunk: Any) -> TokenDelta | None:
+        """Raises ValueError for what is no chunk, and EngineError for the engine's own error."""
+        if not isinstance(chunk, dict):
+            raise ValueError("it is not a JSON object")
+        if chunk.get("error") or chunk.get("object") == "error":
+            error = chunk["error"] if isinstance(chunk.get("error"), dict) else chunk
+            raise EngineError(
+                f"the engine reported an error: {error_message(chunk)}", error.get("code")
+            )
+        try:
+            if "choices" in chunk:
+                delta = self._completion(chunk)
+            elif "meta_info" in chunk:
+                delta = self._sglang(chunk)
+            elif "content" in chunk:
+                delta = self._llama(chunk)
+            else:
+                raise ValueError("it has neither choices nor content, so it is no completion chunk")
+        except (TypeError, AttributeError, LookupError, OverflowError) as fault:
+            raise ValueError(f"it is not shaped like a completion chunk ({fault})") from fault
+        if delta is None or not (delta.text or delta.token_ids or delta.finish_reason):
+            return None
+        if not isinstance(delta.text, str) or not isinstance(delta.finish_reason, str | None):
+            raise ValueError("its text or its finish reason is not a string")
+        ids = delta.token_ids
+        if not isinstance(ids, list | tuple) or not all(type(token_id) is int for token_id in ids):
+            raise ValueError("its token ids are not integers")
+        if self._last is not None:
+            if delta.text or delta.token_ids:
+                raise ValueError("it brings more output after the finish reason")
+            return None
+        if delta.finish_reason is None:
+            return delta
+        self._last = delta
+        return None
+
+    def finish(self) -> TokenDelta:
+        if self._last is None:
+            raise EngineError("the engine's stream ended without a finish reason")
+        return replace(self._last, usage=self._usage)
+
+    @property
+    def finished(self) -> bool:
+        return self._last is not None
+
+    def _completion(self, chunk: Json) -> TokenDelta | None:
+        if usage := chunk.get("usage"):
+            cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+            self._count(usage.get("prompt_tokens"), usage.get("completion_tokens"), cached)
+        if not chunk["choices"]:
+            return None
+        choice = chunk["choices"][0]
+        if choice.get("index") or len(chunk["choices"]) > 1:
+            raise ValueError("it belongs to a request with n > 1; a stream has one choice")
+        text = choice.get("text")
+        if text is None and (chat := choice.get("delta") or choice.get("message")):
+            if any(map(chat.get, ("reasoning", "reasoning_content", "tool_calls"))):
+                raise ValueError("the engine has already parsed it; capture /v1/completions")
+            text = chat.get("content")
+        ids, entries = choice.get("token_ids"), None
+        if logprobs := choice.get("logprobs"):
+            entries = logprobs.get("content") or from_columns(logprobs)
+            ids = ids or [entry["id"] for entry in entries if "id" in entry]
+        stop = choice.get("stop_reason") or choice.get("matched_stop")
+        return self._delta(text or "", ids, choice.get("finish_reason"), stop, entries)
+
+    def _llama(self, chunk: Json) -> TokenDelta:
+        reason = None
+        if chunk.get("stop"):
+            limited = chunk.get("stop_type") == "limit" or chunk.get("stopped_limit")
+            reason = "length" if limited else "stop"
+            # `tokens_cached` is what the cache holds now, and not what this request found there.
+            cached = (chunk.get("timings") or {}).get("cache_n")
+            self._count(chunk.get("tokens_evaluated"), chunk.get("tokens_predicted"), cached)
+        stop, entries = chunk.get("stopping_word"), chunk.get("completion_probabilities")
+        return self._delta(chunk["content"], chunk.get("tokens"), reason, stop, entries)
+
+    def _sglang(self, chunk: Json) -> TokenDelta:
+        meta, text, ids = chunk["meta_info"], chunk.get("text", ""), chunk.get("output_ids") or []
+        total = meta.get("completion_tokens")
+        self._count(meta.get("prompt_tokens"), total, meta.get("cached_tokens"))
+        # Unless the server is told otherwise, each chunk repeats all that came before.
+        self._cumulative &= len(ids) == total if ids else text.startswith(self._text)
+        if self._cumulative:
+            text, self._text = text[len(self._text) :], text
+            ids, self._tokens = ids[self._tokens :], len(ids)
+        finish = meta.get("finish_reason") or {}
+        if finish.get("type") == "abort" and finish.get("status_code"):
+            raise EngineError(f"the engine gave up: {error_message(finish)}", finish["status_code"])
+        return self._delta(text, ids, finish.get("type"), finish.get("matched"), None)
+
+    def _count(self, prompt: object, completion: object, cached: object) -> None:
+        counts = prompt, completion, None, cached
+        self._check("usage", counts, list[Count | None])
+        self._usage = Usage(*(n if type(n) is int else None for n in counts))
+
+    def _check(self, name: str, value: object, kind: object) -> None:
+        if self._strict and value is not None:
+            try:
+                msgspec.convert(value, kind)
+            except msgspec.ValidationError as error:
+                raise ValueError(f"it has bad {name} ({error})") from error
+
+    def _delta(
+        self, text: str, ids: Any, reason: Any, stop: object, entries: list[Json] | None
+    ) -> TokenDelta:
+        self._check("token ids", ids, list[TokenId])
+        self._check("logprobs", entries, list[LogprobEntry])
+        # A stop that is an id is the model's own end token.
+        matched = stop if stop and isinstance(stop, str) else None
+        logprobs = self._entries.read(entries, ids or ()) if entries and self._entries else None
+        return TokenDelta(text, ids or (), reason or None, matched, logprobs)
+
+
+def error_message(body: Any) -> str:
+    """The sentence in an engine's error, whichever shape it has."""
+    error = body.get("error") or body if isinstance(body, dict) else body
+    if isinstance(error, dict):
+        error = error.get("message") or error.get("detail") or error
+    try:
+        return str(error)[:1000]
+    except RecursionError:
+        return "(nested too deeply to show)"

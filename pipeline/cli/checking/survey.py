@@ -1,0 +1,93 @@
+"""Replays many streams and adds up what they gave."""
+
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any
+
+from unspool.cli.checking.batches import Entry, batches
+from unspool.cli.checking.rechunking import compare_chunkings
+from unspool.cli.checking.report import Finding, Report
+from unspool.cli.checking.workers import map_in_order
+from unspool.events import Message, UnspoolError, UsageError
+from unspool.formats import Format, format_for
+from unspool.recordings.outputs import read_row
+from unspool.recordings.reading import read_recording
+from unspool.recordings.recording import Recording
+from unspool.recordings.text_files import UnreadableFile, open_binary
+
+
+def survey(
+    files: Iterable[Entry],
+    model: Format | None,
+    options: dict[str, Any],
+    jobs: int,
+    advance: Callable[[int], None],
+) -> Report:
+    """`model` and `options` supply what a stream does not say. `advance` is told the bytes done."""
+    report = Report()
+    check = partial(_check_batch, model=model, options=options)
+    with closing(map_in_order(check, batches(files), jobs)) as results:
+        for part, size in results:
+            report.merge(part)
+            advance(size)
+    report.diagnostics = dict(sorted(report.diagnostics.items(), key=lambda kv: -kv[1].count))
+    return report
+
+
+def _check_batch(
+    batch: list[Entry], model: Format | None, options: dict[str, Any]
+) -> tuple[Report, int]:
+    report = Report()
+    for entry in batch:
+        name, line, label = entry.name, entry.line, None
+        try:
+            for recording in _read(entry, "tokenizer" in options):
+                label = recording.id
+                message, change = _compare(recording, model, options)
+                report.add(message, name, line, label)
+                if change is not None:
+                    report.chunking.add(Finding(name, line, label, change))
+        except UnreadableFile as error:
+            _, line, cause = error.args
+            report.unreadable.add(Finding(name, line, label, cause))
+        except Exception as error:  # whatever one stream does, the others are still checked
+            expected = isinstance(error, UnspoolError | ValueError | OSError)
+            cause = str(error).removeprefix(f"{name}: ") if expected else repr(error)
+            report.unreadable.add(Finding(name, line, label, cause[:1000]))
+    return report, sum(entry.size for entry in batch)
+
+
+def _read(entry: Entry, with_ids: bool) -> list[Recording]:
+    if entry.fault is not None:
+        raise UnreadableFile(entry.name, entry.line, entry.fault)
+    if entry.text is not None:
+        recordings = read_row(entry.text, entry.name, entry.line or 1, with_ids)
+        return [_loaded(recording) for recording in recordings]
+    with open_binary(entry.path) as file:
+        return [_loaded(read_recording(file, entry.name))]
+
+
+def _loaded(recording: Recording) -> Recording:
+    """Read to the end, since a stream is parsed several times."""
+    recording.steps = list(recording.steps)
+    return recording
+
+
+def _compare(
+    recording: Recording, model: Format | None, options: dict[str, Any]
+) -> tuple[Message, str | None]:
+    if recording.setup is not None:
+        return compare_chunkings(recording, model if recording.setup.lacks_format else None, {})
+    chosen = _own_format(recording.model, model)
+    return compare_chunkings(recording, chosen, options | recording.options)
+
+
+def _own_format(model: str | None, otherwise: Format | None) -> Format:
+    """A server's alias for its model names no format, and then `otherwise` counts."""
+    if model:
+        with suppress(UsageError):
+            return format_for(model)
+    if otherwise is None and not model:
+        raise UsageError("it does not say which model wrote it: give --model")
+    return otherwise or format_for(model or "")  # raises, and says why

@@ -1,0 +1,55 @@
+"""Recognises a known syntax whose control tokens are spelled differently."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any, Final, TypeVar
+
+import regex
+
+from unspool.formats.learning.lexicon import Lexicon
+from unspool.part import Part, from_data, to_data
+from unspool.tokenizers.tokenizer import any_control
+
+_P = TypeVar("_P", bound=Part)
+_PATTERNS: Final = ("pattern", "damaged", "followed_by")
+
+
+def new_spellings(
+    written: str, shown: str, tokens: Collection[str], lexicon: Lexicon
+) -> dict[str, str] | None:
+    """What `shown` has in the place of each token of `written`, if all else is the same."""
+    parts = any_control(tokens).split(written.strip())
+    words = (word for text in parts[::2] for word in re.findall(r"\w+", text))
+    if not all(word in shown for word in words):
+        return None
+    seen, pattern = list[str](), ""
+    for position, part in enumerate(parts):
+        if position % 2 == 0:
+            pattern += r"\s*".join(map(re.escape, part.split(" ")))
+        elif part in seen:
+            pattern += f"(?P=t{seen.index(part)})"
+        else:
+            # A token in brackets is a whole marker; any other is a part of one.
+            shape = lexicon.marker_pattern if lexicon.markers(part) == [part] else r"\S{1,40}?"
+            pattern += f"(?P<t{len(seen)}>{shape})"
+            seen.append(part)
+    found = regex.fullmatch(pattern, shown.strip())
+    return {token: found[f"t{i}"] for i, token in enumerate(seen)} if found else None
+
+
+def respelled(part: _P, spellings: Mapping[str, str]) -> _P:
+    """A declaration with other tokens, in its markers' texts and in their patterns."""
+    escaped = {re.escape(old): re.escape(new) for old, new in spellings.items()}
+
+    def walk(data: Any, changes: Mapping[str, str]) -> Any:
+        if isinstance(data, dict):
+            return {k: walk(v, escaped if k in _PATTERNS else changes) for k, v in data.items()}
+        if isinstance(data, list):
+            return [walk(item, changes) for item in data]
+        if not isinstance(data, str):
+            return data
+        any_old = "|".join(map(re.escape, sorted(changes, key=len, reverse=True)))
+        return re.sub(any_old, lambda found: changes[found[0]], data)
+
+    changed: _P = from_data(walk(to_data(part, "the format"), spellings))
+    return changed

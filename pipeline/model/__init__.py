@@ -1,0 +1,1 @@
+"""A model, and what it takes to answer one request with it."""

@@ -1,0 +1,177 @@
+"""The request side: a prompt, a grammar and a pipeline from one reading of a request."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from unspool.events import RequestError
+from unspool.formats import Format
+from unspool.formats.parts.sides import Opening
+from unspool.grammars.grammar_request import GrammarRequest, needs_grammar
+from unspool.model.resolved_model import ResolvedModel, resolve
+from unspool.model.stock_stages import stock_stages
+from unspool.model.stream_setup import Setup
+from unspool.prompts.prompt import Prompt
+from unspool.prompts.templates import TemplateSource
+from unspool.requests.chat_body import read_request
+from unspool.requests.chat_request import ChatRequest, Json, OutputRules
+from unspool.runtime.compose import Pipeline
+from unspool.stages.calls.outbox import CallMode
+from unspool.stages.ids import random_id
+from unspool.stages.limits import DEFAULT_LIMITS, Limits
+
+
+@dataclass(frozen=True)
+class Turn:
+    """All that a server needs to answer one request."""
+
+    prompt: Prompt
+    grammar: Json | None
+    """A structural tag for xgrammar, or None if nothing needs constraining."""
+    pipeline: Pipeline
+    markers: frozenset[str]
+    """The format's control tokens, for an engine that must be told which to keep."""
+
+    @property
+    def engine_settings(self) -> Json:
+        """Sampling settings without which an engine's text does not have the markers intact."""
+        return {"skip_special_tokens": False, "spaces_between_special_tokens": False}
+
+
+def prepare(
+    request: Mapping[str, Any],
+    model: str | Format,
+    *,
+    tokenizer: Any = None,
+    template: TemplateSource | None = None,
+    image_prompts: Sequence[str] | None = None,
+    constrain: bool = True,
+    after_reasoning: bool = False,
+    calls: CallMode = "incremental",
+    new_id: Callable[[], str] = random_id,
+    limits: Limits = DEFAULT_LIMITS,
+    validate: bool = False,
+) -> Turn:
+    """Read an OpenAI chat body, and give its prompt, its grammar and its pipeline.
+
+    With `constrain=False`, for an engine that takes no grammar, what only a grammar can
+    enforce is refused, and calls of strict tools are validated after the fact.
+    Other arguments are those of `render`, `structural_tag` and `pipeline_for`.
+    """
+    resolved = resolve(model, tokenizer=tokenizer, template=template)
+    return prepare_turn(
+        read_request(request),
+        resolved,
+        image_prompts=image_prompts,
+        constrain=constrain,
+        after_reasoning=after_reasoning,
+        calls=calls,
+        new_id=new_id,
+        limits=limits,
+        validate=validate,
+    )
+
+
+def prepare_turn(
+    request: ChatRequest,
+    model: ResolvedModel,
+    *,
+    constrain: bool,
+    after_reasoning: bool,
+    image_prompts: Sequence[str] | None = None,
+    **settings: Any,
+) -> Turn:
+    """`prepare`, for a server that has resolved its model. `settings` are fields of `Setup`."""
+    prompt = model.render(request, image_prompts=image_prompts)
+    # The prompt has the last word, since a template need not do as it was asked.
+    model, opening = model.read_turn(request, prompt)
+    grammar = None
+    if constrain:
+        grammar = grammar_for(request, model, opening, after_reasoning)
+    else:
+        _refuse_constraints(request)
+        settings["validate_strict"] = any(f.get("strict") for f in request.callable_functions)
+    settings["taken_ids"] = request.call_ids
+    setup = Setup(model, opening, constrained=grammar is not None, **settings).under(request)
+    return Turn(prompt, grammar, Pipeline(*stock_stages(setup)), model.spoken.table.tokens)
+
+
+def render(
+    request: Mapping[str, Any],
+    model: str | Format,
+    *,
+    template: TemplateSource | None = None,
+    add_generation_prompt: bool = True,
+    image_prompts: Sequence[str] | None = None,
+    tokenizer: Any = None,
+) -> Prompt:
+    """The prompt for an OpenAI chat body.
+
+    Args:
+        template: Jinja text, its file, or a model's folder. Without it, the template comes from
+            `tokenizer`, or else from `model`'s folder or hub repository.
+        image_prompts: For Kimi K3, the text that stands for each image.
+    """
+    resolved = resolve(model, tokenizer=tokenizer, template=template)
+    return resolved.render(read_request(request), add_generation_prompt, image_prompts)
+
+
+def structural_tag(
+    request: Mapping[str, Any],
+    model: str | Format,
+    *,
+    after_reasoning: bool = False,
+    tokenizer: Any = None,
+    template: TemplateSource | None = None,
+) -> Json | None:
+    """A grammar for xgrammar, or None if nothing needs constraining.
+
+    Args:
+        after_reasoning: The engine applies the grammar only once reasoning has ended.
+        tokenizer: Shows how the markers are spelled, where checkpoints differ.
+        template: The chat template, to learn the format from.
+    """
+    resolved, chat = resolve(model, tokenizer=tokenizer, template=template), read_request(request)
+    return grammar_for(chat, resolved, resolved.opening(chat), after_reasoning)
+
+
+def grammar_for(
+    request: OutputRules, model: ResolvedModel, opening: Opening, after_reasoning: bool = False
+) -> Json | None:
+    """`structural_tag`, for a caller who knows what the prompt left open."""
+    format, dialect = model.format, model.dialect
+    if not needs_grammar(request):
+        return None
+    if isinstance(request, ChatRequest) and not request.add_generation_prompt:
+        _check_start(request, format, opening)
+        after_reasoning = after_reasoning and opening == "reasoning"
+    if dialect is None and format.dialects is not None:
+        dialect = format.dialects.usual(model.name)
+    return format.structural_tag(GrammarRequest(request, opening, after_reasoning, dialect))
+
+
+def _check_start(request: ChatRequest, format: Format, opening: Opening) -> None:
+    """Refuse a grammar that cannot begin where a prompt with no generation prompt ends."""
+    if request.continues is None:
+        problem = "cannot be false where tool_choice, tools or response_format need a grammar"
+        raise RequestError("add_generation_prompt", problem)
+    if opening != request.continues:
+        problem = f"cannot have a grammar: {format.name} has none from within {request.continues}"
+        raise RequestError("continue_final_message", problem)
+    if opening != "content":
+        return
+    if request.response_format != "text":
+        problem = 'must have the type "text" where continue_final_message has begun the answer'
+        raise RequestError("response_format", problem)
+    if request.tool_choice.forces_a_call and format.calls and not format.calls.entries():
+        problem = f"cannot require a call with continue_final_message: {format.name} has none"
+        raise RequestError("tool_choice", f"{problem} after text")
+
+
+def _refuse_constraints(request: OutputRules) -> None:
+    """The pipeline can withhold calls, but only a grammar can make the model write something."""
+    reason = "this engine takes no grammar"
+    if request.tool_choice.forces_a_call or request.tool_choice.names is not None:
+        raise RequestError("tool_choice", f'must be "auto" or "none", since {reason}')
+    if request.response_format != "text":
+        raise RequestError("response_format", f'must have the type "text", since {reason}')

@@ -1,0 +1,152 @@
+"""Requests to `/v1/messages`."""
+
+import re
+from typing import Any, Final
+
+from unspool.events import RequestError
+from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
+from unspool.requests.chat_request import Json
+from unspool.requests.fields import expect, one_of
+from unspool.wire import MessagesEncoder
+from unspool.wire.callees import Callee
+from unspool.wire.chat_parts import text_parts
+from unspool.wire.image_parts import image_part, result_content
+from unspool.wire.offer import Offer, loaded_note, name_of
+from unspool.wire.protocol import ClientRequest, Protocol
+from unspool.wire.sampling_options import read_sampling
+from unspool.wire.signatures import carried
+
+_OWN: Final = ("messages", "system", "tools", "tool_choice", "thinking", "output_config")
+_HINTS: Final = ("chat_template_kwargs", "betas", "diagnostics", "fallbacks", "billing_policy")
+_THINKING: Final = ("enabled", "adaptive", "between_tools", "disabled")
+_BILLING_LINE: Final = re.compile(r"\Ax-anthropic-billing-header:.*\n?")
+"""Claude Code's differs in each conversation, so no two prompts would share a cached prefix."""
+_CHOICES: Final = {"auto": "auto", "any": "required", "none": "none", "tool": None}
+_HOSTED_BLOCKS: Final = (
+    *("server_tool_use", "web_search_tool_result", "web_fetch_tool_result"),
+    *("code_execution_tool_result", "tool_search_tool_result"),
+)
+"""Another server ran these. They are passed over, and the text after them says what came of it."""
+_BLOCKS: Final = {
+    "system": ("text",),
+    "user": ("text", "image", "tool_result"),
+    "assistant": ("text", "thinking", "redacted_thinking", "tool_use", *_HOSTED_BLOCKS),
+}
+_ERRORS: Final = {401: "authentication_error", 413: "request_too_large", 429: "rate_limit_error"}
+
+
+class Messages(Protocol):
+    name = "messages"
+    path = "/v1/messages"
+
+    def read(self, body: Json, model: str) -> ClientRequest:
+        sampling = read_sampling(body, (*_OWN, *_HINTS), "max_tokens", "stop_sequences")
+        offer = Offer()
+        for i, tool in enumerate(expect(body.get("tools"), list, "tools", [])):
+            _declare(offer, expect(tool, dict, f"tools[{i}]"), f"tools[{i}]")
+        messages = _system(body.get("system"))
+        for i, message in enumerate(expect(body.get("messages"), list, "messages")):
+            messages += _messages(expect(message, dict, f"messages[{i}]"), f"messages[{i}]", offer)
+
+        output = expect(body.get("output_config"), dict, "output_config", {})
+        chat: Json = {
+            "messages": messages,
+            "reasoning_effort": output.get("effort"),
+            "chat_template_kwargs": body.get("chat_template_kwargs"),
+        }
+        if messages and messages[-1]["role"] == "assistant":
+            if len(messages) == 1 or messages[-1].get("tool_calls"):
+                problem = "may end with a prefill only if it is text, and follows another message"
+                raise RequestError("messages", problem)
+            chat["continue_final_message"] = True
+        if format := expect(output.get("format"), dict, "output_config.format", None):
+            chat["response_format"] = {"type": format.get("type"), "json_schema": format}
+        if thinking := expect(body.get("thinking"), dict, "thinking", None):
+            kind = one_of(thinking.get("type"), _THINKING, "thinking.type")
+            chat["thinking"] = kind != "disabled"
+            if kind == "disabled":
+                chat["reasoning_effort"] = None  # here an effort does not imply thinking
+        if choice := expect(body.get("tool_choice"), dict, "tool_choice", None):
+            mode = _CHOICES[one_of(choice.get("type"), _CHOICES, "tool_choice.type")]
+            chat["tool_choice"] = mode or offer.choice({"name": choice.get("name")})
+            chat["parallel_tool_calls"] = not choice.get("disable_parallel_tool_use")
+        chat["tools"] = offer.functions()
+        omits = bool(thinking) and thinking.get("display") == "omitted"
+        thinks = bool(thinking) and thinking.get("type") != "disabled"
+        encoder = MessagesEncoder(
+            model, stream_calls=self._stream_calls, omit_thinking=omits, thinking=thinks
+        )
+        return ClientRequest(chat, sampling, encoder)
+
+    def error(self, status: int, message: str, field: str | None, code: str | None) -> Json:
+        kind = _ERRORS.get(status, "api_error" if status >= 500 else "invalid_request_error")
+        named = {"code": code} if code == CONTEXT_LENGTH_EXCEEDED else {}
+        return {"type": "error", "error": {"type": kind, "message": message, **named}}
+
+
+def _declare(offer: Offer, tool: Json, field: str) -> None:
+    if (tool.get("type") or "custom") != "custom":  # Anthropic's word for a function
+        offer.leave_out(tool["type"], ("custom",), field)
+        return
+    name = offer.declare(Callee(name_of(tool, field)), tool, "input_schema", field)
+    if tool.get("defer_loading"):
+        offer.defer(name)
+
+
+def _system(system: Any) -> list[Json]:
+    content = text_parts(system or "", "system")
+    if isinstance(content, str):
+        content = _BILLING_LINE.sub("", content)
+    else:
+        parts = [part | {"text": _BILLING_LINE.sub("", part["text"])} for part in content]
+        content = [part for part in parts if part["text"]]
+    return [{"role": "system", "content": content}] if content else []
+
+
+def _load_references(content: Any, field: str, offer: Offer) -> Any:
+    """A result's content, with a note in the place of each tool that it loads."""
+    if not isinstance(content, list):
+        return content
+    blocks = list(content)
+    for i, block in enumerate(content):
+        if isinstance(block, dict) and block.get("type") == "tool_reference":
+            name = offer.load(expect(block.get("tool_name"), str, f"{field}[{i}].tool_name"))
+            blocks[i] = {"type": "text", "text": loaded_note([name])}
+    return blocks
+
+
+def _messages(message: Json, field: str, offer: Offer) -> list[Json]:
+    """One message, and before it a tool message for each result that it carries."""
+    role = one_of(message.get("role"), _BLOCKS, f"{field}.role")
+    content = expect(message.get("content"), (str, list), f"{field}.content")
+    if isinstance(content, str):
+        return [{"role": role, "content": content}]
+    results: list[Json] = []
+    thoughts: list[str] = []
+    own: dict[str, Any] = {"role": role, "content": [], "reasoning": "", "tool_calls": []}
+    for i, block in enumerate(content):
+        at = f"{field}.content[{i}]"
+        kind = one_of(expect(block, dict, at).get("type"), _BLOCKS[role], f"{at}.type")
+        if kind == "text":
+            text = expect(block.get("text"), str, f"{at}.text")
+            if text or role != "assistant":  # an empty block was opened for a keep-alive
+                own["content"].append(text)
+        elif kind == "image":
+            own["content"].append(image_part(block, at))
+        elif kind == "thinking":
+            signature = expect(block.get("signature"), str, f"{at}.signature", "")
+            shown = expect(block.get("thinking"), str, f"{at}.thinking")
+            thoughts.append(shown or carried(signature, f"{at}.signature"))
+        elif kind == "tool_use":
+            own["tool_calls"].append(
+                offer.past_call(block, block.get("id"), block.get("input"), at)
+            )
+        elif kind == "tool_result":
+            result = _load_references(block.get("content"), f"{at}.content", offer)
+            # No prompt has a place for the flag, and an empty result would read as a success.
+            said = result_content(result or "Error" * bool(block.get("is_error")), f"{at}.content")
+            results.append(
+                {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": said}
+            )
+    own["reasoning"] = "".join(thoughts)
+    return results if results and not own["content"] else [*results, own]
