@@ -92,6 +92,15 @@ class SpanCloses(Question):
         return self.read("\n\n", END) or Answer(False)
 
 
+class SpanPlainlyCloses(SpanCloses):
+    """Do they come again where no span could open: right after its text, and before a break?"""
+
+    def __init__(self, backticks: str) -> None:
+        again = rf"""(?<!`)`{{{len(backticks)}}}(?!`)[.,;:!?)*"']{{0,4}}+"""
+        closes = rf"(?<![\s，。、；：（]){again}[^!-~]"  # noqa: RUF001
+        self._signs = _Search(rf"(?s)(?P<closes>{closes})|{again}.")
+
+
 class SentenceGoesOn(Question):
     """Does punctuation, or a word in lower case, come next?"""
 

@@ -5,7 +5,7 @@ it raises a doubt, the marker and all that follows are held, and a `Question` re
 turn shows what it was. Then the lexer goes on from the marker, as text or as structure.
 
     The marker stands         It is text if
-    in an open code span      the span closes
+    in an open code span      the span closes; as for a fence, if its end could open a span
     in a code fence           the fence closes, or anything but calls follows
     in reasoning, as a call   the reasoning goes on
     in mid-sentence           no call follows
@@ -31,6 +31,7 @@ from unspool.stages.lexing.questions import (
     SentenceGoesOn,
     SignsFollow,
     SpanCloses,
+    SpanPlainlyCloses,
     ValueGoesOn,
 )
 from unspool.stages.lexing.span_tracker import SpanTracker
@@ -105,10 +106,13 @@ class QuotingLexer(Lexer):
         return verdict
 
     def _inquire(self, rule: Rule, width: int, place: Place) -> _Inquiry:
-        if place.span and (yield SpanCloses(place.span)):
-            return True
-        in_reasoning = self.mode.channel == REASONING
         fence = [place.fence.closing_line] if place.fence else []
+        if place.span and (yield SpanCloses(place.span)):
+            if (yield SpanPlainlyCloses(place.span)):
+                return True
+            # A stray backtick may have paired with one in the answer or in a call's arguments.
+            fence = [place.span]
+        in_reasoning = self.mode.channel == REASONING
         closers = [r.terminal.pattern for r in self.mode.rules if r.role == Role.REASONING_CLOSE]
         target = self.table.modes.get(rule.to or "")
 

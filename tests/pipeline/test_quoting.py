@@ -125,6 +125,41 @@ def test_reasoning_ends_wherever_it_is_closed(format, thought):
     assert said(read(format, Message(thought, answer, MEANT))) == (thought, answer, LS, [])
 
 
+# Where one marker ends every message, it always comes again, so these outputs stay ambiguous.
+@for_each(
+    [
+        format
+        for format in FORMATS
+        if format.reasoning_markers and not isinstance(format.channels, unspool.formats.Messages)
+    ]
+)
+@pytest.mark.parametrize(
+    ("thought", "answer"),
+    [
+        ("Use `ls", "`ls` lists."),
+        ("Use `ls", "`./run` starts it."),
+        ("The ` key", "好的，`目录`。"),
+        ("A ``` fence", "Run:\n```\nls\n```\nThat is all."),
+    ],
+)
+def test_a_stray_backtick_in_reasoning_does_not_take_the_answer(format, thought, answer):
+    assert said(read(format, Message(thought, answer))) == (thought, answer, [], [])
+
+
+@pytest.mark.parametrize("thought", ["It ends at `</think>`. So", "用`</think>`结束"])
+def test_a_closing_tag_in_a_plain_span_needs_no_second_one(thought):
+    found = check_any_output("kimi_k2", list(thought), "length", **OPTIONS)
+    assert (found.reasoning, found.content) == (thought, "")
+
+
+@pytest.mark.parametrize("format", ["hermes", "kimi_k2", "mistral", "deepseek_v3_1"])
+@pytest.mark.parametrize("value", ["run(`x`)", "用`x`来"])
+def test_a_stray_backtick_does_not_pair_with_one_in_a_json_string(format, value):
+    format = unspool.formats.format_for(format)
+    found = read(format, Message("", "The ` is odd.", [ToolCall("", "f", f'{{"s": "{value}"}}')]))
+    assert said(found) == ("", "The ` is odd.", [("f", {"s": value})], [])
+
+
 HERMES_CALL = '<tool_call>\n{"name": "f", "arguments": {"s": "ls"}}\n</tool_call>'
 XML_HEAD = "<tool_call>\n<function=f>\n<parameter=s>\n"
 XML_CALL = f"{XML_HEAD}ls\n</parameter>\n</function>\n</tool_call>"
