@@ -42,10 +42,10 @@ from unspool.recordings.recording import replay_model, replay_setup
 from unspool.requests.image_policy import MAX_IMAGE_BYTES, MAX_IMAGES, ImagePolicy
 from unspool.stages.calls.outbox import CallMode
 from unspool.stages.ids import random_id
-from unspool.wire.chat_api import Chat
+from unspool.wire.chat_reader import Chat
 from unspool.wire.encoder import KEEP_ALIVE
-from unspool.wire.messages_api import Messages
-from unspool.wire.responses_api import Responses
+from unspool.wire.messages_reader import Messages
+from unspool.wire.responses_reader import Responses
 
 _MAX_RESAMPLES: Final = 8
 

@@ -1,9 +1,9 @@
 """Encoders from frames to the protocols that clients speak. They need no web framework."""
 
-from unspool.wire.chat import ChatEncoder
-from unspool.wire.messages import MessagesEncoder
+from unspool.wire.chat_writer import ChatEncoder
+from unspool.wire.messages_writer import MessagesEncoder
 from unspool.wire.outcomes import TurnFailed
-from unspool.wire.responses import ResponsesEncoder
+from unspool.wire.responses_writer import ResponsesEncoder
 
 __all__ = [
     "ChatEncoder",

@@ -5,7 +5,7 @@ from typing import Any
 
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect
-from unspool.wire.chat_parts import text_parts
+from unspool.wire.content import text_parts
 
 
 def mixed_content(content: Any, field: str, kinds: Collection[str] = ("text",)) -> str | list[Json]:

@@ -8,7 +8,7 @@ from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect, one_of
 from unspool.runtime.logs import host_logger
 from unspool.wire.callees import INPUT, Callee
-from unspool.wire.chat_parts import function_call, function_tool
+from unspool.wire.content import function_call, function_tool
 
 _HOSTED: Final = (
     *("web_search", "web_fetch", "file_search", "tool_search", "mcp", "image_generation"),

@@ -17,9 +17,9 @@ from unspool.gateway.image_route import ImageRoute
 from unspool.gateway.preparation import Preparer
 from unspool.model.resolved_model import resolve
 from unspool.requests.image_policy import ImagePolicy
-from unspool.wire.chat_api import Chat
-from unspool.wire.messages_api import Messages
-from unspool.wire.responses_api import Responses
+from unspool.wire.chat_reader import Chat
+from unspool.wire.messages_reader import Messages
+from unspool.wire.responses_reader import Responses
 
 USUAL = {"messages": 100, "tools": 30, "calls": 50, "parallel calls": 20, "sentences": 500}
 TEMPLATE = """{% for tool in tools or [] %}{{ tool | tojson }}{% endfor %}

@@ -7,9 +7,9 @@ import unspool
 from support import DATA, ROOT
 from support.pictures import asking, image, png, screenshots
 from support.strategies import SAMPLE
-from unspool.wire.chat_api import Chat
-from unspool.wire.messages_api import Messages
-from unspool.wire.responses_api import Responses
+from unspool.wire.chat_reader import Chat
+from unspool.wire.messages_reader import Messages
+from unspool.wire.responses_reader import Responses
 
 _SHOWS_IMAGES = (
     "{{ tools }}{% for m in messages %}<{{ m.role }}>{{ m.tool_calls | default('') }}"

@@ -10,7 +10,7 @@ from support.own_templates import JSON, NAME, with_calls
 from support.promises import check_any_output
 from unspool.formats.learning.learner import learn
 from unspool.testing import check_chunkings
-from unspool.wire.messages_api import Messages
+from unspool.wire.messages_reader import Messages
 
 
 @pytest.mark.parametrize("target", SEEDS, ids=lambda target: target.__name__)

@@ -165,7 +165,7 @@ async def test_a_crash_is_logged_by_its_place_and_not_by_its_words(log, monkeypa
     def crash(self, body, model):
         raise KeyError(body["messages"][0]["content"])
 
-    monkeypatch.setattr("unspool.wire.chat_api.Chat.read", crash)
+    monkeypatch.setattr("unspool.wire.chat_reader.Chat.read", crash)
     async with gateway(ANSWER) as (url, _):
         assert (await ask(url)).status_code == 500
     [entry] = log

@@ -10,7 +10,7 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from support.gateways import ANSWER, gateway, written
 from unspool import Message, RequestError, ToolCall
-from unspool.wire.responses_api import Responses
+from unspool.wire.responses_reader import Responses
 
 PATCH = '*** Begin\n-"é"\n+\\n\n'
 QUERY = {"type": "object", "properties": {"q": {"type": "string"}}}

@@ -6,8 +6,8 @@ import pytest
 
 import unspool
 from support.gateways import ANSWER, gateway, written
-from unspool.wire.chat_api import Chat
-from unspool.wire.messages_api import Messages
+from unspool.wire.chat_reader import Chat
+from unspool.wire.messages_reader import Messages
 
 HI = [{"role": "user", "content": "Hi"}]
 

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 from unspool import ArgumentsDelta, CallEnd, CallStart, ContentDelta, Finish, ReasoningDelta
 from unspool.wire import ChatEncoder, MessagesEncoder, ResponsesEncoder
-from unspool.wire.messages_api import Messages
+from unspool.wire.messages_reader import Messages
 
 TYPES = {
     ChatEncoder: ChatCompletionChunk,

@@ -9,7 +9,7 @@ from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect, one_of
 from unspool.wire import MessagesEncoder
 from unspool.wire.callees import Callee
-from unspool.wire.chat_parts import text_parts
+from unspool.wire.content import text_parts
 from unspool.wire.image_parts import image_part, result_content
 from unspool.wire.offer import Offer, loaded_note, name_of
 from unspool.wire.protocol import ClientRequest, Protocol

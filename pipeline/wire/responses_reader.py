@@ -7,7 +7,7 @@ from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect, one_of
 from unspool.wire import ResponsesEncoder
 from unspool.wire.callees import Callee
-from unspool.wire.chat_parts import text_of
+from unspool.wire.content import text_of
 from unspool.wire.image_parts import mixed_content, result_content
 from unspool.wire.offer import SEARCH, Offer, loaded_note, name_of
 from unspool.wire.protocol import ClientRequest, Protocol
