@@ -23,7 +23,7 @@ from unspool.events import (
     ReasoningEnd,
 )
 from unspool.wire import TurnFailed
-from unspool.wire.callees import Callee, Callees
+from unspool.wire.offer import Callee, Callees
 
 _TEXT: Final = (ReasoningDelta, ReasoningEnd, ContentDelta, ChannelDelta)
 

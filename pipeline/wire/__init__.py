@@ -1,4 +1,8 @@
-"""Encoders from frames to the protocols that clients speak. They need no web framework."""
+"""The protocols that clients speak, with no web framework.
+
+Each has a pair of files. Its reader turns a request into a chat body, with `protocol`, `content`
+and `offer`. Its writer turns frames into a response, with `encoder`, `call_gate` and `outcomes`.
+"""
 
 from unspool.wire.chat_writer import ChatEncoder
 from unspool.wire.messages_writer import MessagesEncoder

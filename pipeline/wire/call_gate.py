@@ -5,7 +5,7 @@ hears of a call only at its `CallEnd`, and never of one that was aborted.
 """
 
 from unspool.events import ArgumentsDelta, CallAborted, CallEnd, CallStart, Finish, Frame, Usage
-from unspool.wire.callees import Callees
+from unspool.wire.offer import Callees
 from unspool.wire.outcomes import TurnFailed, outcome
 
 

@@ -7,10 +7,8 @@ from unspool.events import Message, RequestError
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect
 from unspool.wire import ChatEncoder
-from unspool.wire.callees import Callee
-from unspool.wire.offer import Offer, name_of
-from unspool.wire.protocol import ClientRequest, Protocol
-from unspool.wire.sampling_options import read_sampling
+from unspool.wire.offer import Callee, Offer, name_of
+from unspool.wire.protocol import ClientRequest, Protocol, read_sampling
 
 MAX_CHOICES: Final = 32
 _PROMPT: Final = (

@@ -18,8 +18,8 @@ from unspool.events import (
 )
 from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
 from unspool.requests.chat_request import Json
-from unspool.wire.callees import Callee
 from unspool.wire.encoder import Encoder, to_json
+from unspool.wire.offer import Callee
 from unspool.wire.outcomes import TurnFailed, outcome_of
 
 _HOLE = "\0hole\0"

@@ -11,7 +11,7 @@ from unspool.events import Frame, SourceError, UsageError
 from unspool.requests.chat_request import Json
 from unspool.runtime.closing import close_all
 from unspool.wire.call_gate import CallGate
-from unspool.wire.callees import Callee, Callees
+from unspool.wire.offer import Callee, Callees
 from unspool.wire.silences import fill_silences
 
 KEEP_ALIVE: Final = 10

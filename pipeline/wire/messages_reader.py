@@ -8,13 +8,10 @@ from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect, one_of
 from unspool.wire import MessagesEncoder
-from unspool.wire.callees import Callee
-from unspool.wire.content import text_parts
-from unspool.wire.image_parts import image_part, result_content
-from unspool.wire.offer import Offer, loaded_note, name_of
-from unspool.wire.protocol import ClientRequest, Protocol
-from unspool.wire.sampling_options import read_sampling
-from unspool.wire.signatures import carried
+from unspool.wire.content import image_part, result_content, text_parts
+from unspool.wire.messages_writer import carried
+from unspool.wire.offer import Callee, Offer, loaded_note, name_of
+from unspool.wire.protocol import ClientRequest, Protocol, read_sampling
 
 _OWN: Final = ("messages", "system", "tools", "tool_choice", "thinking", "output_config")
 _HINTS: Final = ("chat_template_kwargs", "betas", "diagnostics", "fallbacks", "billing_policy")

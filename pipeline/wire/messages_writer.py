@@ -1,7 +1,10 @@
 """Anthropic Messages."""
 
+import base64
+import hashlib
 import json
 import secrets
+from typing import Final
 
 from unspool.events import (
     ArgumentsDelta,
@@ -11,14 +14,15 @@ from unspool.events import (
     Frame,
     Message,
     ReasoningDelta,
+    RequestError,
     Usage,
 )
 from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
 from unspool.requests.chat_request import Json
 from unspool.wire.encoder import Encoder
 from unspool.wire.outcomes import TurnFailed, outcome_of
-from unspool.wire.signatures import sign
 
+_CARRIES: Final = base64.b64encode(b"unspool:text").decode()
 _STOP_REASONS = {
     "stop": "end_turn",
     "tool_calls": "tool_use",
@@ -181,3 +185,26 @@ def _ending(reason: str, stop: str | None) -> Json:
     if reason == "stop" and stop is not None:
         return {"stop_reason": "stop_sequence", "stop_sequence": stop}
     return {"stop_reason": _STOP_REASONS[reason], "stop_sequence": None}
+
+
+def sign(thinking: str, carry: bool) -> str:
+    """A thinking block's signature: some clients replay only a block that has one.
+
+    It proves nothing and hides nothing. With `carry`, it holds the text, which then comes back
+    though the block does not show it.
+    """
+    data = thinking.encode(errors="surrogatepass")
+    if carry:
+        return _CARRIES + base64.b64encode(data).decode()
+    return base64.b64encode(hashlib.sha256(data).digest()).decode()
+
+
+def carried(signature: str, field: str) -> str:
+    """The text that a signature holds. Another server's holds none that we can read."""
+    if not signature.startswith(_CARRIES):
+        return ""
+    try:
+        data = base64.b64decode(signature.removeprefix(_CARRIES), validate=True)
+        return data.decode(errors="surrogatepass")
+    except ValueError:
+        raise RequestError(field, "is damaged: send it back as it came") from None

@@ -1,20 +1,66 @@
-"""The tools that a request offers, of whatever kind, as the flat functions that a model knows."""
+"""A model knows only functions with flat names.
+
+`Offer` turns a request's tools, of whatever kind, into those. `Callees` turns the calls back.
+"""
 
 import json
-from typing import Any, Final
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Final, Literal
 
 from unspool.events import RequestError
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect, one_of
 from unspool.runtime.logs import host_logger
-from unspool.wire.callees import INPUT, Callee
 from unspool.wire.content import function_call, function_tool
+from unspool.wire.outcomes import TurnFailed
+
+INPUT: Final = "input"
+"""The one parameter of the function that stands for a custom tool."""
 
 _HOSTED: Final = (
     *("web_search", "web_fetch", "file_search", "tool_search", "mcp", "image_generation"),
     *("code_interpreter", "code_execution", "programmatic_tool_calling", "advisor"),
 )
 """How the types begin of the tools that a provider runs itself. Many end in a date."""
+
+
+@dataclass(frozen=True)
+class Callee:
+    """A tool as the client declared it."""
+
+    name: str
+    namespace: str | None = None
+    kind: Literal["function", "custom", "tool_search"] = "function"
+
+
+class Callees:
+    """The tools of one response, by the names that the model knows."""
+
+    def __init__(self, by_name: Mapping[str, Callee]) -> None:
+        self._by_name = by_name
+
+    def __getitem__(self, name: str) -> Callee:
+        return self._by_name.get(name) or Callee(name)
+
+    def payload(self, name: str, arguments: str) -> str:
+        """A function's arguments, or a custom tool's raw input. May raise `TurnFailed`."""
+        kind = self[name].kind
+        if kind == "function":
+            return arguments
+        try:
+            values = json.loads(arguments)
+        except ValueError:
+            values = None
+        if isinstance(values, dict):
+            if kind == "tool_search":
+                return arguments
+            # Whatever the model named its only argument, it can only be the input.
+            if len(values) == 1 and isinstance(text := next(iter(values.values())), str):
+                return text
+        message = f"The model called {name} with arguments that it does not take."
+        raise TurnFailed(message, "invalid_tool_call")
+
 
 SEARCH: Final = Callee("tool_search", kind="tool_search")
 

@@ -1,14 +1,58 @@
-"""What the gateway needs to know of a client protocol."""
+"""What the readers share: the interface that the gateway sees, and the sampling options."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
 
-from unspool.events import Message
+from unspool.events import Message, RequestError
 from unspool.requests.chat_request import Json
-from unspool.wire.callees import Callee
+from unspool.requests.fields import expect
 from unspool.wire.encoder import Encoder
+from unspool.wire.offer import Callee
+
+_NUMBER: Final = (float, int)
+SAMPLING: Final[dict[str, type | tuple[type, ...]]] = {
+    **dict.fromkeys(("temperature", "top_p", "min_p", "typical_p"), _NUMBER),
+    **dict.fromkeys(("frequency_penalty", "presence_penalty", "repetition_penalty"), _NUMBER),
+    **dict.fromkeys(("top_k", "seed", "min_tokens", "priority"), int),
+    **dict.fromkeys(("stop_token_ids", "allowed_token_ids", "bad_words"), list),
+    "logit_bias": dict,
+    "ignore_eos": bool,
+    "cache_salt": str,
+}
+"""Options that go to the engine as they are, in any protocol."""
+
+LABELS: Final = (
+    "model",
+    "stream",
+    "user",
+    "metadata",
+    "client_metadata",
+    "store",
+    "service_tier",
+    "safety_identifier",
+    "user_profile_id",
+    "workspace_id",
+)
+CACHE_HINTS: Final = (
+    "prompt_cache_key",
+    "prompt_cache_retention",
+    "prompt_cache_options",
+    "cache_control",
+)
+HINTS: Final = ("verbosity", "speed", "prediction", "context_management", "inference_geo")
+"""Wishes about style, speed or place. An answer that ignores them is still a right answer."""
+_IDLE: Final[Json] = {
+    "modalities": ["text"],
+    "background": False,
+    "truncation": "disabled",
+    "top_logprobs": 0,
+    "logprobs": False,
+    "mcp_servers": [],
+    "function_call": "none",
+}
+"""Options that we lack, each with the value that asks for nothing."""
 
 
 @dataclass(frozen=True)
@@ -42,3 +86,24 @@ class Protocol(ABC):
     def error(self, status: int, message: str, field: str | None, code: str | None) -> Json:
         kind = "server_error" if status >= 500 else "invalid_request_error"
         return {"error": {"message": message, "type": kind, "param": field, "code": code}}
+
+
+def read_sampling(body: Json, known: Collection[str], limit: str, stop: str | None = None) -> Json:
+    """The sampling options. A field that is not one of them, and not `known`, is refused."""
+    sampling: Json = {}
+    for name, value in body.items():
+        if value in (None, _IDLE.get(name)) or name in (*known, *LABELS, *CACHE_HINTS, *HINTS):
+            continue
+        if name == limit:
+            if expect(value, int, name) < 1:
+                raise RequestError(name, "must be at least 1")
+            sampling["max_tokens"] = value
+        elif name == stop:
+            strings = [value] if isinstance(value, str) else expect(value, (list, str), name)
+            if strings := [expect(string, str, name) for string in strings if string != ""]:
+                sampling["stop"] = strings
+        elif name in SAMPLING:
+            sampling[name] = expect(value, SAMPLING[name], name)
+        else:
+            raise RequestError(name, "is not supported by this server")
+    return sampling

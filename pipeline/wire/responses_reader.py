@@ -6,12 +6,9 @@ from unspool.events import RequestError
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import expect, one_of
 from unspool.wire import ResponsesEncoder
-from unspool.wire.callees import Callee
-from unspool.wire.content import text_of
-from unspool.wire.image_parts import mixed_content, result_content
-from unspool.wire.offer import SEARCH, Offer, loaded_note, name_of
-from unspool.wire.protocol import ClientRequest, Protocol
-from unspool.wire.sampling_options import read_sampling
+from unspool.wire.content import mixed_content, result_content, text_of
+from unspool.wire.offer import SEARCH, Callee, Offer, loaded_note, name_of
+from unspool.wire.protocol import ClientRequest, Protocol, read_sampling
 
 _ECHOED: Final = ("instructions", "tools", "tool_choice", "parallel_tool_calls", "metadata")
 _OWN: Final = ("input", "reasoning", "text", "include", "stream_options", "chat_template_kwargs")
