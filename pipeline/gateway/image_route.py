@@ -14,9 +14,7 @@ from unspool.events import TokenDelta
 from unspool.gateway.capacity import prepare_again
 from unspool.gateway.failures import without_echo
 from unspool.model.resolved_model import ResolvedModel
-from unspool.prompts.defusing import defused
-from unspool.prompts.prompt import Prompt
-from unspool.prompts.segments import ImageSegment
+from unspool.prompts.prompt import ImageSegment, Prompt, defused
 from unspool.requests.chat_request import ChatRequest
 from unspool.requests.conversation import images_of
 from unspool.requests.image_policy import ImagePolicy

@@ -7,9 +7,7 @@ import msgspec
 
 from unspool.events import Message, RequestError
 from unspool.formats.parts.format import Format
-from unspool.prompts.cutting import cut, new_landmark
-from unspool.prompts.prompt import Prompt
-from unspool.prompts.segments import Segment
+from unspool.prompts.prompt import Prompt, Segment, cut, new_landmark
 from unspool.requests.chat_request import ChatRequest, TextPart
 
 Render = Callable[[ChatRequest, bool], Prompt]

@@ -13,7 +13,7 @@ from functools import cache
 from operator import itemgetter
 from typing import Any, Final
 
-from unspool.prompts.segments import Segment
+from unspool.prompts.prompt import Segment
 
 Span = tuple[int, int]
 

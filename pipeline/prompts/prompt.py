@@ -1,23 +1,86 @@
-"""A rendered prompt, which knows which of its text may become control tokens."""
+"""A rendered prompt, which knows which of its text may become control tokens.
+
+It is made of segments: text, images and token ids. Each kind says how it reads, as `spelling`, and
+what the model is given for it, as `encode`.
+"""
 
 import re
+import secrets
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import itemgetter
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, Self, TypeAlias
 
 from unspool.events import UsageError
 from unspool.part import Part
-from unspool.prompts.segments import AnySegment, ImageSegment, Segment
-from unspool.requests.chat_request import ChatRequest, Json
+from unspool.requests.chat_request import ChatRequest, ImagePart, Json
+from unspool.stages.lexing.vocabulary import Vocabulary
 from unspool.tokenizers.adapt import tokenizer_of
-from unspool.tokenizers.tokenizer import any_control
+from unspool.tokenizers.tokenizer import Tokenizer, any_control
 
 _BRACKETS: Final = str.maketrans("<[｜", "???")
+BREAK: Final = "\u200b"
+"""A zero-width space."""
+
+
+class Segment(NamedTuple):
+    """Text."""
+
+    text: str
+    is_control: bool
+    """Whether a control token's spelling in it is that token. Never so for the caller's text."""
+
+    @property
+    def spelling(self) -> Sequence["Segment"]:
+        return (self,)
+
+    def encode(self, tokenizer: Tokenizer) -> Sequence[int]:
+        return tokenizer.encode(self.text, controls=self.is_control)
+
+
+@dataclass(frozen=True)
+class ImageSegment:
+    """An image's place. An engine looks for the placeholder's ids, so it is tokenized alone."""
+
+    part: ImagePart | None
+    """None where the caller marked the place in text, and gave no part."""
+    placeholder: str
+
+    @property
+    def spelling(self) -> Sequence[Segment]:
+        return (Segment(self.placeholder, True),)
+
+    def encode(self, tokenizer: Tokenizer) -> Sequence[int]:
+        return tokenizer.encode(self.placeholder)
+
+
+@dataclass(frozen=True)
+class TokenSegment:
+    """Ids that reach the model as they are. Their text would often tokenize to others."""
+
+    ids: tuple[int, ...]
+    spelling: Sequence[Segment]
+
+    @classmethod
+    def from_ids(cls, ids: Iterable[int], vocabulary: Vocabulary) -> Self:
+        """A marker that ordinary tokens spell reads as ordinary text, as the caller's does."""
+        kept, controls = tuple(ids), frozenset(vocabulary.controls.values())
+        spelling = [
+            Segment(b"".join(map(vocabulary.piece, run)).decode(errors="replace"), is_control)
+            for is_control, run in groupby(kept, controls.__contains__)
+        ]
+        return cls(kept, tuple(spelling))
+
+    def encode(self, tokenizer: Tokenizer) -> Sequence[int]:
+        return self.ids
+
+
+AnySegment: TypeAlias = Segment | ImageSegment | TokenSegment
 
 
 @dataclass(frozen=True)
@@ -156,3 +219,50 @@ class Renderer(Part, ABC):
         add_generation_prompt: bool,
         image_prompts: Sequence[str] | None,
     ) -> Prompt: ...
+
+
+def new_landmark() -> str:
+    """A word that no caller's text holds, and that no template escapes or trims."""
+    return f"landmark{secrets.token_hex(12)}"
+
+
+def cut(prompt: Prompt, start: int = 0, end: int | None = None) -> Prompt:
+    """The part between two offsets in its text. Whose text each character is does not change."""
+    end = len(prompt.text) if end is None else end
+    kept, at = list[AnySegment](), 0
+    for segment in prompt.segments:
+        size = sum(len(piece.text) for piece in segment.spelling)
+        if isinstance(segment, Segment):
+            if text := segment.text[max(start - at, 0) : max(end - at, 0)]:
+                kept.append(segment._replace(text=text))
+        elif start <= at and at + size <= end:
+            kept.append(segment)
+        at += size
+    return replace(prompt, segments=kept)
+
+
+def defused(prompt: Prompt, tokens: Collection[str]) -> Prompt:
+    """`prompt`, with a break in each of `tokens` that the caller's text has a part in."""
+    breakable = sorted(token for token in tokens if len(token.strip()) > 1 and BREAK not in token)
+    while spans := prompt.quoted_spans(breakable):  # a match hides another that overlaps it
+        segments = _broken(prompt, deque(spans))
+        if segments == list(prompt.segments):
+            break  # what is left is in ids, which cannot be changed
+        prompt = replace(prompt, segments=segments)
+    return prompt
+
+
+def _broken(prompt: Prompt, spans: deque[tuple[int, int]]) -> list[AnySegment]:
+    segments, end = list[AnySegment](), 0
+    for segment in prompt.segments:
+        start, end = end, end + sum(len(piece.text) for piece in segment.spelling)
+        if isinstance(segment, Segment) and not segment.is_control:
+            cuts = [0]
+            while spans and spans[0][0] < end:
+                first, last = spans.popleft()
+                if last > start:
+                    cuts.append(max(first + 1, start) - start)
+            pieces = (segment.text[a:b] for a, b in pairwise([*cuts, len(segment.text)]))
+            segment = Segment(BREAK.join(pieces), False)
+        segments.append(segment)
+    return segments

@@ -6,8 +6,7 @@ from itertools import groupby
 
 from unspool.events import RequestError
 from unspool.prompts.probing.image_habits import ImageHabits
-from unspool.prompts.prompt import Prompt
-from unspool.prompts.segments import AnySegment, ImageSegment, Segment
+from unspool.prompts.prompt import AnySegment, ImageSegment, Prompt, Segment
 from unspool.requests.chat_request import ChatMessage, ContentPart, ImagePart, Json, TextPart
 from unspool.requests.conversation import images_of, read_conversation, with_content
 

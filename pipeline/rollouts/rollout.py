@@ -8,8 +8,7 @@ from unspool.formats.parts.format import Format
 from unspool.model.resolved_model import resolve
 from unspool.model.stock_stages import stock_stages
 from unspool.model.stream_setup import Setup
-from unspool.prompts.cutting import new_landmark
-from unspool.prompts.prompt import Prompt
+from unspool.prompts.prompt import Prompt, new_landmark
 from unspool.prompts.templates import TemplateSource
 from unspool.requests.chat_body import ENDINGS, read_request
 from unspool.requests.chat_request import ChatRequest, Json

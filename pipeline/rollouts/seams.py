@@ -13,9 +13,7 @@ from unspool.formats.parts.elements import Elements
 from unspool.formats.parts.headed_messages import Messages
 from unspool.formats.parts.markers import text_of
 from unspool.model.resolved_model import ResolvedModel
-from unspool.prompts.cutting import cut, new_landmark
-from unspool.prompts.prompt import Prompt
-from unspool.prompts.segments import Segment, TokenSegment
+from unspool.prompts.prompt import Prompt, Segment, TokenSegment, cut, new_landmark
 from unspool.tokenizers.model_config import token_in
 from unspool.tokenizers.tokenizer import Tokenizer, any_control
 

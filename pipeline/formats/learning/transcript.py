@@ -13,7 +13,7 @@ from unspool.formats.learning import probe_turns as turns
 from unspool.formats.learning.lexicon import Lexicon
 from unspool.formats.learning.probe_turns import CONTENT, NAMES, QUESTION, REASONING
 from unspool.prompts.probing.habits import habits_of
-from unspool.prompts.probing.reasoning_places import INLINE
+from unspool.prompts.probing.places import INLINE
 from unspool.prompts.prompt import Template
 from unspool.prompts.templates import ChatTemplate
 from unspool.requests.chat_body import read_request

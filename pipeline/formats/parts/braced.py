@@ -21,8 +21,7 @@ from unspool.formats.parts.literal_modes import (
 )
 from unspool.formats.parts.markers import MarkerLike, lacks_text, terminal_of, text_of
 from unspool.grammars import tags
-from unspool.grammars.free_text import Beginning
-from unspool.grammars.grammar_request import GrammarRequest, enforced_schema, unwritable
+from unspool.grammars.grammar_request import Beginning, GrammarRequest, enforced_schema, unwritable
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.literal_reader import LiteralReader
 from unspool.stages.calls.reader import MakeReader

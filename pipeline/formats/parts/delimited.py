@@ -8,11 +8,11 @@ from typing import Final, TypeAlias
 from unspool.events import Role, ToolCall
 from unspool.events.lexical import CONTENT, GAP, STRAY
 from unspool.formats.parts.headers import Label, Pattern
-from unspool.formats.parts.marker_grammars import loosely
 from unspool.formats.parts.markers import (
     MarkerLike,
     as_attribute,
     lacks_text,
+    loosely,
     marker,
     opener_of,
     right_spellings,

@@ -13,8 +13,7 @@ import regex
 
 from unspool.events import Message, Role
 from unspool.events.lexical import CONTENT, REASONING
-from unspool.formats.parts.marker_grammars import exactly
-from unspool.formats.parts.markers import MarkerLike, lacks_text, terminal_of, text_of
+from unspool.formats.parts.markers import MarkerLike, exactly, lacks_text, terminal_of, text_of
 from unspool.formats.parts.sides import (
     ENDED,
     Calls,

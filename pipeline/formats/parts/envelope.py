@@ -16,10 +16,10 @@ from unspool.formats.parts.delimited import (
     Delimited,
     json_body,
 )
-from unspool.formats.parts.marker_grammars import loosely
 from unspool.formats.parts.markers import (
     MarkerLike,
     lacks_text,
+    loosely,
     marker,
     opener_of,
     terminal_of,
@@ -27,8 +27,7 @@ from unspool.formats.parts.markers import (
 )
 from unspool.formats.parts.sides import Calls
 from unspool.grammars import tags
-from unspool.grammars.free_text import Beginning
-from unspool.grammars.grammar_request import GrammarRequest, enforced_schema
+from unspool.grammars.grammar_request import Beginning, GrammarRequest, enforced_schema
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.envelope_reader import EnvelopeReader, Members
 from unspool.stages.calls.json_text import quote

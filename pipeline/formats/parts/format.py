@@ -14,8 +14,7 @@ from unspool.events.lexical import CALL_CHANNELS
 from unspool.formats.parts.dialects import Dialects, in_any_dialect, in_dialect, slotted_markers
 from unspool.formats.parts.markers import MarkerLike, lacks_text, text_of
 from unspool.formats.parts.second_shape import both_shapes, can_be_told_apart
-from unspool.formats.parts.sides import Calls, Channels, Opening
-from unspool.formats.parts.table import modes_of
+from unspool.formats.parts.sides import Calls, Channels, Opening, modes_of
 from unspool.formats.parts.think_tags import ThinkTags
 from unspool.grammars.grammar_request import Grammar, GrammarRequest
 from unspool.part import Part, from_data, to_data

@@ -15,8 +15,14 @@ import regex
 
 from unspool.events import Message, Role
 from unspool.events.lexical import CONTENT, REASONING, STRAY
-from unspool.formats.parts.marker_grammars import exactly
-from unspool.formats.parts.markers import MarkerLike, lacks_text, marker, terminal_of, text_of
+from unspool.formats.parts.markers import (
+    MarkerLike,
+    exactly,
+    lacks_text,
+    marker,
+    terminal_of,
+    text_of,
+)
 from unspool.formats.parts.sides import (
     ENDED,
     Calls,

@@ -8,8 +8,7 @@ from functools import partial
 from unspool.events import Role, ToolCall
 from unspool.events.lexical import GAP, HEADER, JSON
 from unspool.formats.parts.delimited import CALL, Headed, json_body
-from unspool.formats.parts.marker_grammars import exactly
-from unspool.formats.parts.markers import MarkerLike, lacks_text, terminal_of, text_of
+from unspool.formats.parts.markers import MarkerLike, exactly, lacks_text, terminal_of, text_of
 from unspool.grammars import tags
 from unspool.grammars.grammar_request import GrammarRequest, enforced_schema
 from unspool.requests.chat_request import Json

@@ -1,4 +1,4 @@
-"""How a marker is declared, and the terminal that the lexer makes of that."""
+"""How a marker is declared, and the lexer's terminal and the grammar that are made of that."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,9 @@ from typing import Any, Final, Literal, TypeAlias
 import regex
 
 from unspool.events import UsageError
+from unspool.grammars import tags
 from unspool.part import Part
+from unspool.requests.chat_request import Json
 from unspool.stages.lexing.terminals import SPACE, Terminal, next_is
 
 _CONDITIONS: Final = {
@@ -185,3 +187,24 @@ def right_spellings(spelling: MarkerLike | None) -> list[str]:
         return [spelling or ""]
     texts = (spelling.text, *map(text_of, spelling.variants))
     return [spelling.before + text + spelling.after for text in texts]
+
+
+def exactly(spelling: MarkerLike | None) -> Json:
+    """The grammar of a marker with its framing."""
+    return tags.any_of(map(tags.const, right_spellings(spelling)))
+
+
+def loosely(spelling: MarkerLike | None) -> Json:
+    """The same with its framing optional, since templates leave that out in some places."""
+    if not isinstance(spelling, Spelling):
+        return exactly(spelling)
+    core = exactly(spelling.replace(before="", after="")) if spelling.text else None
+    return tags.sequence(optional_framing(spelling.before), core, optional_framing(spelling.after))
+
+
+def optional_framing(text: str) -> Json | None:
+    """The grammar of framing, or of as little of it as the parser also drops."""
+    if not text:
+        return None
+    lengths = range(1, len(text) + 1) if len(set(text)) == 1 else [len(text)]
+    return tags.optional(tags.any_of(tags.const(text[:length]) for length in lengths))

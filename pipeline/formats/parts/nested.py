@@ -18,8 +18,14 @@ import regex
 from unspool.events import Role, ToolCall, UsageError
 from unspool.events.lexical import GAP, HEADER, KEY, VALUE
 from unspool.formats.parts.delimited import CALL, Headed
-from unspool.formats.parts.marker_grammars import exactly
-from unspool.formats.parts.markers import MarkerLike, lacks_text, marker, terminal_of, text_of
+from unspool.formats.parts.markers import (
+    MarkerLike,
+    exactly,
+    lacks_text,
+    marker,
+    terminal_of,
+    text_of,
+)
 from unspool.grammars import tags
 from unspool.grammars.element_values import ElementSpelling
 from unspool.grammars.grammar_request import GrammarRequest, unwritable

@@ -18,12 +18,17 @@ from unspool.formats.parts.literal_modes import (
     punctuation,
     strings,
 )
-from unspool.formats.parts.marker_grammars import loosely
-from unspool.formats.parts.markers import MarkerLike, lacks_text, opener_of, terminal_of, text_of
+from unspool.formats.parts.markers import (
+    MarkerLike,
+    lacks_text,
+    loosely,
+    opener_of,
+    terminal_of,
+    text_of,
+)
 from unspool.formats.parts.sides import ENDED, Calls
 from unspool.grammars import tags
-from unspool.grammars.free_text import Beginning
-from unspool.grammars.grammar_request import GrammarRequest, enforced_schema, unwritable
+from unspool.grammars.grammar_request import Beginning, GrammarRequest, enforced_schema, unwritable
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.literal_reader import LiteralReader
 from unspool.stages.calls.reader import Header, MakeReader

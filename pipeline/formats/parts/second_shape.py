@@ -11,8 +11,7 @@ from unspool.formats.parts.envelope import Envelope, EnvelopeList
 from unspool.formats.parts.header_json import HeaderJson
 from unspool.formats.parts.markers import terminal_of
 from unspool.formats.parts.sides import Calls
-from unspool.grammars.free_text import Beginning
-from unspool.grammars.grammar_request import GrammarRequest
+from unspool.grammars.grammar_request import Beginning, GrammarRequest
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.reader import MakeReader, Reader
 from unspool.stages.calls.toolbox import Toolbox

@@ -5,18 +5,18 @@ Each side is one declaration that gives three things: modes for the lexer, a wri
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Final, Literal, TypeAlias
 
-from unspool.events import Message, ToolCall
-from unspool.events.lexical import CONTENT
-from unspool.grammars.free_text import Beginning
-from unspool.grammars.grammar_request import GrammarRequest
+from unspool.events import Message, Role, ToolCall
+from unspool.events.lexical import CONTENT, STRAY
+from unspool.formats.parts.markers import MarkerLike, terminal_of
+from unspool.grammars.grammar_request import Beginning, GrammarRequest
 from unspool.part import Part
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.reader import MakeReader
 from unspool.stages.lexing.modes import Mode, Rule
-from unspool.stages.lexing.terminals import Terminal
+from unspool.stages.lexing.terminals import Terminal, next_is
 
 Opening: TypeAlias = Literal["turn", "reasoning", "content"]
 """What the prompt left open. Recordings store these words."""
@@ -97,3 +97,45 @@ def entries_of(calls: Calls | None) -> list[Rule]:
 
 def calls_in(message: Message, calls: Calls | None) -> str:
     return calls.write(message.tool_calls) if calls and message.tool_calls else ""
+
+
+def modes_of(
+    channels: Channels,
+    calls: Calls | None,
+    stop: Sequence[MarkerLike],
+    reserved: Sequence[MarkerLike],
+) -> dict[str, Mode]:
+    """The lexer's table, from the modes of both sides."""
+    stops = list(map(terminal_of, stop))
+    modes = [
+        *channels.modes(calls, stops),
+        *(calls.modes(channels.after_calls, stops) if calls else ()),
+        Mode(ENDED, STRAY),
+    ]
+    # What must never pass for text: the reserved markers, then every control token.
+    tokens = {token for mode in modes for rule in mode.rules for token in rule.terminal.tokens}
+    longest_first = sorted(tokens, key=lambda token: (-len(token), token))
+    misplaced = list(map(terminal_of, (*reserved, *longest_first)))
+    return {mode.name: _completed(mode, stops, misplaced) for mode in modes}
+
+
+def _completed(mode: Mode, stops: Sequence[Terminal], misplaced: Sequence[Terminal]) -> Mode:
+    """Add the rules that hold everywhere, and one for each damaged spelling."""
+    rules, last = list(mode.rules), []
+    if mode.verbatim:
+        rules += [Rule(stop.followed_by(next_is()), Role.END, ENDED) for stop in stops]
+    elif mode.otherwise is None:
+        rules += [Rule(stop, Role.END, ENDED, mode.unclosed) for stop in stops]
+        then = mode.json.after_invalid if mode.json else None
+        last = [Rule(terminal, Role.MISPLACED, then, damaged=True) for terminal in misplaced]
+    damaged = [
+        replace(
+            rule,
+            terminal=replace(rule.terminal, pattern=rule.terminal.damaged, damaged=None),
+            slip=rule.slip or "A marker was incomplete or misspelled.",
+            damaged=True,
+        )
+        for rule in rules
+        if rule.terminal.damaged
+    ]
+    return replace(mode, rules=(*rules, *damaged, *last))

@@ -11,9 +11,9 @@ import regex
 from unspool.events import RequestError, ToolCall
 from unspool.formats.parts.delimited import Headed
 from unspool.formats.parts.headers import Label, Pattern
-from unspool.formats.parts.marker_grammars import exactly
 from unspool.formats.parts.markers import (
     MarkerLike,
+    exactly,
     lacks_text,
     marker,
     terminal_of,

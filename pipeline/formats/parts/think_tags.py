@@ -7,12 +7,18 @@ from typing import Final
 
 from unspool.events import Message, Role
 from unspool.events.lexical import CALL_CHANNELS, CONTENT, REASONING, STRAY
-from unspool.formats.parts.marker_grammars import loosely, optional_framing
-from unspool.formats.parts.markers import MarkerLike, lacks_text, marker, terminal_of, text_of
+from unspool.formats.parts.markers import (
+    MarkerLike,
+    lacks_text,
+    loosely,
+    marker,
+    optional_framing,
+    terminal_of,
+    text_of,
+)
 from unspool.formats.parts.sides import Calls, Channels, Opening, calls_in, entries_of, start_mode
 from unspool.grammars import tags
-from unspool.grammars.free_text import text_beginning_safely
-from unspool.grammars.grammar_request import GrammarRequest
+from unspool.grammars.grammar_request import GrammarRequest, text_beginning_safely
 from unspool.requests.chat_request import Json
 from unspool.stages.lexing.modes import Mode, Rule, slipping
 from unspool.stages.lexing.terminals import NOTHING, SPACE, Terminal, lookahead

@@ -4,6 +4,7 @@ Where one segment ends and the next begins is part of the format, since each is 
 """
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,9 +12,7 @@ from dataclasses import dataclass
 from unspool.events import RequestError, UsageError
 from unspool.prompts.history import Links, call_order
 from unspool.prompts.kimi import k3_texts as texts
-from unspool.prompts.kimi.k3_members import members_of
-from unspool.prompts.prompt import Prompt, Renderer, Template
-from unspool.prompts.segments import AnySegment, ImageSegment, Segment
+from unspool.prompts.prompt import AnySegment, ImageSegment, Prompt, Renderer, Segment, Template
 from unspool.requests.chat_request import (
     IMAGE_PARTS,
     ChatMessage,
@@ -26,9 +25,13 @@ from unspool.requests.chat_request import (
 )
 from unspool.requests.conversation import refuse_media
 from unspool.requests.fields import one_of
+from unspool.stages.calls.kinds import json_type
 
 OPEN, CLOSE, SEP, END_OF_MESSAGE = "<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"
 _IMAGE = "<|kimi_image_placeholder|>"
+# Only a value's type and its end are needed, so a very long integer need not be converted.
+_decode = json.JSONDecoder(strict=False, parse_int=lambda digits: 0).raw_decode
+_punctuation = re.compile(r"[ \t\n\r]*([{}:,])[ \t\n\r]*").match
 
 
 @dataclass(frozen=True)
@@ -193,3 +196,31 @@ def _write_arguments(out: _Writer, arguments: str | Json | None) -> None:
     for key, kind, body in members or ():
         with out.element("argument", key=key, type=kind):
             out.body(body)
+
+
+def members_of(text: str) -> list[tuple[str, str, str]] | None:
+    """The key, type tag and body of each member; None if `text` does not begin with an object.
+
+    They are split as Moonshot's encoder does it, so that values keep the model's bytes.
+    """
+    members: list[tuple[str, str, str]] = []
+    mark = _punctuation(text)
+    if mark is None or mark[1] != "{":
+        return None
+    if text.startswith("}", mark.end()):
+        return members
+    try:
+        while text.startswith('"', mark.end()):
+            key, end = _decode(text, mark.end())
+            colon = _punctuation(text, end)
+            if colon is None or colon[1] != ":":
+                break
+            value, end = _decode(text, colon.end())
+            body = value if isinstance(value, str) else text[colon.end() : end]
+            members.append((key, json_type(value).replace("integer", "number"), body))
+            mark = _punctuation(text, end)
+            if mark is None or mark[1] != ",":
+                return members if mark and mark[1] == "}" else None
+    except (ValueError, RecursionError):
+        pass
+    return None

@@ -6,9 +6,9 @@ template that needs variables of its own, the usual one is kept.
 
 from functools import cached_property
 
-from unspool.prompts.probing import reasoning_places as places
+from unspool.prompts.probing import places
+from unspool.prompts.probing.places import OPTIONAL_FIELDS, TOOL_PLACES, with_tools, without
 from unspool.prompts.probing.thinking_controls import ThinkingControls
-from unspool.prompts.probing.tool_places import OPTIONAL_FIELDS, TOOL_PLACES, with_tools, without
 from unspool.prompts.probing.trials import (
     ANSWER,
     ANSWERED,

@@ -6,8 +6,14 @@ from itertools import pairwise
 from unspool.prompts.history import calls_of, joined
 from unspool.prompts.probing.call_fitting import fit_calls
 from unspool.prompts.probing.habits import Habits
-from unspool.prompts.probing.reasoning_places import INLINE, all_as_parts, as_parts, with_reasoning
-from unspool.prompts.probing.tool_places import completed, with_tools
+from unspool.prompts.probing.places import (
+    INLINE,
+    all_as_parts,
+    as_parts,
+    completed,
+    with_reasoning,
+    with_tools,
+)
 from unspool.prompts.probing.written_calls import CallWriter
 from unspool.requests.chat_request import Json
 

@@ -5,7 +5,7 @@ import re
 from functools import cached_property, lru_cache
 from typing import Final, Literal
 
-from unspool.prompts.probing import reasoning_places as places
+from unspool.prompts.probing import places
 from unspool.prompts.probing.chat_habits import ChatHabits
 from unspool.prompts.probing.trials import (
     ANSWER,

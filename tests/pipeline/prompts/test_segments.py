@@ -6,7 +6,7 @@ import pytest
 
 from support.vocabularies import encode, kimi, stand_in
 from unspool import Prompt, render
-from unspool.prompts.segments import ImageSegment, Segment, TokenSegment
+from unspool.prompts.prompt import ImageSegment, Segment, TokenSegment
 
 END, PAD, PLACEHOLDER = "<|end_of_msg|>", "<|media_pad|>", "<|kimi_image_placeholder|>"
 
@@ -69,12 +69,6 @@ def test_a_typed_placeholder_is_an_image_only_where_image_prompts_are_given():
     assert prompt.quoted([PLACEHOLDER]) == [PLACEHOLDER]
     typed, given = render(body, "kimi_k3", image_prompts=[PAD] * 2).images
     assert (typed.part, given.part.url) == (None, "a")
-
-
-def test_an_image_reads_as_its_placeholder_to_code_that_knows_only_text():
-    prompt = render(asking(image("a")), "kimi_k3")
-    assert "".join(text for text, _ in prompt.segments) == prompt.text
-    assert (PLACEHOLDER, True) in [(s.text, s.is_control) for s in prompt.segments]
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,7 @@ import pytest
 from support import reference
 from support.pictures import asking, image, screenshots
 from unspool import RequestError, render
-from unspool.prompts.defusing import BREAK, defused
-from unspool.prompts.prompt import Prompt
-from unspool.prompts.segments import Segment
+from unspool.prompts.prompt import BREAK, Prompt, Segment, defused
 
 
 def template(for_image, kind="image", lists="true"):

@@ -8,8 +8,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre
 import unspool
 from support.vocabularies import byte_level
 from unspool.events import TokenDelta
-from unspool.prompts.prompt import Prompt
-from unspool.prompts.segments import Segment, TokenSegment
+from unspool.prompts.prompt import Prompt, Segment, TokenSegment
 from unspool.recordings import open_recording, record
 from unspool.tokenizers.adapt import tokenizer_of
 
