@@ -8,7 +8,8 @@ Each step takes the cheapest of four ways that is safe for it.
 3. Its ids spell its text exactly, and no look-alike, so every control token in it is real.
 4. Anything else, such as text that lags its ids, goes through the aligner first.
 
-`DeltaReader` takes all but the first, and any step with a field of the wrong type.
+The first two are written out in the loop below, since a call would cost as much as the rest of
+such a step. `DeltaReader` takes the others, and any step with a field of the wrong type.
 """
 
 from collections.abc import AsyncIterable, AsyncIterator
@@ -16,8 +17,10 @@ from collections.abc import AsyncIterable, AsyncIterator
 from unspool.events import Frame, Text, TokenDelta
 from unspool.stages.lexing.delta_reader import DeltaReader
 from unspool.stages.lexing.delta_types import well_typed
+from unspool.stages.lexing.feeders import TextFeeder, TokenFeeder
 from unspool.stages.lexing.modes import Table
 from unspool.stages.lexing.passage import KEPT_PIECES
+from unspool.stages.lexing.span_tracker import SpanTracker
 from unspool.stages.lexing.vocabulary import Controls
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
 
@@ -38,16 +41,19 @@ async def scan(
 
     A delta may come by itself, in place of a frame that holds only it.
     """
-    reader = DeltaReader(table, start, controls, limits, constrained)
-    lexer = reader.lexer
-    unread = lexer.passage.unread
+    if controls is None:
+        feeder = TextFeeder(table, start, limits, constrained, SpanTracker({}))
+    else:
+        feeder = TokenFeeder(table, start, limits, constrained, controls)
+    reader, lexer = DeltaReader(feeder), feeder.lexer
     words, initials = (None, _NOTHING) if controls is None else (controls.words, controls.initials)
-    channel, find_break, may_cut = "", None, False  # the first step is read in full, types and all
-    skipped = 0  # tokens that took the first way, and that the reader has yet to count
+    unread, channel, find_break = lexer.passage.unread, "", None
+    is_level = False  # so the first step is read in full, and its types are checked
+    skipped = 0  # tokens that took the first way, and that the feeder has yet to count
     async for step in frames:
         delta = step[0] if type(step) is list and len(step) == 1 else step
-        text = None
-        if may_cut and type(delta) is TokenDelta and delta.finish_reason is None:
+        text = None  # stays so unless the step is ordinary words
+        if is_level and type(delta) is TokenDelta and delta.finish_reason is None:
             ids = delta.token_ids
             try:
                 count = len(ids)
@@ -67,13 +73,16 @@ async def scan(
                 else:
                     yield [*reader.extras(well_typed(delta)), Text(text, channel)]
                 continue
-            elif delta.logprobs is None and delta.usage is None and initials.isdisjoint(text):
-                out = reader.read_text(text, ids, skipped)
-            else:
+            elif not (delta.logprobs is None and delta.usage is None and initials.isdisjoint(text)):
                 text = None
-        if text is None:
-            out = reader.read([step] if isinstance(step, TokenDelta) else step, skipped)
-            may_cut = reader.takes_short_cuts
-        skipped, channel, find_break = 0, lexer.mode.channel, lexer.find_break
+        if skipped:
+            feeder.skip(skipped)
+            skipped = 0
+        if text is not None:
+            out = feeder.feed_plain(text, ids)
+        else:
+            out = reader.read([step] if isinstance(step, TokenDelta) else step)
+            is_level = reader.finish is None and feeder.is_level
+        channel, find_break = lexer.mode.channel, lexer.find_break
         if out:
             yield out

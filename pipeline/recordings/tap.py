@@ -45,7 +45,8 @@ def record(
         watch = _IdWatch(tap)
         pipeline = pipeline.insert(watch.before, before=assign_ids)
         pipeline = pipeline.insert(watch.after, after=assign_ids)
-    return pipeline(tap, log_context={"response_id": response_id, **(log_context or {})})
+    context = {"response_id": response_id, **(log_context or {})}
+    return pipeline(tap, log_context=context, on_stop=tap.stopped)
 
 
 class _IdWatch:
@@ -110,7 +111,7 @@ class _Tap:
                 self._write_step(TokenDelta(item) if isinstance(item, str) else well_typed(item))
         return delta
 
-    def note_stop(self, stop: Stop, calls: int | None) -> None:
+    def stopped(self, stop: Stop, calls: int | None) -> None:
         """A stage has ended the turn."""
         self._outcome, self._stop = "finished", Stopped(stop.reason, stop.stop, calls)
 

@@ -10,21 +10,23 @@ from typing import Any, Final
 
 from anyio import current_effective_deadline, move_on_after  # not lazily: `__del__` comes here
 
-_CLOSING_SECONDS: Final = 5.0
+CLOSING_SECONDS: Final = 5.0
+"""How long closing may hold up a task that has been cancelled."""
 
 
-async def close_all(links: list[Any]) -> None:
+async def close_all(links: list[Any], seconds: float = CLOSING_SECONDS) -> None:
     """Close from the consumer's end back, even under cancellation and past errors."""
     pending = {id(link): link for link in links if _needs_closing(link)}.values()
     links.clear()
     if not pending:
         return
     async with AsyncExitStack() as stack:
-        # Bounded only at need: a source may be suspended inside a cancel scope of its own.
+        # A source may be suspended inside a cancel scope of its own, and cannot leave that scope
+        # while ours is open. So we open one only if closing would otherwise be cancelled.
         if _in_cancelled_scope():
-            stack.enter_context(move_on_after(_CLOSING_SECONDS, shield=True))
+            stack.enter_context(move_on_after(seconds, shield=True))
         elif _in_cancelled_task():
-            await stack.enter_async_context(_asyncio_move_on_after(_CLOSING_SECONDS))
+            await stack.enter_async_context(_asyncio_move_on_after(seconds))
         for link in pending:
             stack.push_async_callback(_close, link)
 

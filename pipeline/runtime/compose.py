@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 
 from unspool.events import Event, Frame, Message, MessageBuilder, TokenDelta, UsageError
 from unspool.model.stock_stages import first_stock
-from unspool.runtime.inlet import Delta, Source
+from unspool.runtime.inlet import Delta, OnStop, Source
 from unspool.runtime.logs import StreamLog
 from unspool.runtime.push import Parser
 from unspool.runtime.runner import Stage, Stream, function_of
@@ -51,9 +51,13 @@ class Pipeline:
         *,
         log_context: Mapping[str, object] | None = None,
         log_text: bool = False,
+        on_stop: OnStop | None = None,
     ) -> Stream:
-        """Run one stream. Its diagnostics are logged with `log_context`."""
-        return Stream(self._stages, deltas, self._log(log_context, log_text))
+        """Run one stream. Its diagnostics are logged with `log_context`.
+
+        `on_stop` is called if a stage ends the turn, before the source is closed.
+        """
+        return Stream(self._stages, deltas, self._log(log_context, log_text), on_stop=on_stop)
 
     def parser(
         self, *, log_context: Mapping[str, object] | None = None, log_text: bool = False

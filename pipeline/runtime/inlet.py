@@ -1,6 +1,6 @@
 """The start of a stream: turns a source into frames, the last of which finishes the turn."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from typing import Any, Final, TypeAlias
 
 import anyio.lowlevel
@@ -10,14 +10,20 @@ from unspool.runtime.closing import close_all
 
 Delta: TypeAlias = TokenDelta | str | Frame
 Source: TypeAlias = AsyncIterable[Delta] | Iterable[Delta]
+OnStop: TypeAlias = Callable[[Stop, int | None], None]
+"""Hears that a stage ended the turn, and how many calls were complete by then, if it saw calls."""
 
 _CHECKPOINT_EVERY: Final = 512
-"""A checkpoint costs several tokens' worth of parsing, so the loop gets few turns."""
+"""A source that never waits would starve the event loop. But to give the loop a turn costs as much
+as several tokens, so it gets one only after this many deltas."""
 
 
 class Inlet:
-    def __init__(self, source: Source) -> None:
-        self._source, self._deltas = source, iterator_of(source)
+    """Reads the source until it ends, fails, or a stage stops the turn."""
+
+    def __init__(self, source: Source, on_stop: OnStop | None) -> None:
+        self._on_stop = on_stop
+        self._deltas = iterator_of(source)
         self.links: list[object] = [source, self._deltas]
         """All that the stream must close, from the source on."""
         self.failure: list[Exception] = []
@@ -25,7 +31,7 @@ class Inlet:
         self._stops: list[Stop] = []
 
     async def frames(self, checkpoints: bool, bare: bool) -> AsyncIterator[Any]:
-        """With `bare`, a `TokenDelta` goes on as it is, and not in a frame of its own."""
+        """With `bare`, a `TokenDelta` goes on as it is: the scanner needs no list around it."""
         finished, countdown, stops = False, _CHECKPOINT_EVERY, self._stops
         try:
             async for delta in self._deltas:
@@ -55,12 +61,13 @@ class Inlet:
             yield [TokenDelta("", (), stop.reason, stop.stop or "")]
 
     async def halt(self, sees_calls: bool, stage: object, stop: Stop, calls: int) -> None:
-        """Close a stage that has yielded `stop`, and the source."""
-        closing = [*self.links[:2], stage] if not self._stops else [stage]
+        """Close a stage that has yielded `stop`. The first such stage also closes the source."""
+        closing = [stage]
         if not self._stops:
+            closing = [*self.links[:2], stage]  # the source and its iterator come first in `links`
             del self.links[:2]
-            if note_stop := getattr(self._source, "note_stop", None):  # it is being recorded
-                note_stop(stop, calls if sees_calls else None)
+            if self._on_stop is not None:
+                self._on_stop(stop, calls if sees_calls else None)
         self._stops.append(stop)
         await close_all(closing)
 

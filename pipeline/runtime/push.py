@@ -1,7 +1,15 @@
-"""Steps the same stages without an event loop.
+"""Runs the same async stages without an event loop, for callers who push deltas.
 
-One coroutine reads the stream, and `feed` resumes it by hand. It pauses in two places: at the top,
-to hand over a frame, and at the bottom, when the source has no delta for it.
+An event loop is only something that resumes coroutines, and the stock stages wait for nothing but
+their source. So `Parser` plays the loop itself. It has one coroutine, `_read`, which iterates over
+the stages, and resumes it with `send`. That coroutine pauses in two places, and the value that
+`send` returns says which.
+
+    feed(delta) ─► queue ─► _source ─► the stages ─► _read
+                               │                       │
+                 the queue is empty: `_HUNGRY`    a frame is ready: that frame
+
+Any other value means that a stage waits for a real event loop, which is the caller's mistake.
 """
 
 import sys
@@ -12,12 +20,14 @@ from typing import Any, Final, Self
 
 from unspool.events import Frame, TokenDelta, UsageError
 from unspool.runtime.closing import close_all
-from unspool.runtime.inlet import Delta
+from unspool.runtime.inlet import Delta, Inlet
 from unspool.runtime.logs import StreamLog
 from unspool.runtime.runner import PER_TOKEN, Chain, Stage
 
 _HUNGRY: Final = object()
+"""What the coroutine pauses with when it needs another delta."""
 _END: Final = object()
+"""In the queue, the end of the source."""
 _AWAITED: Final = (
     "a stage awaited something other than its upstream, which needs an event loop: "
     "iterate over pipeline(deltas) instead of using parse or parser"
@@ -29,7 +39,11 @@ class _Abandon(BaseException):
 
 
 class _Pause(list[object]):
-    """To await it pauses the coroutine with its one item, and costs no call of Python's."""
+    """A list of one item. To await it pauses the coroutine, and `send` returns that item.
+
+    The usual way, a generator made with `types.coroutine`, would cost a call for every token.
+    `await` takes any iterator, so a list's own iterator does the same for less.
+    """
 
     __await__ = list.__iter__
 
@@ -46,6 +60,7 @@ async def _source(queue: deque[Any]) -> AsyncIterator[Delta]:
 
 
 async def _read(chain: Chain) -> None:
+    """Pause with each frame of the chain, and close the chain however that ends."""
     pause: Any = _Pause([None])
     try:
         async for frame in chain.frames:
@@ -62,18 +77,20 @@ class Parser:
     """One stream, pushed: `feed` each delta, then `finish`. Both return a frame, maybe empty."""
 
     _reader: Coroutine[Any, None, None] | None = None
+    """None once the stream is over. `__del__` reads it even if `__init__` raised."""
 
     def __init__(self, stages: Sequence[Stage], log: StreamLog) -> None:
         self._queue: deque[Any] = deque()
         self._open = True
-        self._early: Frame = []
-        # A running loop's hooks would adopt the generators, and try to close them again later.
+        self._early: Frame = []  # what stages yielded before the first delta
+        # A running event loop adopts each async generator as it starts, to close it at shutdown.
+        # These are ours to close, so its hooks are off while they start.
         hooks = sys.get_asyncgen_hooks()
         sys.set_asyncgen_hooks(None, None)
         try:
-            chain = Chain(stages, _source(self._queue), log, checkpoints=False)
+            chain = Chain(stages, Inlet(_source(self._queue), None), log, checkpoints=False)
             self._reader, self._one_frame_a_delta = _read(chain), chain.is_stock
-            self._early = self._pump(self._resume())
+            self._early = self._gather(self._resume())
         finally:
             sys.set_asyncgen_hooks(*hooks)
 
@@ -82,16 +99,17 @@ class Parser:
             raise UsageError("this parser is finished or closed; make one for each stream")
         self._queue.append(delta)
         frame = self._resume()
-        # To ask the stock stages for a second frame would double the cost, and never give one.
+        # The stock stages give at most one frame for a delta. To resume them only to hear that they
+        # are hungry would double the cost, so the coroutine stays paused until the next delta.
         if self._one_frame_a_delta and (type(delta) is TokenDelta or type(delta) is str):
             return frame or []
-        return self._pump(frame)
+        return self._gather(frame)
 
     def finish(self) -> Frame:
         """End the stream. Unless a delta gave a finish reason, an unclosed call is aborted."""
         self._open = False
         self._queue.append(_END)
-        return self._pump(self._resume())
+        return self._gather(self._resume())
 
     def close(self) -> None:
         """Give up on the stream and close its stages."""
@@ -99,7 +117,7 @@ class Parser:
         reader, self._reader = self._reader, None
         if reader is not None:
             with suppress(_Abandon, StopIteration):
-                while True:  # cleanup that awaits is unwound too
+                while True:  # a stage's cleanup may await, and is then interrupted again
                     _withdraw(reader.throw(_Abandon()))
 
     def __enter__(self) -> Self:
@@ -111,8 +129,8 @@ class Parser:
     def __del__(self) -> None:
         self.close()
 
-    def _pump(self, frame: Frame | None) -> Frame:
-        """`frame` and all that follow it, as one."""
+    def _gather(self, frame: Frame | None) -> Frame:
+        """`frame`, and all that the stages yield before they need a delta, as one frame."""
         out, self._early = self._early, []
         while frame is not None:
             out += frame
@@ -144,7 +162,7 @@ class Parser:
 
 
 def _withdraw(signal: Any) -> None:
-    """Take back a trio wait, or trio would wake the host task later."""
+    """Cancel what a stage began to wait for under trio, which would else wake the caller's task."""
     if abort := getattr(signal, "abort_func", None):
         abort(None)
 

@@ -1,4 +1,9 @@
-"""Links stages into a chain over a source, and runs that as a `Stream`, which owns closing."""
+"""Links stages into a chain over a source, and runs that as a `Stream`, which owns closing.
+
+    source ─► Inlet ─► stage ─► ... ─► stage ─► _outlet ─► the consumer
+
+A stage that is not a stock one gets a `Guard` around it, which acts on its `Stop`.
+"""
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
@@ -15,8 +20,8 @@ from unspool.events import (
     ReasoningDelta,
     UsageError,
 )
-from unspool.runtime.closing import close_all
-from unspool.runtime.inlet import Inlet, Source, finishes
+from unspool.runtime.closing import CLOSING_SECONDS, close_all
+from unspool.runtime.inlet import Inlet, OnStop, Source, finishes
 from unspool.runtime.logs import StreamLog
 from unspool.runtime.stopping import Guard
 from unspool.stages import (
@@ -41,9 +46,9 @@ class Chain:
     """The running stages of one stream. A driver reads `frames`, and in the end closes `links`."""
 
     def __init__(
-        self, stages: Sequence[Stage], source: Source, log: StreamLog, checkpoints: bool
+        self, stages: Sequence[Stage], inlet: Inlet, log: StreamLog, checkpoints: bool
     ) -> None:
-        inlet, functions = Inlet(source), list(map(function_of, stages))
+        functions = list(map(function_of, stages))
         frames: AsyncIterable[Frame] = inlet.frames(checkpoints, bare=functions[:1] == [scan])
         self.links, self._failure, self._log = inlet.links, inlet.failure, log
         self.links.append(frames)
@@ -92,12 +97,18 @@ class Stream:
     """
 
     def __init__(
-        self, stages: Sequence[Stage], source: Source, log: StreamLog, checkpoints: bool = True
+        self,
+        stages: Sequence[Stage],
+        source: Source,
+        log: StreamLog,
+        *,
+        on_stop: OnStop | None = None,
+        closing_seconds: float = CLOSING_SECONDS,
     ) -> None:
-        chain = Chain(stages, source, log, checkpoints)
-        self._links = chain.links
+        chain = Chain(stages, Inlet(source, on_stop), log, checkpoints=True)
+        self._links, self._closing_seconds = chain.links, closing_seconds
         # The generator must not refer to this object: a cycle would put off its finalizer.
-        self._frames: Any = _outlet(chain)
+        self._frames: Any = _outlet(chain, closing_seconds)
         self._consumer: object = _NO_ONE
 
     def __aiter__(self) -> AsyncIterator[Frame]:
@@ -109,6 +120,7 @@ class Stream:
                 "a Stream has one consumer, and this one has had it: run the pipeline again, "
                 "or hand each frame to all who need it"
             )
+        # To go through `__anext__` would add a call to every frame, so loops get the generator.
         frames: AsyncIterator[Frame] = self._frames
         return frames
 
@@ -126,8 +138,8 @@ class Stream:
 
     async def aclose(self) -> None:
         # A generator that never started runs no cleanup, so the links are closed here as well.
-        await close_all([self._frames])
-        await close_all(self._links)
+        await close_all([self._frames], self._closing_seconds)
+        await close_all(self._links, self._closing_seconds)
 
 
 def _current_task() -> object:
@@ -146,7 +158,7 @@ def function_of(stage: Callable[..., Any]) -> Callable[..., Any]:
     return stage
 
 
-async def _outlet(chain: Chain) -> AsyncIterator[Frame]:
+async def _outlet(chain: Chain, closing_seconds: float) -> AsyncIterator[Frame]:
     try:
         async for frame in chain.frames:
             if type(frame) is list and len(frame) == 1 and type(frame[0]) in PER_TOKEN:
@@ -155,4 +167,4 @@ async def _outlet(chain: Chain) -> AsyncIterator[Frame]:
                 yield events
         chain.raise_failure()
     finally:
-        await close_all(chain.links)
+        await close_all(chain.links, closing_seconds)

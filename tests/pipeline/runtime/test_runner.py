@@ -11,6 +11,7 @@ import pytest
 
 import unspool
 from unspool import CallAborted, ContentDelta, Finish, UsageError, collect
+from unspool.runtime.logs import SilentLog
 
 PLAIN = unspool.pipeline_for("kimi_k2", thinking=False)
 
@@ -210,7 +211,7 @@ def test_none_is_no_delta():
         PLAIN.parser().feed(None)
 
 
-async def test_closing_is_bounded_under_asyncios_own_cancellation(monkeypatch):
+async def test_closing_is_bounded_under_asyncios_own_cancellation():
     class Stuck:
         def __aiter__(self):
             return self
@@ -220,10 +221,12 @@ async def test_closing_is_bounded_under_asyncios_own_cancellation(monkeypatch):
 
         aclose = __anext__
 
-    monkeypatch.setattr("unspool.runtime.closing._CLOSING_SECONDS", 0.01)
+    stages = unspool.pipeline_for("kimi_k2").stages
     with pytest.raises(TimeoutError):
         async with asyncio.timeout(0.01):
-            await unspool.collect(unspool.pipeline_for("kimi_k2")(Stuck()))
+            await unspool.collect(
+                unspool.Stream(stages, Stuck(), SilentLog(), closing_seconds=0.01)
+            )
 
 
 async def test_a_second_consumer_is_refused():
