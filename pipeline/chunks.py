@@ -5,16 +5,52 @@ SGLang's `/generate`, and chat chunks whose content no parser has touched.
 """
 
 import json
-from typing import Any, Final
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Final, Literal, TypeAlias
 
 import msgspec
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from unspool.chunk_types import Count, LogprobEntry, PlainChunk, TokenId
 from unspool.events import SourceError, TokenDelta, Usage
-from unspool.logprob_entries import LogprobEntries, from_columns
-from unspool.requests.chat_request import Json
+from unspool.stages.lexing.vocabulary import Vocabulary
 
+Json: TypeAlias = dict[str, Any]
+TokenId: TypeAlias = Annotated[int, Meta(ge=0, lt=2**32)]
+Count: TypeAlias = Annotated[int, Meta(gt=-(2**53), lt=2**53)]
+
+
+class PlainChoice(Struct, gc=False):
+    text: str
+    token_ids: list[TokenId] | None = None
+    index: Literal[0] = 0
+    logprobs: None = None
+    finish_reason: None = None
+    stop_reason: None = None
+    matched_stop: None = None
+
+
+class PlainChunk(Struct, gc=False):
+    """Nearly every chunk of `/v1/completions`: text and ids, and nothing else that matters."""
+
+    choices: tuple[PlainChoice]
+    object: Literal["text_completion"] = "text_completion"
+    usage: None = None
+    error: None = None
+
+
+class Alternative(Struct):
+    logprob: float | None = None
+    bytes: list[Annotated[int, Meta(ge=0, lt=256)]] | None = None
+
+
+class LogprobEntry(Alternative):
+    top_logprobs: list[Alternative] | None = None
+
+
+_NAMED_BY_ID: Final = re.compile(r"token_id:(\d{1,9})")
 _decode_plain: Final = msgspec.json.Decoder(PlainChunk).decode
 
 
@@ -24,6 +60,58 @@ class EngineError(SourceError):
     def __init__(self, message: str, status: object = None) -> None:
         super().__init__(message)
         self.status = status if isinstance(status, int) else 502
+
+
+@dataclass(frozen=True)
+class LogprobEntries:
+    """Puts an engine's log probabilities into the shape of OpenAI's chat API."""
+
+    alternatives: int | None = None
+    """How many were asked for. Engines add the sampled token to them."""
+    vocabulary: Vocabulary | None = None
+    """Has the bytes of a token that is part of a character, which an engine's text loses."""
+
+    def read(self, entries: list[Json], ids: Sequence[int]) -> list[Json]:
+        known: Sequence[int | None] = ids if len(ids) == len(entries) else [None] * len(entries)
+        return list(map(self._entry, entries, known))
+
+    def _entry(self, entry: Json, token_id: int | None) -> Json:
+        tops = entry.get("top_logprobs") or []
+        if self.alternatives is not None:
+            tops = sorted(tops, key=_improbability)[: self.alternatives]
+        tops = [self._token(t, token_id if t["token"] == entry["token"] else None) for t in tops]
+        return self._token(entry, token_id) | {"top_logprobs": tops}
+
+    def _token(self, item: Json, token_id: int | None) -> Json:
+        text = item["token"]
+        raw = item.get("bytes") or text.encode(errors="replace")
+        if named := _NAMED_BY_ID.fullmatch(text):
+            token_id = int(named[1])
+        # llama-server, which gives an `id`, has the right bytes itself.
+        if self.vocabulary is not None and token_id is not None and "id" not in item:
+            raw = self.vocabulary.piece(token_id)
+            text = raw.decode(errors="backslashreplace")
+        return {"token": text, "logprob": item.get("logprob"), "bytes": list(raw)}
+
+
+def _improbability(item: Json) -> float:
+    return float("inf") if item.get("logprob") is None else -float(item["logprob"])
+
+
+def _from_columns(logprobs: Json) -> list[Json]:
+    """The entries in the `logprobs` of `/v1/completions`, which has a list for each field."""
+    tokens = logprobs.get("tokens") or []
+    tops = logprobs.get("top_logprobs") or [None] * len(tokens)
+    return [
+        {
+            "token": token,
+            "logprob": logprob,
+            "top_logprobs": [{"token": t, "logprob": p} for t, p in (top or {}).items()],
+        }
+        for token, logprob, top in zip(
+            tokens, logprobs.get("token_logprobs") or (), tops, strict=False
+        )
+    ]
 
 
 class ChunkReader:
@@ -135,7 +223,7 @@ class ChunkReader:
             text = chat.get("content")
         ids, entries = choice.get("token_ids"), None
         if logprobs := choice.get("logprobs"):
-            entries = logprobs.get("content") or from_columns(logprobs)
+            entries = logprobs.get("content") or _from_columns(logprobs)
             ids = ids or [entry["id"] for entry in entries if "id" in entry]
         stop = choice.get("stop_reason") or choice.get("matched_stop")
         return self._delta(text or "", ids, choice.get("finish_reason"), stop, entries)

@@ -18,8 +18,7 @@ from unspool.engines.http_clients import (
 )
 from unspool.events import UsageError
 from unspool.extras import needs_extra
-from unspool.requests.chat_request import Json
-from unspool.wire.encoder import to_json
+from unspool.requests.chat_request import Json, to_json
 
 _MAX_REPLY_BYTES: Final = 2**20
 _MAX_LOOKUP_SECONDS: Final = 3

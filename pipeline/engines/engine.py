@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Final
 import anyio
 from msgspec.structs import replace
 
-from unspool.chunks import ChunkReader, EngineError
+from unspool.chunks import ChunkReader, EngineError, LogprobEntries
 from unspool.engines.bursts import current_burst
 from unspool.engines.connection import Connection, NotReady
 from unspool.engines.context_window import ContextOverflow, fit, is_overflow, refit
@@ -19,7 +19,6 @@ from unspool.engines.event_stream import EventSplitter
 from unspool.engines.grammar_start import TurnGrammar
 from unspool.engines.http_clients import Disconnected
 from unspool.events import RequestError, TokenDelta, UsageError
-from unspool.logprob_entries import LogprobEntries
 from unspool.requests.chat_request import Json
 from unspool.stages.lexing.vocabulary import Vocabulary
 from unspool.tokenizers.adapt import vocabulary_of

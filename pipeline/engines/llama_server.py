@@ -1,8 +1,8 @@
 """llama-server's `/completion`, which unlike its `/v1` gives ids and the matched stop string."""
 
 from unspool.engines.engine import COMMON_OPTIONS, Completion, Engine
-from unspool.formats import all_formats
 from unspool.requests.chat_request import Json
+from unspool.tokenizers.known_markers import known_markers
 
 _NATIVE_NAMES = {"max_tokens": "n_predict", "repetition_penalty": "repeat_penalty"}
 
@@ -34,15 +34,7 @@ def _any_markers(completion: Completion) -> set[str]:
     It ignores those that its model lacks. Stop tokens are left out, as by other engines, since
     the pipeline would take another format's for text.
     """
-    markers: set[str] = set()
-    stops: set[str] = set()
-    for format in all_formats():
-        known = format.dialects
-        dialects = (known.default, *known.by_model.values()) if known else (None,)
-        for table in (format.in_dialect(dialect).table for dialect in dialects):
-            ends = {*table.end_tokens, *table.unspoken}
-            markers |= table.tokens - ends
-            stops |= ends
+    markers, stops = known_markers()
     if completion.vocabulary is not None:
         markers |= completion.vocabulary.controls.keys() - stops
     return markers

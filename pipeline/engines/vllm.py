@@ -9,12 +9,14 @@ from unspool.chunks import EngineError
 from unspool.engines.connection import NotReady
 from unspool.engines.engine import COMMON_OPTIONS, Completion, Engine
 from unspool.engines.vllm_images import IMAGE_PATH, image_body
-from unspool.grammars import tags
 from unspool.requests.chat_request import Json
 from unspool.runtime.logs import host_logger
 
 _UNLIKELY_TEXT: Final = "qzjx7vkq9zxjw3qkzv"
-_TRIAL_GRAMMAR: Final = {"type": "structural_tag", "format": tags.const(_UNLIKELY_TEXT)}
+_TRIAL_GRAMMAR: Final = {
+    "type": "structural_tag",
+    "format": {"type": "const_string", "value": _UNLIKELY_TEXT},
+}
 
 
 class Vllm(Engine):

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from importlib import import_module
 from pathlib import Path
@@ -11,6 +12,8 @@ import regex
 
 from unspool.events import UsageError
 from unspool.formats.parts.format import Format
+from unspool.stages.lexing.modes import Table
+from unspool.tokenizers.known_markers import table_sources
 
 _FAMILIES: Final = (
     *("cohere", "deepseek", "gemma", "glm", "granite", "harmony", "hunyuan", "hunyuan_a13b"),
@@ -40,6 +43,16 @@ def _known() -> dict[str, Format]:
     """Every format by its name, the later registered last."""
     _load_plugins()
     return {name: f for name, f in _built_in().items() if name not in _formats} | _formats
+
+
+def _tables() -> Iterator[Table]:
+    for format in all_formats():
+        known = format.dialects
+        for dialect in (known.default, *known.by_model.values()) if known else (None,):
+            yield format.in_dialect(dialect).table
+
+
+table_sources.append(_tables)
 
 
 def register(*formats: Format) -> None:

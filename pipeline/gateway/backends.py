@@ -19,13 +19,12 @@ from unspool.model.turn import Turn, grammar_for, prepare_turn
 from unspool.recordings import Recording
 from unspool.recordings.recording import replay_pipeline
 from unspool.requests.chat_body import read_request
-from unspool.requests.chat_request import IMAGE_PARTS, ChatRequest
+from unspool.requests.chat_request import IMAGE_PARTS, ChatRequest, to_json
 from unspool.requests.conversation import refuse_media
 from unspool.requests.image_policy import ImagePolicy
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.inlet import Source
 from unspool.stages.calls.outbox import CallMode
-from unspool.wire.encoder import to_json
 from unspool.wire.protocol import ClientRequest
 
 _BYTES_A_TOKEN: Final = 3

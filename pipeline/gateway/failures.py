@@ -8,9 +8,9 @@ from typing import Final, NamedTuple
 from unspool.chunks import EngineError
 from unspool.engines.credentials import HIDDEN, Secrets
 from unspool.events import RequestError, SourceError
+from unspool.requests.chat_request import to_json
 from unspool.runtime.logs import host_logger
 from unspool.wire import TurnFailed
-from unspool.wire.encoder import to_json
 
 _PASSED_ON = {400: 400, 413: 400, 422: 400, 429: 429, 503: 503, 504: 504}
 """An engine's statuses that concern the client. Its 401 or 404 is the operator's fault."""

@@ -14,9 +14,8 @@ import anyio
 import anyio.lowlevel
 from starlette.types import Send
 
-from unspool.requests.chat_request import Json
+from unspool.requests.chat_request import Json, to_json
 from unspool.runtime.logs import host_logger
-from unspool.wire.encoder import to_json
 
 CLIENT_TIMEOUT: Final = 60
 

@@ -5,6 +5,7 @@ a message, with keys that we do not know and in the caller's order. So such a va
 that it was decoded from, as `given`.
 """
 
+import json
 from functools import cached_property
 from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
@@ -14,6 +15,15 @@ Json: TypeAlias = dict[str, Any]
 
 IMAGE_PARTS: Final = ("image", "image_url")
 MEDIA_PARTS: Final = (*IMAGE_PARTS, "video", "video_url")
+
+_encode = msgspec.json.Encoder().encode
+
+
+def to_json(value: object) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:  # a lone surrogate can be written only as an escape
+        return json.dumps(value, separators=(",", ":")).encode()
 
 
 class Tool(msgspec.Struct, frozen=True):

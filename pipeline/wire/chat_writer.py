@@ -17,8 +17,8 @@ from unspool.events import (
     Usage,
 )
 from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
-from unspool.requests.chat_request import Json
-from unspool.wire.encoder import Encoder, to_json
+from unspool.requests.chat_request import Json, to_json
+from unspool.wire.encoder import Encoder
 from unspool.wire.offer import Callee
 from unspool.wire.outcomes import TurnFailed, outcome_of
 

@@ -1,14 +1,11 @@
 """What the encoders share: the life of a response, from its first event to its last."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
 from typing import Final, TypeVar
 
-import msgspec
-
 from unspool.events import Frame, SourceError, UsageError
-from unspool.requests.chat_request import Json
+from unspool.requests.chat_request import Json, to_json
 from unspool.runtime.closing import close_all
 from unspool.wire.call_gate import CallGate
 from unspool.wire.offer import Callee, Callees
@@ -18,15 +15,6 @@ KEEP_ALIVE: Final = 10
 """Seconds of silence after which a stream gets a keep-alive."""
 
 T = TypeVar("T")
-
-_encode = msgspec.json.Encoder().encode
-
-
-def to_json(value: object) -> bytes:
-    try:
-        return _encode(value)
-    except UnicodeEncodeError:  # a lone surrogate can be written only as an escape
-        return json.dumps(value, separators=(",", ":")).encode()
 
 
 class Encoder(ABC):

@@ -9,9 +9,8 @@ from support.gateways import ARGUMENTS, CALLING, written
 from support.servers import ScriptedEngine, serving
 from support.streams import calls_of
 from support.vocabularies import stand_in
-from unspool.chunks import ChunkReader
+from unspool.chunks import ChunkReader, LogprobEntries
 from unspool.engines import EngineError, LlamaServer, Sglang, Vllm
-from unspool.logprob_entries import LogprobEntries
 from unspool.wire import ChatEncoder, MessagesEncoder, ResponsesEncoder
 
 TOKENIZER = stand_in("kimi_k3")
