@@ -142,5 +142,5 @@ def _described(hint: Any) -> str:
         return " or ".join(map(repr, arguments))
     if origin is None and issubclass(hint, Enum):
         return f"one of {', '.join(hint.__members__).lower()}"
-    words = {str: "a string", bool: "true or false", type(None): "None", abc.Callable: "a function"}
+    words = {str: "a string", bool: "true or false", type(None): "None"}
     return words.get(origin or hint) or f"a part of the kind {hint.__name__}"

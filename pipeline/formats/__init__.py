@@ -19,7 +19,6 @@ from unspool.prompts.hunyuan_template import HyTemplate
 from unspool.prompts.kimi.k2_template import KimiTemplate
 from unspool.prompts.kimi.k3_encoder import KimiEncoder
 from unspool.prompts.templates import ChatTemplate
-from unspool.stages.calls.reader import Header, Key
 
 __all__ = [
     "Attributes",
@@ -30,10 +29,8 @@ __all__ = [
     "Envelope",
     "EnvelopeList",
     "Format",
-    "Header",
     "HeaderJson",
     "HyTemplate",
-    "Key",
     "KimiEncoder",
     "KimiTemplate",
     "Messages",

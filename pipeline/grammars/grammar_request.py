@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Final, NamedTuple, TypeAlias
+from typing import Any, Final, NamedTuple
 
 import msgspec
 
@@ -16,7 +16,7 @@ _WHITESPACE: Final = "".join(char for char in map(chr, range(0x3001)) if char.is
 
 @dataclass(frozen=True)
 class GrammarRequest:
-    """What a format's grammar is built from. A `grammar=` function is given one."""
+    """What a format's grammar is built from."""
 
     request: OutputRules
     opening: str
@@ -98,9 +98,6 @@ class GrammarRequest:
         """The rest of the reasoning that the prompt opened, if the grammar is to cover it."""
         covered = self.in_reasoning and not self.after_reasoning
         return tags.tag("", self.free_text, closing) if covered else None
-
-
-Grammar: TypeAlias = Callable[[GrammarRequest], Json]
 
 
 def needs_grammar(request: OutputRules) -> bool:

@@ -95,7 +95,7 @@ def _declaration_of(format: Format) -> dict[str, Any] | None:
     if is_built_in(format):
         return None
     try:
-        # A replay needs neither, and these are the parts that are most often code.
-        return dict(json.loads(format.replace(prompt=None, grammar=None).to_json()))
+        # A replay needs no prompt, which is the part that is most often code.
+        return dict(json.loads(format.replace(prompt=None).to_json()))
     except UsageError:
         return None

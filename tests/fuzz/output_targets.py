@@ -129,7 +129,7 @@ def declaration(data):
 
 def declaration_seeds():
     for format in SYNTAXES:
-        yield format.replace(prompt=None, grammar=None).to_json().replace("\n", "").encode()
+        yield format.replace(prompt=None).to_json().replace("\n", "").encode()
 
 
 def template(data):

@@ -75,12 +75,12 @@ class Braced(Headed):
         ]
 
     def reader(self) -> MakeReader:
-        return partial(LiteralReader, read_header=self._read_header, assign=":")
+        return partial(LiteralReader, read_header=self.header.read_header, assign=":")
 
     @property
     def _prefix(self) -> str:
         """What the header begins with, if that is distinct enough to show a call."""
-        is_pattern = isinstance(self.header, Pattern) and self.read_header is None
+        is_pattern = isinstance(self.header, Pattern)
         prefix = self.header.write_key("\0", "string").partition("\0")[0] if is_pattern else ""
         return prefix if len(prefix) > 3 and self.section is None else ""
 
@@ -97,7 +97,7 @@ class Braced(Headed):
         return [Rule(place, Role.CALL_OPEN, CALL, slip, resume=BETWEEN)]
 
     def write_body(self, call: ToolCall, index: int) -> str:
-        return self._write_header(call, index) + self._write(json.loads(call.arguments))
+        return self.header.write_header(call, index) + self._write(json.loads(call.arguments))
 
     def _write(self, value: Any) -> str:
         if isinstance(value, str):

@@ -1,9 +1,9 @@
 """What most shapes of call share: markers around each call, and perhaps around a section."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Final, TypeAlias
+from typing import Final
 
 from unspool.events import Role, ToolCall
 from unspool.events.lexical import CONTENT, GAP, STRAY
@@ -24,7 +24,6 @@ from unspool.formats.parts.sides import ENDED, Calls
 from unspool.grammars import tags
 from unspool.grammars.grammar_request import GrammarRequest, unwritable
 from unspool.requests.chat_request import Json
-from unspool.stages.calls.reader import ReadHeader
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.lexing.modes import RESUME, JsonBody, Mode, Rule, spaced
 from unspool.stages.lexing.terminals import NEVER, NOTHING, Terminal
@@ -37,9 +36,6 @@ BETWEEN: Final = "between"
 
 UNCLOSED_SECTION: Final = "The section of calls was never closed."
 RESPELLED_TAG: Final = "A tag gave its name in another way than is usual."
-
-WriteHeader: TypeAlias = Callable[[ToolCall, int], str]
-_CALLBACK_INDEXES: Final = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,30 +146,16 @@ class Headed(Delimited):
     """A shape in which a call begins with a header."""
 
     header: Label = field(default=Pattern())
-    read_header: ReadHeader | None = None
-    write_header: WriteHeader | None = None
-    """Functions that take the place of `header`."""
 
     def _faults(self) -> Iterator[str]:
         yield from super()._faults()
         if self.call[0] is None:
             yield "a call needs an opening marker"
 
-    @property
-    def _read_header(self) -> ReadHeader:
-        return self.read_header or self.header.read_header
-
-    def _write_header(self, call: ToolCall, index: int) -> str:
-        return (self.write_header or self.header.write_header)(call, index)
-
     def _header_grammar(self, name: str) -> Json:
-        call = ToolCall("", name, "{}")
-        if self.write_header is not None:
-            # A function can only be tried, so the grammar has what it writes for the first calls.
-            texts = (self.write_header(call, index) for index in range(_CALLBACK_INDEXES))
-            return tags.any_of(map(tags.const, texts))
-        read = self._read_header(self._write_header(call, 0), Toolbox({name: None}))
-        if self.read_header is None and (read is None or read.recovered or read.name != name):
+        written = self.header.write_header(ToolCall("", name, "{}"), 0)
+        read = self.header.read_header(written, Toolbox({name: None}))
+        if read is None or read.recovered or read.name != name:
             raise unwritable(name)
         return self.header.header_grammar(name)
 

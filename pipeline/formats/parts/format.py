@@ -16,7 +16,8 @@ from unspool.formats.parts.markers import MarkerLike, lacks_text, text_of
 from unspool.formats.parts.second_shape import both_shapes, can_be_told_apart
 from unspool.formats.parts.sides import Calls, Channels, Opening, modes_of
 from unspool.formats.parts.think_tags import ThinkTags
-from unspool.grammars.grammar_request import Grammar, GrammarRequest
+from unspool.formats.parts.versions import VERSION, upgraded
+from unspool.grammars.grammar_request import GrammarRequest
 from unspool.part import Part, from_data, to_data
 from unspool.prompts.prompt import Renderer
 from unspool.requests.chat_request import Json
@@ -65,8 +66,6 @@ class Format(Part):
     """End tokens that look like prose, and so count only by id."""
     dialects: Dialects | None = None
     prompt: Renderer | None = None
-    grammar: Grammar | None = None
-    """A function that takes the place of the derived grammar."""
 
     def _faults(self) -> Iterator[str]:
         if not self.name:
@@ -92,13 +91,15 @@ class Format(Part):
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def to_json(self) -> str:
-        """The declaration. A format that holds a function, or a subclass of yours, has none."""
-        return json.dumps(to_data(self, self.name), indent=2, ensure_ascii=False)
+        """The declaration. A format that holds a subclass of yours has none."""
+        data = {"version": VERSION, **to_data(self, self.name)}
+        return json.dumps(data, indent=2, ensure_ascii=False)
 
     @staticmethod
     def from_json(text: str | bytes) -> "Format":
+        """Reads what `to_json` wrote, in this release or an earlier one."""
         try:
-            format = from_data(json.loads(text))
+            format = from_data(upgraded(json.loads(text)))
         except (json.JSONDecodeError, UnicodeError, RecursionError, TypeError) as error:
             raise UsageError(f"a format's declaration must be JSON: {error}") from None
         if not isinstance(format, Format):
@@ -123,8 +124,7 @@ class Format(Part):
         request = dataclasses.replace(
             request, markers=self._telltales, opens_reasoning=opens_reasoning
         )
-        calls = both_shapes(self.calls)
-        node = self.grammar(request) if self.grammar else self.channels.grammar(request, calls)
+        node = self.channels.grammar(request, both_shapes(self.calls))
         return {"type": "structural_tag", "format": node}
 
     @property

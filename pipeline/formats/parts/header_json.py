@@ -36,7 +36,7 @@ class HeaderJson(Headed):
     def call_modes(self, exits: tuple[Rule, ...], stops: Sequence[Terminal]) -> list[Mode]:
         close, *others = exits
         unmarked = [close]
-        if "{" not in self._write_header(ToolCall("", "name", "{}"), 0):
+        if "{" not in self.header.write_header(ToolCall("", "name", "{}"), 0):
             unmarked.append(Rule(lookahead(rf'\{{{SPACE}["}}]', starts="{"), to=JSON))
         bare = slipping(unmarked, "A call had no marker for its arguments.")
         inner = (Rule(terminal_of(spelling)) for spelling in self.in_header)
@@ -57,10 +57,10 @@ class HeaderJson(Headed):
         return [Rule(header, Role.CALL_OPEN, CALL, slip)] if end.tokens else []
 
     def reader(self) -> MakeReader:
-        return partial(HeaderJsonReader, read_header=self._read_header)
+        return partial(HeaderJsonReader, read_header=self.header.read_header)
 
     def write_body(self, call: ToolCall, index: int) -> str:
-        return self._write_header(call, index) + text_of(self.arguments) + call.arguments
+        return self.header.write_header(call, index) + text_of(self.arguments) + call.arguments
 
     def _body_grammar(self, function: Json, request: GrammarRequest) -> Json:
         arguments = request.values.json_arguments(enforced_schema(function))

@@ -94,7 +94,10 @@ class Nested(Headed):
 
     def reader(self) -> MakeReader:
         return partial(
-            NestedReader, read_header=self._read_header, item=self.item, reserved=self._reserved
+            NestedReader,
+            read_header=self.header.read_header,
+            item=self.item,
+            reserved=self._reserved,
         )
 
     @property
@@ -120,7 +123,7 @@ class Nested(Headed):
         return sorted({text for mark in marks for text in terminal_of(mark).telltales})
 
     def write_body(self, call: ToolCall, index: int) -> str:
-        header = self._write_header(call, index) + text_of(self.name_end)
+        header = self.header.write_header(call, index) + text_of(self.name_end)
         return header + self._write(json.loads(call.arguments))
 
     def _write(self, value: Any) -> str:

@@ -1,10 +1,10 @@
 """Calls whose arguments are keys and raw values between markers."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, Final
+from typing import Final
 
 import regex
 
@@ -26,13 +26,12 @@ from unspool.grammars.grammar_request import GrammarRequest, unwritable
 from unspool.grammars.raw_values import TaggedSpelling
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.kinds import json_type
-from unspool.stages.calls.reader import MakeReader, ReadKey
+from unspool.stages.calls.reader import MakeReader
 from unspool.stages.calls.tagged_reader import TaggedReader
 from unspool.stages.lexing.modes import Mode, Rule
 from unspool.stages.lexing.terminals import Terminal
 
-_VALUES: Final[tuple[object, ...]] = "", 0, 0.5, True, None, [], {}
-_SAMPLES: Final = {json_type(value): value for value in _VALUES}
+_KINDS: Final = "string", "integer", "number", "boolean", "null", "array", "object"
 _HOLE: Final = "\0"
 
 
@@ -53,16 +52,11 @@ class Tagged(Headed):
     """The model at times writes such an object with no markers, which is read with a diagnostic."""
     empty_call: MarkerLike | None = None
     """Ends both the header and a call with no arguments."""
-    implicit_value_ends: Sequence[MarkerLike] = ()
-    """More places at which a value ends although the model left out its closing marker."""
-    read_key: ReadKey | None = None
-    write_key: Callable[[str, Any], str] | None = None
-    """Functions that take the place of `key_header`."""
 
     def _faults(self) -> Iterator[str]:
         yield from super()._faults()
         others = self.name_end, self.empty_call, *(self.json_body or ())
-        if lacks_text(*self.key, *self.value, *others) or "" in self.implicit_value_ends:
+        if lacks_text(*self.key, *self.value, *others):
             yield "a marker must not be empty"
 
     def call_modes(self, exits: tuple[Rule, ...], stops: Sequence[Terminal]) -> list[Mode]:
@@ -72,8 +66,8 @@ class Tagged(Headed):
         head = text_of(self.value[0] or self.key[1])
         return partial(
             TaggedReader,
-            read_header=self._read_header,
-            read_key=self.read_key or self.key_header.read_key,
+            read_header=self.header.read_header,
+            read_key=self.key_header.read_key,
             key_in=partial(_key_in, self._modes.key_head),
             closes_value=partial(_begins_with, self._modes.value_close.pattern),
             value_padding=head[len(head.rstrip()) :],
@@ -94,24 +88,18 @@ class Tagged(Headed):
             value_close=terminal(self.value[1]),
             json_body=self.json_body and (terminal(self.json_body[0]), terminal(self.json_body[1])),
             bare_json=self.bare_json,
-            implicit_value_ends=list(map(terminal_of, self.implicit_value_ends)),
             spacing=self.spacing,
         )
 
     def write_body(self, call: ToolCall, index: int) -> str:
         key_open, key_close = map(text_of, self.key)
         value_open = "" if self.value[0] is None else self.spacing + text_of(self.value[0])
-        parts = [self._write_header(call, index) + text_of(self.name_end)]
+        parts = [self.header.write_header(call, index) + text_of(self.name_end)]
         for key, value in json.loads(call.arguments).items():
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            head = key_open + self._write_key(key, value) + key_close + value_open
-            parts.append(head + text + text_of(self.value[1]))
+            head = key_open + self.key_header.write_key(key, json_type(value)) + key_close
+            parts.append(head + value_open + text + text_of(self.value[1]))
         return self.spacing.join([*parts, ""])
-
-    def _write_key(self, key: str, value: Any) -> str:
-        if self.write_key is not None:
-            return self.write_key(key, value)
-        return self.key_header.write_key(key, json_type(value))
 
     def _body_grammar(self, function: Json, request: GrammarRequest) -> Json:
         if self.call[1] is None:
@@ -126,8 +114,8 @@ class Tagged(Headed):
         return tags.sequence(header, exactly(self.name_end), self.spacing, arguments)
 
     def _spelling(self, markers: Sequence[str]) -> TaggedSpelling:
-        """What surrounds a key's name is found by writing one, whatever writes it."""
-        around = {k: self._write_key(_HOLE, v).partition(_HOLE)[::2] for k, v in _SAMPLES.items()}
+        """What surrounds a key's name is found by writing one of each type."""
+        around = {k: self.key_header.write_key(_HOLE, k).partition(_HOLE)[::2] for k in _KINDS}
         key_open, key_close = map(exactly, self.key)
         value_open = tags.sequence(self.spacing, exactly(self.value[0])) if self.value[0] else None
 
@@ -138,8 +126,8 @@ class Tagged(Headed):
 
         def escape_key(key: str) -> str:
             head, tail = around["string"]
-            written = self._write_key(key, "")
-            read = (self.read_key or self.key_header.read_key)(written)
+            written = self.key_header.write_key(key, "string")
+            read = self.key_header.read_key(written)
             if read is None or read.name != key or marker(self.key[1]).text in written:
                 raise unwritable(key)
             return written.removeprefix(head).removesuffix(tail)

@@ -53,7 +53,6 @@ class TaggedModes:
     value_close: Terminal
     json_body: tuple[Terminal, Terminal] | None
     bare_json: bool
-    implicit_value_ends: Sequence[Terminal]
     spacing: str
 
     def modes(self, exits: tuple[Rule, ...], stops: Sequence[Terminal]) -> list[Mode]:
@@ -225,7 +224,6 @@ class TaggedModes:
         next_key = f"(?:{self._after_value}|{self._opened_key}){self._rest_of_head()}"
         rules = [
             Rule(close.followed_by("|".join(ahead)), to=GAP),
-            *(Rule(end, to=GAP, slip=_UNCLOSED_VALUE) for end in self.implicit_value_ends),
             Rule(
                 unclosed(self._lost_closer + call_ends, call_close.starts),
                 to=GAP,

@@ -13,7 +13,7 @@ from support.strategies import FORMATS, SAMPLE, SAMPLE_TOOLS
 from support.streams import calls_of, codes_of, deliveries
 from support.vocabularies import encode, stand_in
 from unspool import Code, Pipeline, SourceError, collect, record, replay
-from unspool.formats import Header, HeaderJson, format_for, think_tags
+from unspool.formats import HeaderJson, Pattern, format_for, think_tags
 from unspool.recordings import UnreadableFile, open_recording
 from unspool.stages import assign_ids, drain_calls, route_channels, scan, split_reasoning
 
@@ -158,9 +158,7 @@ async def test_the_recorded_pace(path):
 
 @pytest.mark.parametrize("name", ["kimi_k2", "never_registered"])
 async def test_a_format_that_is_not_built_in_replays_from_its_declaration(name, path):
-    variant = format_for("kimi_k2").replace(
-        name=name, channels=think_tags("<r>", "</r>"), grammar=lambda request: {}
-    )
+    variant = format_for("kimi_k2").replace(name=name, channels=think_tags("<r>", "</r>"))
     shipped = pickle.loads(pickle.dumps(unspool.pipeline_for(variant)))
     await collect(record(shipped, ["a</r>b"], path))
     assert (await collect(replay(path))).content == "b"
@@ -183,9 +181,12 @@ async def test_a_built_in_format_is_stored_by_name(path):
 
 @pytest.mark.parametrize(("name", "cause"), [("kimi_k2", "variant"), ("own", "no format is known")])
 async def test_a_format_that_holds_code_must_be_given_again(name, cause, path):
-    calls = HeaderJson(call=("<c>", "</c>"), arguments="=", read_header=lambda *_: Header("f"))
+    class Own(Pattern):
+        pass
+
+    calls = HeaderJson(call=("<c>", "</c>"), arguments="=", header=Own("x{name}"))
     variant = format_for("kimi_k2").replace(name=name, calls=calls)
-    live = await collect(record(unspool.pipeline_for(variant), ["</think><c>x={}</c>"], path))
+    live = await collect(record(unspool.pipeline_for(variant), ["</think><c>xf={}</c>"], path))
     assert calls_of(live) == [("f", {})]
     with pytest.raises(unspool.UsageError, match=cause):
         replay(path)

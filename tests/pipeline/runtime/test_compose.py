@@ -67,7 +67,10 @@ def test_a_pipeline_pickles(format):
 
 
 def test_a_pipeline_pickles_though_its_format_does_not():
-    format = unspool.formats.format_for("kimi_k2").replace(grammar=lambda request: {})
+    class Local(unspool.formats.ChatTemplate):
+        pass
+
+    format = unspool.formats.format_for("kimi_k2").replace(prompt=Local())
     copy = pickle.loads(pickle.dumps(unspool.pipeline_for(format)))
     assert copy.parse("a</think>b").content == "b"
 

@@ -69,7 +69,7 @@ def test_an_edit_to_a_declaration_is_all_that_it_takes():
         ('{"part": "Format", "name": "a", "start": "late"}', "start must be one of content"),
         ('{"part": "Format", "name": "a", "calls": {"part": "Magic"}}', "no part 'Magic'"),
         ('{"part": "Format", "name": "a", "calls": {"part": "Pattern"}}', "calls must be"),
-        ('{"part": "Format", "name": "a", "grammar": "print"}', "grammar must be a function"),
+        ('{"part": "Format", "name": "a", "grammar": "print"}', "argument 'grammar'"),
         ("[" * 5000, "must be JSON"),
     ],
     ids=lambda value: value[:60],
@@ -110,6 +110,19 @@ def test_a_bad_declaration_is_refused_when_it_is_made(make, named):
         make()
 
 
+def test_a_chat_template_can_be_subclassed():
+    class Shouting(formats.ChatTemplate):
+        def history(self, messages):
+            return [m | {"content": m["content"].upper()} for m in super().history(messages)]
+
+        def variables(self, request, tools):
+            return super().variables(request, tools) | {"ending": "!"}
+
+    body = {"messages": [{"role": "user", "content": "hi"}]}
+    template = "{{ messages[0].content }}{{ ending }}"
+    assert unspool.render(body, Format("a", prompt=Shouting()), template=template).text == "HI!"
+
+
 def test_a_lone_string_is_a_list_of_one():
     format = Format("acme", models="acme", stop="<done>")
     assert (format.models, format.stop) == (("acme",), ("<done>",))
@@ -117,8 +130,11 @@ def test_a_lone_string_is_a_list_of_one():
 
 
 def test_code_has_no_json():
-    calls = HeaderJson(call=("<", ">"), arguments="|", read_header=lambda text, tools: None)
-    with pytest.raises(UsageError, match=r"a.calls.read_header is code"):
+    class Own(Pattern):
+        pass
+
+    calls = HeaderJson(call=("<", ">"), arguments="|", header=Own())
+    with pytest.raises(UsageError, match=r"a.calls.header is code"):
         Format("a", calls=calls).to_json()
 
 
