@@ -16,16 +16,17 @@ INSTALL := -m pip install --quiet --config-settings editable_mode=strict --edita
 demo: $(VENV)/core-$(SOURCES)
 	@$(BIN)/unspool replay --pace docs/examples/demo.jsonl
 
+# FULL=1 runs every case of every test, where the default takes one format for each shape.
 # Tests start many Python processes, which must be free to keep the bytecode that they compile.
 test: $(VENV)/dev-$(SOURCES)
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --dist worksteal $(if $(FULL),--full)
 
 # The engines contact outside hosts by default, so the tests run with loopback alone.
 # Each file stays with one worker, so its servers start once. Two workers keep the memory in bounds.
 test-engines: $(ENGINES)/unspool-$(SOURCES) $(ENGINES)/hub/ready $(LLAMA_SERVER)
 	$(ENGINES)/bin/python tests/support/namespace.py \
 		env LLAMA_SERVER=$(LLAMA_SERVER) HF_HUB_CACHE=$(abspath $(ENGINES)/hub) HF_HUB_OFFLINE=1 \
-		$(ENGINES)/bin/python -m pytest -q -n 2 --dist loadfile tests/engines
+		$(ENGINES)/bin/python -m pytest -q --full -n 2 --dist loadfile tests/engines
 
 test-clients: $(CLIENTS)/unspool-$(SOURCES)
 	$(CLIENTS)/bin/python tests/support/namespace.py $(CLIENTS)/bin/python -m pytest -q tests/clients
@@ -33,7 +34,7 @@ test-clients: $(CLIENTS)/unspool-$(SOURCES)
 # Every dependency at the lowest version that pyproject.toml allows.
 test-lowest:
 	mkdir -p build && sed -n 's/^ *"\([a-z0-9-]*\)\(\[.*\]\)*>=\(.*\)",$$/\1==\3/p' pyproject.toml > build/lowest.txt
-	$(MAKE) test VENV=.venv-lowest PINS="--constraint build/lowest.txt"
+	$(MAKE) test FULL=1 VENV=.venv-lowest PINS="--constraint build/lowest.txt"
 
 lint: $(VENV)/dev-$(SOURCES)
 	$(BIN)/ruff check .

@@ -5,7 +5,7 @@ import httpcore2
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support.shortcuts import take_shortcuts
+from support.sampling import left_out
 
 pytest.register_assert_rewrite("support.promises")
 
@@ -22,16 +22,25 @@ settings.register_profile(
 )
 
 
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run every case of every test, as CI does")
+
+
 def pytest_configure(config):
     settings.load_profile(config.getoption("--hypothesis-profile") or "seeded")
     config.addinivalue_line("markers", "slow: takes over ten seconds, and so is run early")
-    take_shortcuts()
+    gc.set_threshold(50_000)  # short-lived events would start a collection all the time
     # Otherwise each of hundreds of clients would read the system's certificates again.
     httpcore2.default_ssl_context = cache(httpcore2.default_ssl_context)
 
 
-def pytest_collection_modifyitems(items):
-    """A long test that came last would keep one core busy while the others had nothing to do."""
+def pytest_collection_modifyitems(config, items):
+    names_its_cases = config.option.keyword or any("[" in arg for arg in config.args)
+    if not (config.option.full or names_its_cases):
+        dropped = left_out(items)
+        config.hook.pytest_deselected(items=list(dropped))
+        items[:] = [item for item in items if item not in dropped]
+    # A long test that came last would keep one core busy while the others had nothing to do.
     items.sort(key=lambda item: item.get_closest_marker("slow") is None)
 
 

@@ -13,7 +13,6 @@ import atheris
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from fuzz.mutators import mutate_json, mutate_template
-from support.shortcuts import take_shortcuts
 
 # Only coverage in these guides a target. The rest still runs, and several times as fast.
 _GUIDES = {
@@ -41,7 +40,6 @@ def _mutated(mutate, seeds, data, max_size, seed):
 
 
 def main(name, seconds):
-    take_shortcuts()
     plain = [module for module in _modules() if not module.startswith(_GUIDES.get(name, ""))]
     with atheris.instrument_imports(include=["unspool"], exclude=plain):
         from fuzz.targets import SEEDS
