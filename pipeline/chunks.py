@@ -14,7 +14,8 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from unspool.events import SourceError, TokenDelta, Usage
+from unspool.events import SourceError, TokenDelta, Usage, UsageError
+from unspool.stages.lexing.delta_types import usage_counts
 from unspool.stages.lexing.vocabulary import Vocabulary
 
 Json: TypeAlias = dict[str, Any]
@@ -114,6 +115,53 @@ def _from_columns(logprobs: Json) -> list[Json]:
     ]
 
 
+class SglangText:
+    """Finds what is new in each of SGLang's outputs, which by default repeat all before them."""
+
+    def __init__(self, cumulative: bool | None = None, *, guesses: bool = False) -> None:
+        """`guesses` lets the text decide where the counts do not show `cumulative`."""
+        self._cumulative, self._guesses = cumulative, guesses
+        self._last_text = ""
+        self._characters = self._tokens = 0
+
+    def new_in(self, output: Json) -> tuple[str | None, list[int]]:
+        """The new text and ids. Raises `EngineError` if the engine gave up."""
+        meta, text, ids = output["meta_info"], output.get("text"), output.get("output_ids") or []
+        finish, total = meta.get("finish_reason"), meta.get("completion_tokens")
+        aborted = isinstance(finish, dict) and finish.get("type") == "abort"
+        if aborted and finish.get("status_code"):
+            raise EngineError(f"the engine gave up: {error_message(finish)}", finish["status_code"])
+        if aborted and ids and total == self._tokens:
+            # In either mode, the notice of an abort repeats the whole text and the last id.
+            text, ids = text and text[self._characters :], []
+        elif self._repeats(text or "", ids, total):
+            text, ids = text and text[self._characters :], ids[self._tokens :]
+        self._last_text = output.get("text") or self._last_text
+        self._characters += len(text or "")
+        self._tokens += len(ids)
+        return text, ids
+
+    def _repeats(self, text: str, ids: list[int], total: int | None) -> bool:
+        if self._cumulative is not None:
+            return self._cumulative
+        if self._guesses:
+            if not (len(ids) == total if ids else text.startswith(self._last_text)):
+                self._cumulative = False  # for good: a later text may match by chance
+            return self._cumulative is None
+        if not (self._characters or self._tokens):
+            return False
+        if (
+            total is not None
+            and (ids or self._tokens)
+            and len(ids) in (total, total - self._tokens)
+        ):
+            return len(ids) == total
+        raise UsageError(
+            "the dicts' output_ids and completion_tokens do not show whether each repeats the "
+            "one before it: pass cumulative=True or cumulative=False"
+        )
+
+
 class ChunkReader:
     """Follows one stream. The finishing delta is held until `finish`, to take the usage along."""
 
@@ -125,8 +173,7 @@ class ChunkReader:
         self._entries = (entries or LogprobEntries()) if logprobs else None
         self._last: TokenDelta | None = None
         self._usage: Usage | None = None
-        self._cumulative = True
-        self._text, self._tokens = "", 0  # of a cumulative stream, so far
+        self._sglang_text = SglangText(guesses=True)
 
     def read_plain(self, events: list[bytes]) -> TokenDelta | None:
         """Events that each bring text and ids alone, as one delta. Else None, with nothing read."""
@@ -180,7 +227,7 @@ class ChunkReader:
                 delta = self._llama(chunk)
             else:
                 raise ValueError("it has neither choices nor content, so it is no completion chunk")
-        except (TypeError, AttributeError, LookupError, OverflowError) as fault:
+        except (TypeError, AttributeError, LookupError, OverflowError, UsageError) as fault:
             raise ValueError(f"it is not shaped like a completion chunk ({fault})") from fault
         if delta is None or not (delta.text or delta.token_ids or delta.finish_reason):
             return None
@@ -209,8 +256,7 @@ class ChunkReader:
 
     def _completion(self, chunk: Json) -> TokenDelta | None:
         if usage := chunk.get("usage"):
-            cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
-            self._count(usage.get("prompt_tokens"), usage.get("completion_tokens"), cached)
+            self._count(usage)
         if not chunk["choices"]:
             return None
         choice = chunk["choices"][0]
@@ -235,25 +281,20 @@ class ChunkReader:
             reason = "length" if limited else "stop"
             # `tokens_cached` is what the cache holds now, and not what this request found there.
             cached = (chunk.get("timings") or {}).get("cache_n")
-            self._count(chunk.get("tokens_evaluated"), chunk.get("tokens_predicted"), cached)
+            prompt, completion = chunk.get("tokens_evaluated"), chunk.get("tokens_predicted")
+            self._count(Usage(prompt, completion, None, cached))
         stop, entries = chunk.get("stopping_word"), chunk.get("completion_probabilities")
         return self._delta(chunk["content"], chunk.get("tokens"), reason, stop, entries)
 
     def _sglang(self, chunk: Json) -> TokenDelta:
-        meta, text, ids = chunk["meta_info"], chunk.get("text", ""), chunk.get("output_ids") or []
-        total = meta.get("completion_tokens")
-        self._count(meta.get("prompt_tokens"), total, meta.get("cached_tokens"))
-        # Unless the server is told otherwise, each chunk repeats all that came before.
-        self._cumulative &= len(ids) == total if ids else text.startswith(self._text)
-        if self._cumulative:
-            text, self._text = text[len(self._text) :], text
-            ids, self._tokens = ids[self._tokens :], len(ids)
-        finish = meta.get("finish_reason") or {}
-        if finish.get("type") == "abort" and finish.get("status_code"):
-            raise EngineError(f"the engine gave up: {error_message(finish)}", finish["status_code"])
-        return self._delta(text, ids, finish.get("type"), finish.get("matched"), None)
+        text, ids = self._sglang_text.new_in(chunk)
+        self._count(chunk["meta_info"])
+        finish = chunk["meta_info"].get("finish_reason") or {}
+        return self._delta(text or "", ids, finish.get("type"), finish.get("matched"), None)
 
-    def _count(self, prompt: object, completion: object, cached: object) -> None:
+    def _count(self, usage: object) -> None:
+        # An engine that parses nothing cannot count the reasoning, though it may report 0.
+        prompt, completion, _, cached = usage_counts(usage)
         counts = prompt, completion, None, cached
         self._check("usage", counts, list[Count | None])
         self._usage = Usage(*(n if type(n) is int else None for n in counts))

@@ -5,33 +5,12 @@ import io
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
 from typing import Any
 
 import aiohttp
 import anyio
-from aiohttp.client_proto import ResponseHandler
 
 from unspool.engines.http_clients import MAX_CONNECT_SECONDS, Reply, Request, failure_of
-
-
-class _Handler(ResponseHandler):
-    """Resumes only if it was paused.
-
-    From 3.14 on, aiohttp resumes after every HTTP chunk that is read, which runs its parser on no
-    data. An engine sends a chunk for each token, so that costs as much as decoding the token.
-    """
-
-    _is_held = False
-
-    def pause_reading(self) -> None:
-        self._is_held = True
-        super().pause_reading()
-
-    def resume_reading(self, *args: Any, **options: Any) -> None:
-        if self._is_held:
-            self._is_held = False
-            super().resume_reading(*args, **options)
 
 
 class _Body:
@@ -82,11 +61,8 @@ class _Body:
 @asynccontextmanager
 async def through_aiohttp(request: Request) -> AsyncIterator[Reply]:
     """A session for each request, so that an engine belongs to no loop and needs no closing."""
-    connector = aiohttp.TCPConnector(ssl=request.tls, force_close=True)
-    # There is no public way to choose the handler. Were this ignored, only speed would be lost.
-    connector._factory = partial(_Handler, loop=asyncio.get_running_loop())  # type: ignore[assignment]
     session = aiohttp.ClientSession(
-        connector=connector,
+        connector=aiohttp.TCPConnector(ssl=request.tls, force_close=True),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(connect=min(request.timeout, MAX_CONNECT_SECONDS)),
     )

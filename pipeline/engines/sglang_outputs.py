@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from unspool.chunks import EngineError
+from unspool.chunks import SglangText
 from unspool.engines.in_process import OutputSource, logprob_entry
 from unspool.events import TokenDelta, Usage, UsageError
 from unspool.requests.chat_request import Json
+from unspool.stages.lexing.delta_types import usage_counts
 
 
 def from_sglang(
@@ -29,9 +30,8 @@ class _SglangSource(OutputSource):
         self, outputs: Any, cumulative: bool | None, index: int | None, ids_only: bool
     ) -> None:
         super().__init__(outputs, index, ids_only)
-        self._cumulative = cumulative
+        self._text = SglangText(cumulative)
         self._positions: dict[object, int] = {}  # of the choices, by their request ids
-        self._characters = self._tokens = 0
 
     def _read(self, output: Any) -> TokenDelta | None:
         meta = output.get("meta_info") if isinstance(output, dict) else None
@@ -42,39 +42,11 @@ class _SglangSource(OutputSource):
         position = self._positions.setdefault(meta.get("id"), len(self._positions))
         if not self._is_chosen(output.get("index", position)):
             return None
+        text, ids = self._text.new_in(output)
         finish = meta.get("finish_reason") or None
-        aborted = isinstance(finish, dict) and finish.get("type") == "abort"
-        if finish and aborted and finish.get("status_code"):
-            raise EngineError(f"the engine gave up: {finish.get('message')}", finish["status_code"])
-
-        text, ids = output.get("text"), output.get("output_ids") or []
-        total = meta.get("completion_tokens")
-        if aborted and ids and total == self._tokens:
-            # In either mode, the notice of an abort repeats the whole text and the last id.
-            text, ids = text and text[self._characters :], []
-        elif self._repeats(ids, total):
-            text, ids = text and text[self._characters :], ids[self._tokens :]
-        self._characters += len(text or "")
-        self._tokens += len(ids)
-        cached = meta.get("cached_tokens")
-        usage = Usage(meta.get("prompt_tokens"), total, None, cached) if finish else None
+        prompt, completion, _, cached = usage_counts(meta)
+        usage = Usage(prompt, completion, None, cached) if finish else None
         return TokenDelta(text, ids, finish, None, _logprobs(meta, len(ids)), usage)
-
-    def _repeats(self, ids: list[int], total: int | None) -> bool:
-        """Whether a dict begins with all that came before it."""
-        if self._cumulative is not None:
-            return self._cumulative
-        if not (self._characters or self._tokens):
-            return False
-        if total is not None and (ids or self._tokens):
-            if len(ids) == total:
-                return True
-            if len(ids) == total - self._tokens:
-                return False
-        raise UsageError(
-            "the dicts' output_ids and completion_tokens do not show whether each repeats the "
-            "one before it: pass cumulative=True or cumulative=False"
-        )
 
 
 def _logprobs(meta: Json, count: int) -> list[Json] | None:

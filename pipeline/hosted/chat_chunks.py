@@ -19,6 +19,7 @@ from unspool.events import (
 )
 from unspool.runtime.closing import close_all
 from unspool.runtime.inlet import iterator_of
+from unspool.stages.lexing.delta_types import usage_counts
 
 
 class CallFragment(Event, frozen=True, tag="call_fragment"):
@@ -75,26 +76,10 @@ class _Choice(msgspec.Struct):
     error: Any = None
 
 
-class _UsageDetails(msgspec.Struct):
-    reasoning_tokens: int | None = None
-
-
-class _PromptDetails(msgspec.Struct):
-    cached_tokens: int | None = None
-
-
-class _Usage(msgspec.Struct):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    reasoning_tokens: int | None = None
-    completion_tokens_details: _UsageDetails | None = None
-    prompt_tokens_details: _PromptDetails | None = None
-
-
 class _Chunk(msgspec.Struct):
     object: str | None = None
     choices: list[_Choice] | None = None
-    usage: _Usage | None = None
+    usage: Any = None
     error: Any = None
     message: Any = None
 
@@ -136,7 +121,7 @@ class ChatReader:
 
     def read(self, item: object) -> Iterator[Frame | TokenDelta]:
         chunk = _read(item)
-        self._usage = _usage_of(chunk.usage) if chunk.usage else self._usage
+        self._usage = chunk.usage or self._usage
         for choice in chunk.choices or ():
             if choice.finish_reason:
                 self._reason, self._stop = choice.finish_reason, _stop_string(choice)
@@ -158,7 +143,10 @@ class ChatReader:
 def _read(item: object) -> _Chunk:
     try:
         chunk = msgspec.convert(item, _Chunk, from_attributes=True)
-    except msgspec.ValidationError as error:
+        if chunk.usage is not None:
+            counts = dict(zip(Usage.__struct_fields__, usage_counts(chunk.usage), strict=True))
+            chunk.usage = msgspec.convert(counts, Usage)
+    except (msgspec.ValidationError, UsageError) as error:
         raise SourceError(f"a chat-completion chunk is malformed: {error}") from None
     choices = chunk.choices or []
     flat_error = (chunk.message or "no message") if chunk.object == "error" else None
@@ -210,10 +198,3 @@ def _text(parts: str | list[_Part] | None) -> str:
 def _stop_string(choice: _Choice) -> str | None:
     stop = choice.stop_reason or choice.matched_stop
     return stop if choice.finish_reason == "stop" and isinstance(stop, str) else None
-
-
-def _usage_of(usage: _Usage) -> Usage:
-    details = usage.completion_tokens_details
-    reasoning = details.reasoning_tokens if details else usage.reasoning_tokens
-    cached = (usage.prompt_tokens_details or _PromptDetails()).cached_tokens
-    return Usage(usage.prompt_tokens, usage.completion_tokens, reasoning, cached)

@@ -1,35 +1,10 @@
 """Makes vLLM's `DeltaMessage`s from frames."""
 
-from typing import Any, Final
+from typing import Any
 
-from pydantic import BaseModel
 from vllm.entrypoints.generate.base.protocol import DeltaFunctionCall, DeltaMessage, DeltaToolCall
 
 from unspool.events import CallEnd, ContentDelta, Frame, ReasoningDelta
-
-_DEFAULTS: Final = vars(DeltaMessage())
-
-# The four slots in which a pydantic model keeps its state.
-_SLOTS: Final = vars(BaseModel)
-_set_values: Final = _SLOTS["__dict__"].__set__
-_set_given: Final = _SLOTS["__pydantic_fields_set__"].__set__
-_set_extra: Final = _SLOTS["__pydantic_extra__"].__set__
-_set_private: Final = _SLOTS["__pydantic_private__"].__set__
-
-
-def text_message(field: str, text: str) -> Any:
-    """Equal to `DeltaMessage(**{field: text})`, whose validation costs about as much as parsing.
-
-    pydantic's `model_construct` also skips validation, but is slower still.
-    """
-    values = _DEFAULTS.copy()
-    values[field], values["tool_calls"] = text, []
-    message = object.__new__(DeltaMessage)
-    _set_values(message, values)
-    _set_given(message, {field})
-    _set_extra(message, {})
-    _set_private(message, None)
-    return message
 
 
 def mixed_message(reasoning: str, content: str, calls: list[CallEnd]) -> Any:

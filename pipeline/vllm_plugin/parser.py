@@ -27,7 +27,7 @@ from unspool.runtime.compose import Pipeline
 from unspool.runtime.push import Parser
 from unspool.tokenizers.adapt import vocabulary_of
 from unspool.vllm_plugin.constraints import constrain, opening_by_switch, rules_on_calls
-from unspool.vllm_plugin.delta_messages import gather, mixed_message, text_message
+from unspool.vllm_plugin.delta_messages import gather, mixed_message
 from unspool.vllm_plugin.reasoning_boundary import opens_reasoning, served_model
 from unspool.vllm_plugin.taken_ids import call_ids_in
 from unspool.wire.encoder import KEEP_ALIVE
@@ -97,10 +97,10 @@ class PipelineParser(VllmParser):
                 return self._keep_alive(request, silent_since)
             event = frame[0] if len(frame) == 1 else None
             if type(event) is ContentDelta and event.text:
-                return text_message("content", event.text)
+                return DeltaMessage(content=event.text)
             if type(event) is ReasoningDelta and event.text and request.include_reasoning:
                 self._reasoning_tokens += tokens
-                return text_message("reasoning", event.text)
+                return DeltaMessage(reasoning=event.text)
             self._tally(frame)
         reasoning, content, calls = gather(frame)
         if reasoning and not finished:

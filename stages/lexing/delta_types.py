@@ -72,16 +72,25 @@ def _usage(usage: object) -> Usage | None:
     names = Usage.__struct_fields__
     if not any(n in usage if isinstance(usage, Mapping) else hasattr(usage, n) for n in names):
         raise _wrong("usage", "a Usage, or have prompt_tokens or completion_tokens", usage)
-    prompt, completion, reasoning, cached = (_field(usage, name) for name in names)
-    if reasoning is None:
-        reasoning = _field(_field(usage, "completion_tokens_details"), "reasoning_tokens")
-    if cached is None:
-        cached = _field(_field(usage, "prompt_tokens_details"), "cached_tokens")
-    counts = prompt, completion, reasoning, cached
+    counts = usage_counts(usage)
     return Usage(*(n if n is None else _integer(n, "usage", "made of integers") for n in counts))
 
 
+def usage_counts(usage: object) -> tuple[Any, Any, Any, Any]:
+    """The values for the fields of `Usage`, unchecked, wherever OpenAI or an engine puts them."""
+    prompt, completion, reasoning, cached = (_field(usage, n) for n in Usage.__struct_fields__)
+    if (
+        detail := _field(_field(usage, "completion_tokens_details"), "reasoning_tokens")
+    ) is not None:
+        reasoning = detail
+    if cached is None:
+        cached = _field(_field(usage, "prompt_tokens_details"), "cached_tokens")
+    return prompt, completion, reasoning, cached
+
+
 def _field(holder: object, name: str) -> Any:
+    if isinstance(holder, str | int | float | list):
+        raise _wrong("usage", "made of objects with named counts", holder)
     return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
 
 
