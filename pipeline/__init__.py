@@ -32,6 +32,7 @@ from unspool.events import (
 from unspool.formats import Format
 from unspool.hosted.cleaning import clean_chat
 from unspool.model.build import pipeline_for, settings_for
+from unspool.model.loading import Model, load
 from unspool.model.stock_stages import Settings
 from unspool.model.turn import Turn, prepare, render, structural_tag
 from unspool.prompts.prompt import Prompt
@@ -60,6 +61,7 @@ __all__ = [
     "Logprobs",
     "Message",
     "MessageBuilder",
+    "Model",
     "Parser",
     "Pipeline",
     "Prompt",
@@ -82,6 +84,7 @@ __all__ = [
     "ValueDelta",
     "clean_chat",
     "collect",
+    "load",
     "load_tokenizer",
     "map_events",
     "pipeline_for",

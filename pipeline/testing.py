@@ -8,9 +8,8 @@ from functools import partial
 from typing import Any
 
 from unspool.events import Event, Frame, Message, TokenDelta
-from unspool.formats import Format
 from unspool.model.build import pipeline_for
-from unspool.model.resolved_model import resolve
+from unspool.model.loading import ModelSource, load
 from unspool.runtime.compose import Pipeline, parse_deltas
 from unspool.runtime.runner import Stage, function_of
 from unspool.stages import assign_ids
@@ -62,16 +61,14 @@ def check_chunkings(
     return expected
 
 
-def check_round_trip(model: str | Format, message: Message, **options: Any) -> Message:
+def check_round_trip(model: ModelSource, message: Message, **options: Any) -> Message:
     """Write `message` in a format's syntax, and assert that every chunking reads it back.
 
     `options` go to `pipeline_for`. Ids are not compared, and there must be no diagnostic.
     """
-    format = resolve(
-        model, tokenizer=options.get("tokenizer"), template=options.get("template")
-    ).format
-    text = format.write(message, options.get("thinking"))
-    found = check_chunkings(pipeline_for(format, **options), text)
+    loaded = load(model, options.pop("tokenizer", None), options.pop("template", None))
+    text = loaded.format.write(message, options.get("thinking"))
+    found = check_chunkings(pipeline_for(loaded, **options), text)
     if _meaning(found) != _meaning(message) or found.diagnostics:
         raise AssertionError(f"{text!r} gives\n{found}\nand not\n{message}")
     return found

@@ -22,7 +22,7 @@ from unspool.cli.replay import add_pipeline_arguments, pipeline_options
 from unspool.cli.terminal import inert, print_json
 from unspool.events import UsageError
 from unspool.model.build import pipeline_for
-from unspool.model.resolved_model import resolve
+from unspool.model.loading import load
 from unspool.requests.tools import copy_tools, read_choice
 
 _SHOWN = 20
@@ -53,7 +53,7 @@ def run(options: argparse.Namespace) -> int:
     read_choice(defaults.get("tool_choice"))
     model, template = None, defaults.pop("template", None)
     if options.model or template:
-        model = resolve(
+        model = load(
             options.model or "", tokenizer=defaults.get("tokenizer"), template=template
         ).format
         pipeline_for(model, **defaults)

@@ -10,7 +10,6 @@ from unspool.cli.terminal import inert
 from unspool.events import Message, ToolCall, UsageError
 from unspool.formats import Format, all_formats
 from unspool.formats.choice import Choice, choose_format
-from unspool.tokenizers import load_tokenizer
 
 _SAMPLE_CALL = ToolCall("", "get_weather", '{"city": "Paris", "days": 3}')
 
@@ -29,8 +28,7 @@ def run(options: argparse.Namespace) -> int:
             raise UsageError("--json prints one model's format: give --model")
         _list()
         return 0
-    tokenizer = options.tokenizer and load_tokenizer(options.tokenizer)
-    choice = choose_format(options.model or "", tokenizer or None, options.template)
+    choice = choose_format(options.model or "", options.tokenizer or None, options.template)
     print(choice.format.to_json() if options.json else inert(_explain(choice)))
     return 0
 

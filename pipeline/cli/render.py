@@ -10,11 +10,10 @@ from unspool.cli.files import read_json
 from unspool.cli.terminal import inert, print_json
 from unspool.events import UsageError
 from unspool.formats.registry import named_format
-from unspool.model.resolved_model import resolve
+from unspool.model.loading import load
 from unspool.model.turn import grammar_for
 from unspool.prompts.prompt import Prompt
 from unspool.requests.chat_body import read_request
-from unspool.tokenizers import Tokenizer, load_tokenizer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,8 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     body = read_json(options.request)
-    tokenizer = _tokenizer(options)
-    model = resolve(options.model, tokenizer=tokenizer, template=options.template)
+    tokenizer = options.tokenizer or None
+    if options.to == "ids" and not (tokenizer or named_format(options.model)):
+        tokenizer = options.model  # even if no template is fetched, which would bring it
+    model = load(options.model, tokenizer=tokenizer, template=options.template)
     request = read_request(body)
     if options.to == "grammar":
         if options.template is None:
@@ -40,7 +41,8 @@ def run(options: argparse.Namespace) -> int:
             model, opening = model.read_turn(request, model.render(request))
         print_json(grammar_for(request, model, opening, options.after_reasoning), indent=2)
         return 0
-    prompt = model.render(request)
+    model = model.with_files
+    prompt, tokenizer = model.render(request), model.vocabulary
     if options.to == "prompt":
         _show(prompt, tokenizer.controls if tokenizer else model.format.tokens_in(prompt.text))
     elif tokenizer is None:
@@ -48,14 +50,6 @@ def run(options: argparse.Namespace) -> int:
     else:
         print_json(prompt.encode(tokenizer))
     return 0
-
-
-def _tokenizer(options: argparse.Namespace) -> Tokenizer | None:
-    """Ids need one, which a model's id or folder can supply, though a format's name cannot."""
-    source = options.tokenizer
-    if not source and options.to == "ids":
-        source = None if named_format(options.model) else options.model
-    return load_tokenizer(source) if source else None
 
 
 def _show(prompt: Prompt, tokens: Collection[str]) -> None:

@@ -11,6 +11,7 @@ from unspool.cli.files import open_input, read_tools
 from unspool.cli.pretty import PrettyView
 from unspool.cli.terminal import complain, inert, print_json
 from unspool.events import Code, Diagnostic, Frame, MessageBuilder, SourceError, UsageError
+from unspool.model.loading import load
 from unspool.model.stream_setup import CALL_MODES
 from unspool.recordings import Recording, UnreadableFile
 from unspool.recordings.file_kinds import identify
@@ -40,11 +41,16 @@ def add_pipeline_arguments(parser: argparse.ArgumentParser) -> None:
 
 def pipeline_options(options: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `pipeline_for` that the command line sets."""
+    tokenizer = options.tokenizer or None
+    if options.model:
+        tokenizer = load(options.model, tokenizer, options.template).vocabulary
+    elif tokenizer:
+        tokenizer = load_tokenizer(tokenizer)
     given = {
         **(read_tools(options.tools) if options.tools else {}),
         "thinking": options.thinking,
         "template": options.template,
-        "tokenizer": options.tokenizer and load_tokenizer(options.tokenizer),
+        "tokenizer": tokenizer,
     }
     return {name: value for name, value in given.items() if value is not None}
 

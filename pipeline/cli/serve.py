@@ -13,12 +13,12 @@ from unspool.cli.serve_log import configure_log
 from unspool.engines import Engine, LlamaServer, Sglang, Vllm
 from unspool.events import UsageError
 from unspool.extras import needs_extra
+from unspool.model.loading import load
 from unspool.model.stream_setup import CALL_MODES
 from unspool.recordings import Recording, open_recording
+from unspool.recordings.recording import replay_model
 from unspool.requests.image_policy import MAX_IMAGE_BYTES, MAX_IMAGES
 from unspool.runtime.logs import host_logger
-from unspool.tokenizers import load_tokenizer
-from unspool.tokenizers.load import has_tokenizer
 
 _ENGINES = {engine.name: engine for engine in (Vllm, Sglang, LlamaServer)}
 _OPTIONS_VARIABLE = "UNSPOOL_SERVE_OPTIONS"
@@ -126,12 +126,9 @@ def _create(options: argparse.Namespace) -> Any:
 
     configure_log()
     source = _source(options)
-    model = options.model or (source.model if isinstance(source, Recording) else None)
-    if model is None:
+    if not (options.model or (isinstance(source, Recording) and source.model)):
         raise UsageError("give --model")
-    folder = options.tokenizer or (model if has_tokenizer(model) else None)
     passed = (
-        "template",
         "after_reasoning",
         "calls",
         "reasoning_field",
@@ -150,12 +147,15 @@ def _create(options: argparse.Namespace) -> Any:
         "template_options",
     )
     settings = {name: getattr(options, name) for name in passed}
-    tokenizer = folder and load_tokenizer(folder)
-    app = create_app(options.model or None, source, tokenizer=tokenizer, **settings)
-    if not tokenizer and not isinstance(source, Recording) and (logger := host_logger()):
+    given = options.tokenizer or None, options.template
+    if isinstance(source, Recording):
+        return create_app(replay_model(source, options.model, *given), source, **settings)
+    model = load(options.model, *given).with_files
+    app = create_app(model, source, **settings)
+    if model.vocabulary is None and (logger := host_logger()):
         logger.warning(
             "no tokenizer",
-            model=model,
+            model=model.name,
             effect="prompts go as text, and requests that spell a control token are refused",
             remedy="give --tokenizer a folder or hub id",
         )

@@ -7,28 +7,30 @@
 """
 
 import os
-from contextlib import suppress
-from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 from unspool.events import UsageError
+from unspool.formats.learning.learner import learn
 from unspool.formats.parts.format import Format
 from unspool.formats.registry import format_by_id, named_format
-from unspool.prompts.prompt import Template
-from unspool.prompts.templates import TemplateSource, find_template
-from unspool.tokenizers.adapt import vocabulary_of
+from unspool.prompts.model_files import ModelFiles, TemplateSource, find_files
 from unspool.tokenizers.load import is_hub_id
-from unspool.tokenizers.tokenizer import Tokenizer
 
-_TEMPLATE_FILES: Final = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
+NO_TEMPLATE: Final = (
+    "this format needs the model's chat template: give template= (--template), "
+    "or a tokenizer or model whose folder has one"
+)
 
 
 class Choice(NamedTuple):
     format: Format
     why: str
     """A sentence for the person who asks."""
+    files: ModelFiles
+    hub_id: str | None = None
+    """Where a template might still be fetched, if the id alone decided."""
 
 
 def format_for(model: str | os.PathLike[str] | Format) -> Format:
@@ -36,7 +38,7 @@ def format_for(model: str | os.PathLike[str] | Format) -> Format:
 
     It downloads nothing. For a model on the hub that is not known by its id, see `learn_format`.
     """
-    return choose_format(model, download=False).format
+    return choose_format(model, download="never").format
 
 
 def learn_format(template: TemplateSource, tokenizer: Any = None) -> Format:
@@ -46,78 +48,59 @@ def learn_format(template: TemplateSource, tokenizer: Any = None) -> Format:
         template: Jinja text, its file, or a model's folder or hub id.
         tokenizer: Shows which markers are control tokens, and which tokens end a turn.
     """
-    if not isinstance(template, str | os.PathLike):
-        raise UsageError(f"template must be text or a path, not {type(template).__name__}")
-    own = _with_settings(tokenizer)
     if isinstance(template, str) and _is_on_the_hub(template):
-        return _learned(find_template(None, own, template), own, None).format
-    return _learned(find_template(template, own, None), own, None).format
+        files = find_files(template, tokenizer, None)
+    else:
+        files = find_files(None, tokenizer, template)
+    if files.template is None:
+        raise UsageError(NO_TEMPLATE)
+    return learn(files.template, files.controls).format
 
 
 def choose_format(
     model: str | os.PathLike[str] | Format,
     tokenizer: Any = None,
     template: TemplateSource | None = None,
-    download: bool = True,
+    download: Literal["never", "if unknown", "always"] = "if unknown",
 ) -> Choice:
+    """`download` says when a hub id's files are fetched, if no template is at hand."""
     if isinstance(model, Format):
-        return Choice(model, "It was given.")
+        return Choice(model, "It was given.", find_files(None, tokenizer, template))
     if not isinstance(model, str | os.PathLike):
         raise UsageError(f"model must be a name, an id or a Format, not {type(model).__name__}")
     name = os.fspath(model)
     if (format := named_format(name)) is not None:
-        return Choice(format, "It was named.")
+        return Choice(format, "It was named.", find_files(None, tokenizer, template))
+    is_folder = os.path.isdir(os.path.expanduser(name))
+    files = find_files(name if is_folder else None, tokenizer, template)
+    if files.template is None and template is not None:
+        raise UsageError(NO_TEMPLATE)
     expected: Format | None = None
     try:
         expected = format_by_id(name)
-    except UsageError as error:
-        unknown = error
-
-    own = _with_settings(tokenizer)
-    may_lack_one = template is None  # unlike `template=`, a model's folder need hold no template
-    if template is None and not (own is not None and own.config.get("chat_template")):
-        template = _folder_with_template(name)
-        if template is None and expected is not None:
-            return Choice(expected, "The model's id is known, and no template is at hand.")
-        if template is None:
-            if not (download and _is_on_the_hub(name)):
-                raise unknown
+    except UsageError as unknown:
+        if files.template is None:
+            if download == "never" or not _is_on_the_hub(name):
+                raise
             try:
-                return _learned_once(None, (), name, own, None)
-            except _NoTemplate as error:
+                files = find_files(name, tokenizer, None)
+            except UsageError as error:
                 raise UsageError(f"{unknown}. Its template was not found: {error}") from None
+    if files.template is None and download == "always":
+        files = find_files(name, tokenizer, None)
+    if files.template is None:
+        if expected is None:
+            raise UsageError(NO_TEMPLATE)
+        why = "The model's id is known, and no template is at hand."
+        return Choice(expected, why, files, None if is_folder or download == "never" else name)
     if expected is not None and find_spec("jinja2") is None:
-        return Choice(expected, "The model's id is known. To read its template takes Jinja.")
-    source = template if template is None or isinstance(template, str) else Path(template)
-    return _learned_once(source, _stamp(source), None, own, expected, may_lack_one)
-
-
-class _NoTemplate(UsageError):
-    pass
-
-
-@lru_cache(maxsize=64)
-def _learned_once(
-    source: str | Path | None,
-    stamp: tuple[int, ...],
-    hub_id: str | None,
-    tokenizer: Tokenizer | None,
-    expected: Format | None,
-    may_lack_one: bool = False,
-) -> Choice:
-    """A server comes here for each request. `stamp` changes when the template's files do."""
+        return Choice(expected, "The model's id is known. To read its template takes Jinja.", files)
     try:
-        template = find_template(source, tokenizer, hub_id)
-    except UsageError as error:
-        if expected is not None and source is not None and may_lack_one:
-            return Choice(expected, "The model's id is known, and its folder has no template.")
-        raise _NoTemplate(str(error)) if hub_id else error from None
-    try:
-        return _learned(template, tokenizer, expected)
+        return Choice(*learn(files.template, files.controls, expected), files)
     except UsageError:
-        if expected is None or not _agrees(template.source, expected):
+        if expected is None or not _agrees(files.template.source, expected):
             raise
-        return Choice(expected, "The model's id is known. Its template shows no sound call.")
+        return Choice(expected, "The model's id is known. Its template shows no sound call.", files)
 
 
 def _agrees(source: str, format: Format) -> bool:
@@ -125,38 +108,6 @@ def _agrees(source: str, format: Format) -> bool:
     entries = format.calls.entries() if format.calls else []
     markers = (text for rule in entries for text in rule.terminal.telltales)
     return "tool_call" not in source or any(text in source for text in markers)
-
-
-def _learned(template: Template, tokenizer: Tokenizer | None, expected: Format | None) -> Choice:
-    from unspool.formats.learning.learner import learn  # it is built from the parts of this package
-
-    controls = frozenset(() if tokenizer is None else tokenizer.controls)
-    return Choice(*learn(template, controls, expected))
-
-
-def _folder_with_template(name: str) -> str | None:
-    folder = os.path.expanduser(name)
-    has_one = os.path.isdir(folder) and any(
-        os.path.isfile(os.path.join(folder, file)) for file in _TEMPLATE_FILES
-    )
-    return folder if has_one else None
-
-
-def _stamp(source: TemplateSource | None) -> tuple[int, ...]:
-    if source is None or (isinstance(source, str) and "{" in source):
-        return ()
-    path, found = Path(source).expanduser(), []
-    for file in (path, *(path / name for name in _TEMPLATE_FILES)):
-        with suppress(OSError, ValueError):
-            status = file.stat()
-            found += [status.st_mtime_ns, status.st_size]
-    return tuple(found)
-
-
-def _with_settings(tokenizer: Any) -> Tokenizer | None:
-    """The tokenizer, unless it is a bare vocabulary, such as a recording's."""
-    vocabulary = None if tokenizer is None else vocabulary_of(tokenizer)
-    return vocabulary if isinstance(vocabulary, Tokenizer) else None
 
 
 def _is_on_the_hub(name: str) -> bool:

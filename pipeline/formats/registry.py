@@ -3,24 +3,46 @@
 import re
 import warnings
 from collections.abc import Iterator
-from functools import cache, lru_cache
-from importlib import import_module
+from functools import lru_cache
 from pathlib import Path
 from typing import Final
 
 import regex
 
 from unspool.events import UsageError
+from unspool.formats.families import (
+    cohere,
+    deepseek,
+    gemma,
+    glm,
+    granite,
+    harmony,
+    hunyuan,
+    hunyuan_a13b,
+    kimi_k2,
+    kimi_k3,
+    laguna,
+    lfm,
+    llama,
+    minimax_m2,
+    minimax_m3,
+    mistral,
+    muse,
+    olmo,
+    phi,
+    qwen,
+    seed,
+)
 from unspool.formats.parts.format import Format
 from unspool.stages.lexing.modes import Table
 from unspool.tokenizers.known_markers import table_sources
 
 _FAMILIES: Final = (
-    *("cohere", "deepseek", "gemma", "glm", "granite", "harmony", "hunyuan", "hunyuan_a13b"),
-    *("kimi_k2", "kimi_k3", "laguna", "lfm", "llama", "minimax_m2", "minimax_m3", "mistral"),
-    *("muse", "olmo", "phi", "qwen", "seed"),
+    *(cohere, deepseek, gemma, glm, granite, harmony, hunyuan),
+    *(hunyuan_a13b, kimi_k2, kimi_k3, laguna, lfm, llama, minimax_m2),
+    *(minimax_m3, mistral, muse, olmo, phi, qwen, seed),
 )
-"""The modules beside this one. Each has its declarations in `FORMATS`."""
+_BUILT_IN: Final = {format.name: format for family in _FAMILIES for format in family.FORMATS}
 
 _MODEL_FILES: Final = ("config.json", "tokenizer.json")
 
@@ -33,16 +55,10 @@ _formats: dict[str, Format] = {}
 _plugins_loaded = False
 
 
-@cache
-def _built_in() -> dict[str, Format]:
-    modules = (import_module(f"{__package__}.families.{family}") for family in _FAMILIES)
-    return {format.name: format for module in modules for format in module.FORMATS}
-
-
 def _known() -> dict[str, Format]:
     """Every format by its name, the later registered last."""
     _load_plugins()
-    return {name: f for name, f in _built_in().items() if name not in _formats} | _formats
+    return {name: f for name, f in _BUILT_IN.items() if name not in _formats} | _formats
 
 
 def _tables() -> Iterator[Table]:
@@ -88,7 +104,7 @@ def is_shadow(format: Format) -> bool:
 
 
 def is_built_in(format: Format) -> bool:
-    found = _built_in().get(format.name)
+    found = _BUILT_IN.get(format.name)
     return found is format or found == format
 
 

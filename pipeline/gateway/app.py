@@ -19,7 +19,6 @@ from starlette.routing import Route
 from unspool.engines import Engine
 from unspool.engines.credentials import Secrets, checked_key
 from unspool.events import UsageError
-from unspool.formats import Format
 from unspool.gateway.backends import Backend, EngineBackend, ReplayBackend
 from unspool.gateway.body_limit import BodyLimit
 from unspool.gateway.capacity import MAX_REQUESTS, Budget, Lanes
@@ -32,11 +31,11 @@ from unspool.gateway.preparation import Preparer
 from unspool.gateway.readiness import Readiness
 from unspool.gateway.recorder import Recorder
 from unspool.gateway.response_writer import CLIENT_TIMEOUT
-from unspool.model.resolved_model import resolve
+from unspool.model.loading import ModelSource, load
 from unspool.model.stock_stages import stock_stages
 from unspool.model.stream_setup import read_setup
 from unspool.prompts.jinja import compile_template
-from unspool.prompts.templates import TemplateSource
+from unspool.prompts.model_files import TemplateSource
 from unspool.recordings import Recording
 from unspool.recordings.recording import replay_model, replay_setup
 from unspool.requests.image_policy import MAX_IMAGE_BYTES, MAX_IMAGES, ImagePolicy
@@ -51,7 +50,7 @@ _MAX_RESAMPLES: Final = 8
 
 
 def create_app(
-    model: str | Format | None,
+    model: ModelSource | None,
     engine: Engine | Recording,
     *,
     tokenizer: Any = None,
@@ -93,28 +92,28 @@ def create_app(
     image_policy = ImagePolicy(max_images, max_image_bytes, allow_image_urls)
     backend: Backend
     if isinstance(engine, Recording):
-        resolved = replay_model(
-            engine, model, engine.vocabulary if tokenizer is None else tokenizer, template
-        )
-        setup = replay_setup(engine, resolved, calls=calls, new_id=random_id)
+        loaded = replay_model(engine, model, tokenizer, template)
+        setup = replay_setup(engine, loaded, calls=calls, new_id=random_id)
         backend = ReplayBackend(engine, setup)
     elif model is None:
         raise UsageError("give the model: only a recording names its own")
     else:
-        resolved = resolve(model, tokenizer=tokenizer, template=template)
-        setup = read_setup(resolved, calls=calls)
-        if resolved.template is not None:
-            compile_template(resolved.template.source)
-        images = ImageRoute(resolved, engine, image_policy)
-        backend = EngineBackend(resolved, engine, after_reasoning, calls, images)
+        loaded = load(model, tokenizer, template).with_files
+        if loaded.files.tokenizer_error is not None:
+            raise loaded.files.tokenizer_error
+        setup = read_setup(loaded, calls=calls)
+        if loaded.template is not None:
+            compile_template(loaded.template.source)
+        images = ImageRoute(loaded, engine, image_policy)
+        backend = EngineBackend(loaded, engine, after_reasoning, calls, images)
     stock_stages(setup)  # a mistake should not wait for a client
     live = None if isinstance(engine, Recording) else engine
     recorder = None if record is None else Recorder(Path(record), record_when, record_max_bytes)
     observer = Observer(recorder, (live._secrets if live else Secrets()).including(api_key))
-    gateway = _Gateway(resolved.name, observer, api_key, int(time.time()))
+    gateway = _Gateway(loaded.name, observer, api_key, int(time.time()))
     service = Service(
         gateway.admits,
-        Preparer(resolved.name, backend, BodyLimit(max_body_bytes, client_timeout), defaults),
+        Preparer(loaded.name, backend, BodyLimit(max_body_bytes, client_timeout), defaults),
         observer,
         Budget(max_requests, "too many requests are open"),
         Lanes(),

@@ -11,9 +11,8 @@ from msgspec.structs import replace
 from unspool.engines import Engine
 from unspool.engines.grammar_start import TurnGrammar
 from unspool.events import RequestError
-from unspool.gateway.efforts import with_known_effort
 from unspool.gateway.image_route import ImageRoute
-from unspool.model.resolved_model import ResolvedModel
+from unspool.model.loading import Model
 from unspool.model.stream_setup import Setup
 from unspool.model.turn import Turn, grammar_for, prepare_turn
 from unspool.recordings import Recording
@@ -48,7 +47,7 @@ Backend = Callable[[ClientRequest], Runs]
 
 @dataclass(frozen=True)
 class EngineBackend:
-    model: ResolvedModel
+    model: Model
     engine: Engine
     after_reasoning: bool
     calls: CallMode
@@ -57,7 +56,7 @@ class EngineBackend:
     def __call__(self, client_request: ClientRequest) -> Runs:
         request = self.images.admit(read_request(client_request.chat))
         refuse_media(request.conversation, IMAGE_PARTS)
-        request = with_known_effort(request, self.model)
+        request = _with_known_effort(request, self.model)
         return self._runs(request, client_request, range(client_request.n))
 
     def _again(
@@ -137,7 +136,7 @@ class ReplayBackend:
 
     def __call__(self, client_request: ClientRequest) -> Runs:
         request = ImagePolicy().admit(read_request(client_request.chat), "a replay takes no images")
-        request, setup = with_known_effort(request, self.setup.model), self.setup
+        request, setup = _with_known_effort(request, self.setup.model), self.setup
         refuse_media(request.conversation)
         if request.functions:
             setup = replace(setup, tools=request.all_tools)
@@ -152,6 +151,14 @@ class ReplayBackend:
         return [
             Run(pipeline, self.recording.deltas(pace=True), size) for _ in range(client_request.n)
         ]
+
+
+def _with_known_effort(request: ChatRequest, model: Model) -> ChatRequest:
+    """Clients send the effort words of other models, and their users often cannot change them."""
+    if request.effort is None or model.format.prompt is None:
+        return request
+    word = model.format.prompt.known_effort(request.effort.word, model.files.template)
+    return replace(request, effort=None if word is None else request.effort._replace(word=word))
 
 
 def _estimate(prompt: object) -> int:

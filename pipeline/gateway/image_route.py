@@ -13,7 +13,7 @@ from unspool.engines.context_window import ContextOverflow
 from unspool.events import TokenDelta
 from unspool.gateway.capacity import prepare_again
 from unspool.gateway.failures import without_echo
-from unspool.model.resolved_model import ResolvedModel
+from unspool.model.loading import Model
 from unspool.prompts.prompt import ImageSegment, Prompt, defused
 from unspool.requests.chat_request import ChatRequest
 from unspool.requests.conversation import images_of
@@ -27,7 +27,7 @@ Deltas = AsyncGenerator[TokenDelta, None]
 
 @dataclass(frozen=True)
 class ImageRoute:
-    model: ResolvedModel
+    model: Model
     engine: Engine
     policy: ImagePolicy
 

@@ -26,11 +26,10 @@ from unspool.events import (
     TokenDelta,
     UsageError,
 )
-from unspool.formats.parts.format import Format
 from unspool.hosted.call_merger import CallMerger
 from unspool.hosted.chat_chunks import CallFragment, ChatChunks
 from unspool.hosted.field_reader import FieldReader, opening_shown
-from unspool.model.resolved_model import resolve
+from unspool.model.loading import ModelSource, load
 from unspool.model.stream_setup import Setup, read_setup
 from unspool.requests.tools import toolbox_for
 from unspool.runtime.compose import Pipeline
@@ -40,7 +39,7 @@ from unspool.stages import assign_ids
 
 def clean_chat(
     chunks: Iterable[Any] | AsyncIterable[Any],
-    model: str | Format,
+    model: ModelSource,
     tools: Sequence[Mapping[str, Any]] | None = None,
     *,
     tool_choice: str | dict[str, Any] | None = "auto",
@@ -50,12 +49,12 @@ def clean_chat(
 
     Args:
         chunks: Chat-completion chunks or one whole completion, as dicts or an SDK's objects.
-        model: A model's id or folder, a format's name or file, or a `Format`.
+        model: A `Model`, or a name for `load`.
         tools: The request's tools. They type values, and a call to any other is aborted.
         tool_choice: The request's choice. A call that it excludes is not delivered.
         starts_in_reasoning: The endpoint begins `content` with reasoning that has no opening tag.
     """
-    setup = read_setup(resolve(model), tools=tools, tool_choice=tool_choice)
+    setup = read_setup(load(model), tools=tools, tool_choice=tool_choice)
     format = setup.model.format
     if starts_in_reasoning and format.reasoning_markers is None:
         raise UsageError(f"the output of {format.name} cannot start inside reasoning")

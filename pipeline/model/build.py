@@ -3,11 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
-from unspool.formats.parts.format import Format
-from unspool.model.resolved_model import resolve
+from unspool.model.loading import ModelSource, load
 from unspool.model.stock_stages import Settings, stock_settings, stock_stages
 from unspool.model.stream_setup import read_setup
-from unspool.prompts.templates import TemplateSource
+from unspool.prompts.model_files import TemplateSource
 from unspool.runtime.compose import Pipeline
 from unspool.stages.calls.outbox import CallMode
 from unspool.stages.ids import random_id
@@ -15,7 +14,7 @@ from unspool.stages.limits import DEFAULT_LIMITS, Limits
 
 
 def pipeline_for(
-    model: str | Format,
+    model: ModelSource,
     *,
     tools: Sequence[Mapping[str, Any]] | None = None,
     tool_choice: str | dict[str, Any] | None = "auto",
@@ -32,7 +31,7 @@ def pipeline_for(
     """The five stock stages, set up for one model and one request.
 
     Args:
-        model: A model's id or folder, a format's name or file, or a `Format`.
+        model: A `Model`, or a name for `load`.
         tools: OpenAI tools. They type untyped values, and a call to any other is aborted.
         tool_choice: OpenAI's. A call that it excludes is not delivered.
         thinking: The request's switch; None is the model's default.
@@ -46,7 +45,7 @@ def pipeline_for(
         validate: Abort calls that do not fit their tools' schemas. Needs the extra [validate].
     """
     setup = read_setup(
-        resolve(model, tokenizer=tokenizer, template=template),
+        load(model, tokenizer=tokenizer, template=template),
         tools=tools,
         tool_choice=tool_choice,
         thinking=thinking,
@@ -72,7 +71,7 @@ class _Options(TypedDict, total=False):
 
 
 def settings_for(
-    model: str | Format,
+    model: ModelSource,
     *,
     tokenizer: Any = None,
     template: TemplateSource | None = None,
@@ -81,5 +80,5 @@ def settings_for(
     """The keywords that `pipeline_for` gives the stock stages, from the same arguments."""
     if unknown := options.keys() - _Options.__optional_keys__:
         raise TypeError(f"settings_for() got an unexpected keyword argument {min(unknown)!r}")
-    resolved = resolve(model, tokenizer=tokenizer, template=template)
-    return stock_settings(read_setup(resolved, **options))
+    loaded = load(model, tokenizer=tokenizer, template=template)
+    return stock_settings(read_setup(loaded, **options))

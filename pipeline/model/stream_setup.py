@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from unspool.events import UsageError
 from unspool.formats.parts.format import Start
 from unspool.formats.parts.sides import Opening
-from unspool.model.resolved_model import ResolvedModel
+from unspool.model.loading import Model
 from unspool.requests.chat_request import OutputRules, Tool, ToolChoice
 from unspool.requests.tools import copy_tools, read_choice
 from unspool.stages.calls.outbox import CallMode
@@ -25,7 +25,7 @@ CALL_MODES = get_args(CallMode)
 
 
 class Setup(msgspec.Struct, frozen=True):
-    model: ResolvedModel
+    model: Model
     opening: Opening
     """What the prompt left open."""
     tools: tuple[Tool, ...] | None = None
@@ -57,7 +57,7 @@ class Setup(msgspec.Struct, frozen=True):
 
 
 def read_setup(
-    model: ResolvedModel,
+    model: Model,
     *,
     tools: Sequence[Mapping[str, Any]] | None = None,
     tool_choice: str | dict[str, Any] | None = "auto",

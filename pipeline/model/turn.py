@@ -8,11 +8,11 @@ from unspool.events import RequestError
 from unspool.formats import Format
 from unspool.formats.parts.sides import Opening
 from unspool.grammars.grammar_request import GrammarRequest, needs_grammar
-from unspool.model.resolved_model import ResolvedModel, resolve
+from unspool.model.loading import Model, ModelSource, load
 from unspool.model.stock_stages import stock_stages
 from unspool.model.stream_setup import Setup
+from unspool.prompts.model_files import TemplateSource
 from unspool.prompts.prompt import Prompt
-from unspool.prompts.templates import TemplateSource
 from unspool.requests.chat_body import read_request
 from unspool.requests.chat_request import ChatRequest, Json, OutputRules
 from unspool.runtime.compose import Pipeline
@@ -40,7 +40,7 @@ class Turn:
 
 def prepare(
     request: Mapping[str, Any],
-    model: str | Format,
+    model: ModelSource,
     *,
     tokenizer: Any = None,
     template: TemplateSource | None = None,
@@ -58,10 +58,10 @@ def prepare(
     enforce is refused, and calls of strict tools are validated after the fact.
     Other arguments are those of `render`, `structural_tag` and `pipeline_for`.
     """
-    resolved = resolve(model, tokenizer=tokenizer, template=template)
+    loaded = load(model, tokenizer=tokenizer, template=template).with_files
     return prepare_turn(
         read_request(request),
-        resolved,
+        loaded,
         image_prompts=image_prompts,
         constrain=constrain,
         after_reasoning=after_reasoning,
@@ -74,14 +74,14 @@ def prepare(
 
 def prepare_turn(
     request: ChatRequest,
-    model: ResolvedModel,
+    model: Model,
     *,
     constrain: bool,
     after_reasoning: bool,
     image_prompts: Sequence[str] | None = None,
     **settings: Any,
 ) -> Turn:
-    """`prepare`, for a server that has resolved its model. `settings` are fields of `Setup`."""
+    """`prepare`, for a server that has loaded its model. `settings` are fields of `Setup`."""
     prompt = model.render(request, image_prompts=image_prompts)
     # The prompt has the last word, since a template need not do as it was asked.
     model, opening = model.read_turn(request, prompt)
@@ -98,7 +98,7 @@ def prepare_turn(
 
 def render(
     request: Mapping[str, Any],
-    model: str | Format,
+    model: ModelSource,
     *,
     template: TemplateSource | None = None,
     add_generation_prompt: bool = True,
@@ -112,13 +112,13 @@ def render(
             `tokenizer`, or else from `model`'s folder or hub repository.
         image_prompts: For Kimi K3, the text that stands for each image.
     """
-    resolved = resolve(model, tokenizer=tokenizer, template=template)
-    return resolved.render(read_request(request), add_generation_prompt, image_prompts)
+    loaded = load(model, tokenizer=tokenizer, template=template).with_files
+    return loaded.render(read_request(request), add_generation_prompt, image_prompts)
 
 
 def structural_tag(
     request: Mapping[str, Any],
-    model: str | Format,
+    model: ModelSource,
     *,
     after_reasoning: bool = False,
     tokenizer: Any = None,
@@ -131,12 +131,12 @@ def structural_tag(
         tokenizer: Shows how the markers are spelled, where checkpoints differ.
         template: The chat template, to learn the format from.
     """
-    resolved, chat = resolve(model, tokenizer=tokenizer, template=template), read_request(request)
-    return grammar_for(chat, resolved, resolved.opening(chat), after_reasoning)
+    loaded, chat = load(model, tokenizer=tokenizer, template=template), read_request(request)
+    return grammar_for(chat, loaded, loaded.opening(chat), after_reasoning)
 
 
 def grammar_for(
-    request: OutputRules, model: ResolvedModel, opening: Opening, after_reasoning: bool = False
+    request: OutputRules, model: Model, opening: Opening, after_reasoning: bool = False
 ) -> Json | None:
     """`structural_tag`, for a caller who knows what the prompt left open."""
     format, dialect = model.format, model.dialect

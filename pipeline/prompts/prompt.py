@@ -9,14 +9,14 @@ import secrets
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Any, Final, NamedTuple, Self, TypeAlias
 
-from unspool.events import UsageError
+from unspool.events import ToolCall, UsageError
 from unspool.part import Part
 from unspool.requests.chat_request import ChatRequest, ImagePart, Json
 from unspool.stages.lexing.vocabulary import Vocabulary
@@ -190,11 +190,16 @@ TOKEN_NAMES: Final = ("bos_token", "eos_token", "pad_token", "unk_token")
 """The special tokens of a tokenizer's settings that a template may refer to."""
 
 
+CallWriter = Callable[[Sequence[ToolCall]], str]
+
+
 class Template(NamedTuple):
     """A chat template, and the tokenizer's settings that it may refer to."""
 
     source: str
     config: Json
+    write_calls: CallWriter | None = None
+    """Spells past calls, if the template turns out never to show any."""
 
 
 @dataclass(frozen=True)
@@ -210,6 +215,10 @@ class Renderer(Part, ABC):
     def image_placeholder(self, template: Template | None) -> str | None:
         """What its prompts have in an image's place; None if they show no images."""
         return None
+
+    def known_effort(self, word: str, template: Template | None) -> str | None:
+        """The effort to ask for in the place of a client's word; None leaves it to the model."""
+        return word
 
     @abstractmethod
     def render(

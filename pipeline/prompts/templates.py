@@ -1,30 +1,21 @@
 """Prompts that come from the model's own chat template."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
-from typing import Any
 
-from unspool.events import UnspoolError, UsageError
+from unspool.events import UsageError
 from unspool.prompts.history import calls_of, in_call_order, parse_arguments
 from unspool.prompts.jinja import run_template
+from unspool.prompts.model_files import named_template
 from unspool.prompts.probing.fitting import fit
 from unspool.prompts.probing.habits import Habits, habits_of
 from unspool.prompts.probing.image_habits import image_habits_of
-from unspool.prompts.probing.written_calls import CallWriter
+from unspool.prompts.probing.thinking_controls import RANKS
 from unspool.prompts.prompt import TOKEN_NAMES, Prompt, Renderer, Template
 from unspool.prompts.template_images import TemplateImages
 from unspool.requests.chat_request import IMAGE_PARTS, ChatMessage, ChatRequest, Json, TextPart
 from unspool.requests.conversation import images_of, refuse_media
-from unspool.tokenizers.adapt import tokenizer_of
-from unspool.tokenizers.load import model_files, read_config
 from unspool.tokenizers.model_config import token_in
-
-TemplateSource = str | os.PathLike[str]
-
-_WRITER = "unspool.write_calls"
 
 
 @dataclass(frozen=True)
@@ -61,6 +52,11 @@ class ChatTemplate(Renderer):
         found = template and image_habits_of(habits_of(template.source))
         return found.placeholder if found else None
 
+    def known_effort(self, word: str, template: Template | None) -> str | None:
+        source = "" if template is None else template.source
+        is_named = f'"{word}"' in source or f"'{word}'" in source
+        return word if is_named or word in RANKS else None  # rendering takes the nearest by itself
+
     def render(
         self,
         request: ChatRequest,
@@ -71,7 +67,7 @@ class ChatTemplate(Renderer):
         assert template is not None
         if image_prompts:
             raise UsageError("image_prompts is not for this format: its template shows images")
-        source = _named(template.config, "default") if not request.all_tools else None
+        source = named_template(template.config, "default") if not request.all_tools else None
         habits = habits_of(source := source or template.source)
         conversation: Sequence[ChatMessage] = request.conversation
         images = None
@@ -87,17 +83,12 @@ class ChatTemplate(Renderer):
         for name in TOKEN_NAMES:
             if token := token_in({name: getattr(self, name, None)} | template.config, name):
                 trusted[name] = token
-        fitted = fit(messages, variables.pop("tools", None), habits, template.config.get(_WRITER))
+        fitted = fit(messages, variables.pop("tools", None), habits, template.write_calls)
         untrusted = _with_thinking(request, variables, habits) | fitted
         if images is None:
             return run_template(source, trusted, untrusted)
         untrusted["messages"] = images.reshaped(untrusted["messages"])
         return images.marked(run_template(source, trusted, untrusted))
-
-
-def with_call_writer(template: Template, write: CallWriter) -> Template:
-    """`template`, and how to spell past calls if it turns out never to show any."""
-    return template._replace(config=template.config | {_WRITER: write})
 
 
 def _with_thinking(request: ChatRequest, variables: Json, habits: Habits) -> Json:
@@ -110,14 +101,6 @@ def _with_thinking(request: ChatRequest, variables: Json, habits: Habits) -> Jso
     if "reasoning_effort" in translated:
         variables = variables | {"reasoning_effort": translated["reasoning_effort"]}
     return translated | options | variables
-
-
-def _named(config: Json, name: str) -> Any:
-    """One of a model's several templates; None if it has none by that name."""
-    source = config.get("chat_template")
-    if isinstance(source, list):
-        source = {entry["name"]: entry["template"] for entry in source}
-    return source.get(name) if isinstance(source, dict) else None
 
 
 def _tidy(message: ChatMessage) -> Json:
@@ -134,46 +117,3 @@ def _tidy(message: ChatMessage) -> Json:
             call | {"type": "function", "function": dict(call["function"])} for call in calls
         ]
     return tidy
-
-
-def find_template(template: TemplateSource | None, tokenizer: Any, model: str | None) -> Template:
-    """From `template` (Jinja text, a file or a folder), else the tokenizer, else the model."""
-    config = {} if tokenizer is None else dict(tokenizer_of(tokenizer).config)
-    if isinstance(template, str) and ("{{" in template or "{%" in template):
-        config["chat_template"] = template
-    elif template is not None:
-        config |= _from_path(Path(template).expanduser())
-    elif not config.get("chat_template") and model is not None:
-        try:
-            config |= _from_model(model)
-        except UnspoolError as error:
-            raise UsageError(
-                f"the chat template was not found, so give template=: {error}"
-            ) from None
-    source = _named(config, "tool_use") or _named(config, "default") or config.get("chat_template")
-    if not isinstance(source, str):
-        raise UsageError(
-            "this format needs the model's chat template: give template= (--template), "
-            "or a tokenizer or model whose folder has one"
-        )
-    return Template(source, config)
-
-
-def _from_path(path: Path) -> Json:
-    try:
-        if path.is_dir() or path.name == "tokenizer_config.json":
-            return read_config(model_files(path))
-        return {"chat_template": path.read_text("utf-8-sig")}
-    except (OSError, ValueError) as error:
-        raise UsageError(f"the template {path} cannot be read: {error}") from None
-
-
-@lru_cache(maxsize=32)
-def _from_model(model: str) -> Json:
-    try:
-        config = read_config(model_files(model))
-    except ValueError as error:
-        raise UsageError(str(error)) from None
-    if not config.get("chat_template"):
-        raise UsageError(f"{model} has none, or is out of reach")
-    return config

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from unspool.events import TokenDelta
-from unspool.formats import Format
+from unspool.model.loading import ModelSource
 from unspool.recordings.capture import read_capture
 from unspool.recordings.file_kinds import Contents, Kind, identify
 from unspool.recordings.native import read_native
@@ -18,7 +18,7 @@ from unspool.runtime.runner import Stream
 
 def replay(
     file: str | os.PathLike[str],
-    model: str | Format | None = None,
+    model: ModelSource | None = None,
     *,
     pace: bool = False,
     **options: Any,

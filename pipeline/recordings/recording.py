@@ -29,14 +29,13 @@ from unspool.events import (
     TokenDelta,
     UsageError,
 )
-from unspool.formats import Format
 from unspool.formats.parts.sides import start_mode
 from unspool.hosted.cleaning import cleaning_pipeline
-from unspool.model.resolved_model import ResolvedModel, resolve
+from unspool.model.loading import Model, ModelSource, load, load_offline
 from unspool.model.saved_setup import SavedSetup, declared_format
 from unspool.model.stock_stages import stock_stages
 from unspool.model.stream_setup import Setup, read_setup
-from unspool.prompts.templates import TemplateSource
+from unspool.prompts.model_files import TemplateSource
 from unspool.recordings.lines import Stopped
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.inlet import Delta
@@ -96,11 +95,11 @@ class Recording:
         """A sentence that says so, if the recording stops short of its stream's end."""
         return _INCOMPLETE.get(self.ending)
 
-    def pipeline(self, model: str | Format | None = None, **options: Any) -> Pipeline:
+    def pipeline(self, model: ModelSource | None = None, **options: Any) -> Pipeline:
         """The pipeline of the live stream, for one replay. Arguments of `pipeline_for` override."""
-        tokenizer = options.pop("tokenizer", self.vocabulary)
-        resolved = replay_model(self, model, tokenizer, options.pop("template", None))
-        return replay_pipeline(self, replay_setup(self, resolved, **options))
+        tokenizer = options.pop("tokenizer", None)
+        loaded = replay_model(self, model, tokenizer, options.pop("template", None))
+        return replay_pipeline(self, replay_setup(self, loaded, **options))
 
     async def deltas(self, *, pace: bool = False) -> AsyncGenerator[Delta, None]:
         """A source that plays the stream, at once or at its recorded pace, and ends as it did."""
@@ -159,34 +158,38 @@ async def _stop_again(frames: AsyncIterable[Frame], *, stopped: Stopped) -> Asyn
 
 def replay_model(
     recording: Recording,
-    model: str | Format | None,
+    model: ModelSource | None,
     tokenizer: Any,
     template: TemplateSource | None = None,
-) -> ResolvedModel:
+) -> Model:
     """`model`, or else the one that wrote the recording."""
     saved = recording.setup
+    if isinstance(model, Model):
+        vocabulary = load(model, tokenizer, template).vocabulary
+        return replace(model, vocabulary=vocabulary or recording.vocabulary)
+    tokenizer = recording.vocabulary if tokenizer is None else tokenizer
     if model or template is not None:
-        return resolve(model or recording.model or "", tokenizer=tokenizer, template=template)
+        return load(model or recording.model or "", tokenizer=tokenizer, template=template)
     if saved is None:
         return _named_by(recording, tokenizer)
     if saved.lacks_format:
         raise UsageError(f"the recording used a variant of {saved.format}: pass it as model")
-    resolved = resolve(declared_format(saved) or saved.format, tokenizer=tokenizer)
-    return replace(resolved, name=saved.model)
+    loaded = load(declared_format(saved) or saved.format, tokenizer=tokenizer)
+    return replace(loaded, name=saved.model)
 
 
-def _named_by(capture: Recording, tokenizer: Any) -> ResolvedModel:
+def _named_by(capture: Recording, tokenizer: Any) -> Model:
     if capture.model is None:
         raise UsageError("the file does not say which model wrote it: give the model")
     # Adapted first, so that a fault in the tokenizer is not blamed on the model's name.
     vocabulary = None if tokenizer is None else vocabulary_of(tokenizer)
     try:
-        return resolve(capture.model, tokenizer=vocabulary, download=False)
+        return load_offline(capture.model, vocabulary)
     except UsageError as error:
         raise UsageError(f"name the model (--model): {error}") from None
 
 
-def replay_setup(recording: Recording, model: ResolvedModel, **options: Any) -> Setup:
+def replay_setup(recording: Recording, model: Model, **options: Any) -> Setup:
     """The live stream's setup, but for `model` and `options`, which are `pipeline_for`'s."""
     options.setdefault("new_id", chain(recording.call_ids, iter(random_id, None)).__next__)
     saved = recording.setup

@@ -4,12 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from unspool.events import Message, RequestError, UsageError
-from unspool.formats.parts.format import Format
-from unspool.model.resolved_model import resolve
+from unspool.model.loading import ModelSource, load
 from unspool.model.stock_stages import stock_stages
 from unspool.model.stream_setup import Setup
+from unspool.prompts.model_files import TemplateSource
 from unspool.prompts.prompt import Prompt, new_landmark
-from unspool.prompts.templates import TemplateSource
 from unspool.requests.chat_body import ENDINGS, read_request
 from unspool.requests.chat_request import ChatRequest, Json
 from unspool.requests.conversation import read_conversation
@@ -25,21 +24,23 @@ class Rollout:
 
     Args:
         request: An OpenAI chat body, which gives the first prompt.
-        model: A model's id or folder, a format's name or file, or a `Format`.
-        tokenizer: The model's tokenizer.
+        model: A `Model`, or a name for `load`.
+        tokenizer: The model's tokenizer, unless `model` brings it.
         template: The chat template (Jinja text, its file or a folder), as for `render`.
     """
 
     def __init__(
         self,
         request: Mapping[str, Any],
-        model: str | Format,
+        model: ModelSource,
         *,
-        tokenizer: Any,
+        tokenizer: Any = None,
         template: TemplateSource | None = None,
     ) -> None:
-        self._tokenizer = tokenizer_of(tokenizer)
-        self._model = resolve(model, tokenizer=tokenizer, template=template)
+        self._model = load(model, tokenizer, template).with_files
+        if self._model.vocabulary is None:
+            raise self._model.files.tokenizer_error or UsageError("a Rollout needs tokenizer=")
+        self._tokenizer = tokenizer_of(self._model.vocabulary)
         self._ids: list[int] = []
         self._mask: list[bool] = []
         self._body: Json = plain_copy(request, "request")

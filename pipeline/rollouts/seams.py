@@ -12,7 +12,7 @@ from unspool.events.stream import NATURAL_REASONS
 from unspool.formats.parts.elements import Elements
 from unspool.formats.parts.headed_messages import Messages
 from unspool.formats.parts.markers import text_of
-from unspool.model.resolved_model import ResolvedModel
+from unspool.model.loading import Model
 from unspool.prompts.prompt import Prompt, Segment, TokenSegment, cut, new_landmark
 from unspool.tokenizers.model_config import token_in
 from unspool.tokenizers.tokenizer import Tokenizer, any_control
@@ -24,7 +24,7 @@ _TAIL = 64
 class Seams:
     """Joins the turns of one model."""
 
-    def __init__(self, model: ResolvedModel, tokenizer: Tokenizer) -> None:
+    def __init__(self, model: Model, tokenizer: Tokenizer) -> None:
         self._model, self._tokenizer = model, tokenizer
         table, controls = model.spoken.table, tokenizer.controls
         self._channels = channels = model.spoken.channels

@@ -8,7 +8,7 @@ from typing import Any, Final, TypeVar
 from unspool.events import UsageError
 from unspool.stages.lexing.vocabulary import Vocabulary
 from unspool.tokenizers.huggingface import FastTokenizer, SlowTokenizer
-from unspool.tokenizers.load import files_at_hand, model_files
+from unspool.tokenizers.load import file_reader, files_at_hand
 from unspool.tokenizers.mistral_common import adapt_mistral, folder_of, mistral_core
 from unspool.tokenizers.model_config import end_ids, read_settings
 from unspool.tokenizers.tiktoken_model import TiktokenTokenizer
@@ -60,7 +60,7 @@ def tokenizer_of(tokenizer: Any) -> Tokenizer:
 def _settings_in(folder: Path | None) -> dict[str, Any]:
     """Mistral's objects hold no chat template, though their folder may."""
     with suppress(OSError, ValueError):
-        return {} if folder is None else read_settings(model_files(folder))
+        return {} if folder is None else read_settings(file_reader(folder))
     return {}
 
 

@@ -35,7 +35,7 @@ _READERS: Final[dict[str, Callable[[bytes, Mapping[str, Any]], Tokenizer]]] = {
 
 def load_tokenizer(source: str | os.PathLike[str], *, revision: str | None = None) -> Tokenizer:
     """Read `tokenizer.json`, `tiktoken.model` or `tekken.json`: a file, or a folder or hub id's."""
-    read, path = model_files(source, revision), Path(source).expanduser()
+    read, path = file_reader(source, revision), Path(source).expanduser()
     readers = _READERS
     if path.is_file() and "tekken" in path.name:
         readers = {path.name: read_tekken}
@@ -73,7 +73,7 @@ def read_config(read: ReadFile) -> dict[str, Any]:
     return config
 
 
-def model_files(source: str | os.PathLike[str], revision: str | None = None) -> ReadFile:
+def file_reader(source: str | os.PathLike[str], revision: str | None = None) -> ReadFile:
     """A function that reads one of a model's files by name, or gives None if there is none."""
     path = Path(source).expanduser()
     if path.exists():
@@ -102,9 +102,9 @@ def _read_from_hub(repository: str, revision: str | None, name: str) -> bytes | 
 
 
 def files_at_hand(name_or_path: str) -> ReadFile:
-    """As `model_files`, but of a hub repository only what has been downloaded already."""
+    """As `file_reader`, but of a hub repository only what has been downloaded already."""
     if Path(name_or_path).expanduser().exists():
-        return model_files(name_or_path)
+        return file_reader(name_or_path)
 
     def read(name: str) -> bytes | None:
         if not is_hub_id(name_or_path):

@@ -10,7 +10,7 @@ from vllm.sampling_params import StructuredOutputsParams
 
 from unspool.events import RequestError
 from unspool.formats.parts.sides import Opening
-from unspool.model.resolved_model import ResolvedModel
+from unspool.model.loading import Model
 from unspool.model.turn import grammar_for
 from unspool.requests.chat_body import read_thinking
 from unspool.requests.chat_request import ChatRequest, Json, OutputRules, ToolChoice
@@ -32,13 +32,13 @@ def rules_on_calls(request: Any, may_call: bool) -> OutputRules:
     return read_rules(tools, choice, request.parallel_tool_calls)
 
 
-def opening_by_switch(template_options: Json, model: ResolvedModel) -> Opening:
+def opening_by_switch(template_options: Json, model: Model) -> Opening:
     """For when vLLM does not show the prompt."""
     thinking, effort = read_thinking(template_options, {})
     return model.opening(ChatRequest(thinking=thinking, effort=effort))
 
 
-def constrain(request: Any, model: ResolvedModel, may_call: bool, opening: Opening) -> None:
+def constrain(request: Any, model: Model, may_call: bool, opening: Opening) -> None:
     """Put on the grammar that the request needs, unless it brings one that only vLLM can apply."""
     rules = rules_on_calls(request, may_call)
     check_tools(rules.all_tools, "tools", set())

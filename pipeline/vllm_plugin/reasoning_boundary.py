@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Final
 from vllm.reasoning import ReasoningParser
 
 from unspool.formats import Format
-from unspool.model.resolved_model import ResolvedModel, resolve
+from unspool.model.loading import Model, load
 from unspool.tokenizers.adapt import once_per_object, vocabulary_of
 
 AUTO: Final = "auto"
@@ -17,15 +17,15 @@ TEMPLATE_VARIABLE: Final = "UNSPOOL_TEMPLATE"
 
 
 @once_per_object
-def served_model(format: Format | str, tokenizer: Any) -> ResolvedModel:
+def served_model(format: Format | str, tokenizer: Any) -> Model:
     """vLLM makes parsers for each request, and gives them all one tokenizer."""
     if isinstance(format, Format):
-        return resolve(format, tokenizer=tokenizer)
+        return load(format, tokenizer=tokenizer)
     origin = getattr(tokenizer, "name_or_path", None) or ""
-    return resolve(str(origin), tokenizer=tokenizer, template=os.environ.get(TEMPLATE_VARIABLE))
+    return load(str(origin), tokenizer=tokenizer, template=os.environ.get(TEMPLATE_VARIABLE))
 
 
-def opens_reasoning(prompt: Sequence[int], model: ResolvedModel) -> bool:
+def opens_reasoning(prompt: Sequence[int], model: Model) -> bool:
     return model.read_prompt(prompt)[1] == "reasoning"
 
 

@@ -15,7 +15,7 @@ from unspool.gateway.body_limit import BodyLimit
 from unspool.gateway.defaults import Defaults
 from unspool.gateway.image_route import ImageRoute
 from unspool.gateway.preparation import Preparer
-from unspool.model.resolved_model import resolve
+from unspool.model.loading import load
 from unspool.requests.image_policy import ImagePolicy
 from unspool.wire.chat_reader import Chat
 from unspool.wire.messages_reader import Messages
@@ -81,7 +81,7 @@ def body_of(protocol, shape, count):
 
 
 def preparer_for(name, template):
-    model = resolve(name, tokenizer=stand_in(name), template=template)
+    model = load(name, tokenizer=stand_in(name), template=template)
     engine = Vllm("http://127.0.0.1:8000")  # never called
     images = ImageRoute(model, engine, ImagePolicy())
     backend = EngineBackend(model, engine, False, "incremental", images)

@@ -9,7 +9,7 @@
 North has `TEXT` for `RESPONSE`, and its prompt opens reasoning.
 """
 
-from unspool.formats import ChatTemplate, EnvelopeList, Format, Start, think_tags
+from unspool.formats.parts import ChatTemplate, EnvelopeList, Format, Start, think_tags
 
 
 def _pair(name: str) -> tuple[str, str]:

@@ -18,7 +18,7 @@ the JSON in a Markdown fence.
 
 from typing import Any
 
-from unspool.formats import (
+from unspool.formats.parts import (
     Attributes,
     ChatTemplate,
     Format,

@@ -5,7 +5,7 @@ Need the weather.
 <channel|><|tool_call>call:get_weather{city:<|"|>Paris<|"|>,days:3}<tool_call|>
 """
 
-from unspool.formats import Braced, ChatTemplate, Format, Pattern, marker, think_tags
+from unspool.formats.parts import Braced, ChatTemplate, Format, Pattern, marker, think_tags
 
 FORMATS = (
     Format(

@@ -8,7 +8,7 @@ Checking.
 </tool_call>
 """
 
-from unspool.formats import ChatTemplate, Envelope, Format, Start, Tagged, marker, think_tags
+from unspool.formats.parts import ChatTemplate, Envelope, Format, Start, Tagged, marker, think_tags
 
 _CALL = "<tool_call>"
 _CALLS = Tagged(

@@ -9,7 +9,15 @@
 Granite 4.2 writes calls as Qwen3.5 does, and is declared beside it.
 """
 
-from unspool.formats import ChatTemplate, Envelope, EnvelopeList, Format, either, marker, think_tags
+from unspool.formats.parts import (
+    ChatTemplate,
+    Envelope,
+    EnvelopeList,
+    Format,
+    either,
+    marker,
+    think_tags,
+)
 
 _END = "<|end_of_text|>"
 

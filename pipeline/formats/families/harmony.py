@@ -11,7 +11,15 @@ A message with a recipient is a call, whatever its channel; the recipient may al
 import re
 from typing import Any
 
-from unspool.formats import ChatTemplate, Format, HeaderJson, Messages, Recipient, either, marker
+from unspool.formats.parts import (
+    ChatTemplate,
+    Format,
+    HeaderJson,
+    Messages,
+    Recipient,
+    either,
+    marker,
+)
 
 _END, _CALL = "<|end|>", "<|call|>"
 _TOKENS = _CHANNEL, _CONSTRAIN, _MESSAGE = "<|channel|>", "<|constrain|>", "<|message|>"

@@ -13,7 +13,7 @@ a suffix, the bare spellings are ordinary text.
 HY-V4 has no `<tool_sep>` and no line breaks, and ends its turn with `<｜hy_end｜>`.
 """
 
-from unspool.formats import Dialects, Format, HyTemplate, Start, Tagged, think_tags
+from unspool.formats.parts import Dialects, Format, HyTemplate, Start, Tagged, think_tags
 
 
 def _pair(name: str) -> tuple[str, str]:

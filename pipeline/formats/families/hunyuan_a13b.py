@@ -8,7 +8,7 @@ Need the weather.
 </answer>
 """
 
-from unspool.formats import ChatTemplate, EnvelopeList, Format, marker, think_tags
+from unspool.formats.parts import ChatTemplate, EnvelopeList, Format, marker, think_tags
 
 _PREFIXED = [marker(text, token=False) for text in ("<answer>\n助手：", "助手：")]
 

@@ -7,7 +7,15 @@
 Its members differ in where the output starts.
 """
 
-from unspool.formats import Format, HeaderJson, KimiTemplate, Pattern, Start, either, think_tags
+from unspool.formats.parts import (
+    Format,
+    HeaderJson,
+    KimiTemplate,
+    Pattern,
+    Start,
+    either,
+    think_tags,
+)
 
 _MEDIA = ("<|media_begin|>", "<|media_content|>", "<|media_pad|>", "<|media_end|>")
 

@@ -12,7 +12,7 @@ Only the four markers in angle brackets are control tokens; element names are or
 import re
 from typing import Any
 
-from unspool.formats import Attributes, Elements, Format, KimiEncoder, Start, Tagged, marker
+from unspool.formats.parts import Attributes, Elements, Format, KimiEncoder, Start, Tagged, marker
 
 _TOKENS = _OPEN, _CLOSE, _SEP = "<|open|>", "<|close|>", "<|sep|>"
 _MEDIA = ("<|media_begin|>", "<|media_content|>", "<|media_pad|>", "<|media_end|>")

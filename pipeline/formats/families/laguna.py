@@ -4,7 +4,7 @@ Need the weather.</think>Checking.<tool_call>get_weather<arg_key>city</arg_key>
 <arg_value>Paris</arg_value></tool_call></assistant>
 """
 
-from unspool.formats import ChatTemplate, Format, Start, Tagged, marker, think_tags
+from unspool.formats.parts import ChatTemplate, Format, Start, Tagged, marker, think_tags
 
 _EOS = "〈|EOS|〉"
 _CALL = "<tool_call>"

@@ -4,7 +4,7 @@
 <|tool_call_end|>
 """
 
-from unspool.formats import ChatTemplate, EnvelopeList, Format, Pythonic, think_tags
+from unspool.formats.parts import ChatTemplate, EnvelopeList, Format, Pythonic, think_tags
 
 _WRAPPER = "<|tool_call_start|>", "<|tool_call_end|>"
 

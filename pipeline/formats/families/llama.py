@@ -6,7 +6,7 @@
 After other text, a call counts only behind `<|python_tag|>` or `<|python_start|>`.
 """
 
-from unspool.formats import ChatTemplate, Envelope, EnvelopeList, Format, Pythonic
+from unspool.formats.parts import ChatTemplate, Envelope, EnvelopeList, Format, Pythonic
 
 FORMATS = (
     Format(

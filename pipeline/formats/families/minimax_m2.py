@@ -11,7 +11,15 @@ Checking.
 </minimax:tool_call>
 """
 
-from unspool.formats import Attributes, ChatTemplate, Format, Start, Tagged, marker, think_tags
+from unspool.formats.parts import (
+    Attributes,
+    ChatTemplate,
+    Format,
+    Start,
+    Tagged,
+    marker,
+    think_tags,
+)
 
 _TAG_END = marker('">', token=False)
 

@@ -8,7 +8,15 @@ Unless the request decides, the model chooses whether to reason. If it does not,
 lone `</mm:think>`.
 """
 
-from unspool.formats import Attributes, ChatTemplate, Format, Nested, Start, marker, think_tags
+from unspool.formats.parts import (
+    Attributes,
+    ChatTemplate,
+    Format,
+    Nested,
+    Start,
+    marker,
+    think_tags,
+)
 
 _PREFIX = "]<]minimax[>["
 _SECTION, _END_SECTION, _CALL, _END_CALL, _ELEMENT, _END_ELEMENT = (

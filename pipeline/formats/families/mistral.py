@@ -6,7 +6,7 @@
 v11 may put `[CALL_ID]` and an id after the name. A call inside reasoning is only a thought.
 """
 
-from unspool.formats import (
+from unspool.formats.parts import (
     ChatTemplate,
     EnvelopeList,
     Format,

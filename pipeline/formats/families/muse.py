@@ -11,7 +11,7 @@
 The line breaks between messages are not part of it.
 """
 
-from unspool.formats import Attributes, ChatTemplate, Format, Messages, Tagged, marker
+from unspool.formats.parts import Attributes, ChatTemplate, Format, Messages, Tagged, marker
 
 _MESSAGE = "<|message|>"
 _TAG_END = marker('">', token=False)

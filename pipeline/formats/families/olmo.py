@@ -4,7 +4,7 @@ Checking.<function_calls>get_weather(city="Paris")
 get_time()</function_calls>
 """
 
-from unspool.formats import ChatTemplate, EnvelopeList, Format, Pythonic, Start, think_tags
+from unspool.formats.parts import ChatTemplate, EnvelopeList, Format, Pythonic, Start, think_tags
 
 _WRAPPER = "<function_calls>", "</function_calls>"
 

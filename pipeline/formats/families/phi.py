@@ -3,7 +3,7 @@
 functools[{"name": "get_weather", "arguments": {"city": "Paris"}}]
 """
 
-from unspool.formats import ChatTemplate, Envelope, EnvelopeList, Format, marker, think_tags
+from unspool.formats.parts import ChatTemplate, Envelope, EnvelopeList, Format, marker, think_tags
 
 FORMATS = (
     Format(

@@ -22,7 +22,7 @@ Qwen3-Coder, and Qwen3.5 and later, write a call so:
 Nemotron 3, Step 3.5, MiMo-V2 and Granite 4.2 have those tags too, with other line breaks.
 """
 
-from unspool.formats import ChatTemplate, Envelope, Format, Start, Tagged, marker, think_tags
+from unspool.formats.parts import ChatTemplate, Envelope, Format, Start, Tagged, marker, think_tags
 
 _CALL = "<tool_call>"
 _THINK = marker("<think>", after="\n"), marker("</think>", before="\n", after="\n\n")

@@ -10,7 +10,7 @@ Checking.
 </seed:tool_call>
 """
 
-from unspool.formats import ChatTemplate, Envelope, Format, Tagged, marker, think_tags
+from unspool.formats.parts import ChatTemplate, Envelope, Format, Tagged, marker, think_tags
 
 _SECTION = marker("<seed:tool_call>", before="\n\n"), "</seed:tool_call>"
 

@@ -4,6 +4,7 @@ import ast
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,9 +15,14 @@ from unspool.formats.learning.transcript import Sample, Transcript
 from unspool.formats.learning.turn_edges import split_stop
 from unspool.formats.parts.format import Format
 from unspool.formats.parts.pythonic import Pythonic
-from unspool.model.build import pipeline_for
+from unspool.formats.parts.sides import start_mode
+from unspool.requests.chat_request import ToolChoice
+from unspool.requests.tools import copy_tools, toolbox_for
 from unspool.runtime.logs import SilentLog
 from unspool.runtime.push import Parser
+from unspool.stages import assign_ids, drain_calls, route_channels, scan, split_reasoning
+
+_AUTO = ToolChoice("auto")
 
 
 def misreading(
@@ -52,9 +58,16 @@ def _read(format: Format, sample: Sample, output: str) -> Message:
         prompt = (
             prompt.rstrip().removesuffix(tags[0]) if prompt.rstrip().endswith(tags[0]) else prompt
         )
-    pipeline = pipeline_for(format, tools=tools, prompt=prompt)
+    format = format.in_dialect(format.dialect_in([prompt]))
+    stages = (
+        partial(scan, table=format.table, start=start_mode(format.opening_of(prompt) or "turn")),
+        split_reasoning,
+        route_channels,
+        partial(drain_calls, reader=format.reader, tools=toolbox_for(copy_tools(tools), _AUTO)),
+        assign_ids,
+    )
     builder = MessageBuilder()
-    with Parser(pipeline.stages, SilentLog()) as parser:
+    with Parser(stages, SilentLog()) as parser:
         builder.add(parser.feed(output))
         builder.add(parser.finish())
     return builder.message()

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from unspool.events import RequestError, UsageError
 from unspool.prompts.history import Links, call_order
 from unspool.prompts.kimi import k3_texts as texts
+from unspool.prompts.probing.thinking_controls import nearest_effort
 from unspool.prompts.prompt import AnySegment, ImageSegment, Prompt, Renderer, Segment, Template
 from unspool.requests.chat_request import (
     IMAGE_PARTS,
@@ -46,6 +47,10 @@ class KimiEncoder(Renderer):
 
     def image_placeholder(self, template: Template | None) -> str:
         return _IMAGE
+
+    def known_effort(self, word: str, template: Template | None) -> str | None:
+        nearest = nearest_effort(word, self.efforts)
+        return nearest if nearest in self.efforts else None
 
     def render(
         self,

@@ -14,7 +14,8 @@ from unspool.prompts.history import (
     one_call_a_message,
 )
 from unspool.prompts.probing.habits import Habits
-from unspool.prompts.probing.written_calls import CallWriter, written_calls
+from unspool.prompts.probing.written_calls import written_calls
+from unspool.prompts.prompt import CallWriter
 from unspool.requests.chat_request import Json
 from unspool.requests.conversation import answered_id
 

@@ -14,7 +14,7 @@ from unspool.prompts.probing.places import (
     with_reasoning,
     with_tools,
 )
-from unspool.prompts.probing.written_calls import CallWriter
+from unspool.prompts.prompt import CallWriter
 from unspool.requests.chat_request import Json
 
 

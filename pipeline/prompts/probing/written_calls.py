@@ -2,14 +2,13 @@
 
 import json
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from unspool.events import ToolCall
 from unspool.prompts.own_text import concatenated, own
+from unspool.prompts.prompt import CallWriter
 from unspool.prompts.written_tokens import written_tokens
 from unspool.tokenizers.tokenizer import any_control
-
-CallWriter = Callable[[Sequence[ToolCall]], str]
 
 
 def written_calls(calls: Sequence[ToolCall], write: CallWriter) -> str:

@@ -119,7 +119,7 @@ def test_the_suffix_comes_from_the_prompt_or_the_tokenizer(options):
         ({"tools": {}}, "tools must be a list"),
         ({"tools": [{"function": {}}]}, r"tools\[0\].function.name"),
         ({"tool_choice": "any"}, "tool_choice must be"),
-        ({"tokenizer": "gpt2"}, "load_tokenizer"),
+        ({"tokenizer": 7}, "load_tokenizer"),
         ({"prompt": [1, 2]}, "needs tokenizer="),
         ({"prompt": 3}, "prompt must be"),
     ],

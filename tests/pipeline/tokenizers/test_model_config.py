@@ -5,14 +5,14 @@ import pytest
 import unspool
 from support.vocabularies import byte_level
 from unspool.tokenizers.adapt import tokenizer_of
-from unspool.tokenizers.load import model_files, read_config
+from unspool.tokenizers.load import file_reader, read_config
 
 
 def config_of(folder, files):
     for name, content in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
-    return read_config(model_files(folder))
+    return read_config(file_reader(folder))
 
 
 @pytest.mark.parametrize(("named", "texts"), [(7, ["<a>"]), ([8, 7, 8, 99], ["[e~[", "<a>"])])

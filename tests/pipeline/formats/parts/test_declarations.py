@@ -184,5 +184,5 @@ def test_the_families_are_written_with_public_names_alone():
     for path in families:
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("unspool"):
-                assert node.module == "unspool.formats"
+                assert node.module == "unspool.formats.parts"
                 assert {alias.name for alias in node.names} <= set(formats.__all__)

@@ -1,11 +1,7 @@
-"""What a caller's `model`, `tokenizer` and `template` stand for, worked out once.
-
-Every entry point begins with `resolve`, and hands its result on. A server does so at start-up.
-"""
+"""`load` turns a name into a `Model`. Every entry point begins with it, and hands its result on."""
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any, Self
 
 import msgspec
@@ -13,17 +9,19 @@ from msgspec.structs import replace
 
 from unspool.events import UsageError
 from unspool.formats import Format
-from unspool.formats.choice import choose_format
+from unspool.formats.choice import NO_TEMPLATE, Choice, choose_format
 from unspool.formats.parts.sides import Opening, start_mode
 from unspool.model.prefill import prefilled
+from unspool.prompts.model_files import ModelFiles, TemplateSource
 from unspool.prompts.prompt import Prompt, Renderer, Template
-from unspool.prompts.templates import TemplateSource, find_template, with_call_writer
 from unspool.requests.chat_request import ChatRequest
 from unspool.stages.lexing.vocabulary import Vocabulary
-from unspool.tokenizers.adapt import once_per_object, token_ids, vocabulary_of
+from unspool.tokenizers.adapt import once_per_object, token_ids
 
 
-class ResolvedModel(msgspec.Struct, frozen=True, dict=True):
+class Model(msgspec.Struct, frozen=True):
+    """A model's format, tokenizer and chat template. `load` makes one."""
+
     name: str
     """What the caller called it: an id, a path, or the format's name."""
     format: Format
@@ -31,7 +29,9 @@ class ResolvedModel(msgspec.Struct, frozen=True, dict=True):
     """How this checkpoint spells the format's markers; None if nothing has shown that."""
     vocabulary: Vocabulary | None
     """The tokenizer, adapted."""
-    template_source: TemplateSource | None
+    files: ModelFiles
+    hub_id: str | None = None
+    """Where its files are, if they have not been needed yet."""
 
     @property
     def spoken(self) -> Format:
@@ -39,16 +39,20 @@ class ResolvedModel(msgspec.Struct, frozen=True, dict=True):
         return self.format.in_dialect(self.dialect)
 
     @property
-    def source(self) -> str | None:
-        """The folder or hub id that has the model's files, unless only a format was named."""
-        return None if self.name == self.format.name else self.name
+    def with_files(self) -> "Model":
+        """The model for writing prompts. Only now does a known hub id cause a download."""
+        if self.hub_id is None or not self._renderer.needs_template:
+            return self
+        return _chosen(self.name, choose_format(self.hub_id, self.vocabulary, download="always"))
 
-    @cached_property
+    @property
     def template(self) -> Template | None:
-        """The chat template, if the prompt comes from one. Finding it may read or download."""
+        """The chat template, if the prompt comes from one."""
         if self._renderer.needs_template:
-            return find_template(self.template_source, self.vocabulary, self.source)
-        if self.template_source is not None:
+            if self.files.template is None:
+                raise UsageError(NO_TEMPLATE)
+            return self.files.template
+        if self.files.given_template is not None:
             raise UsageError(
                 f"the format {self.format.name} has a renderer of its own, and no template"
             )
@@ -62,7 +66,7 @@ class ResolvedModel(msgspec.Struct, frozen=True, dict=True):
     ) -> Prompt:
         template = self.template
         if template is not None and (calls := self.spoken.calls) is not None:
-            template = with_call_writer(template, calls.write)
+            template = template._replace(write_calls=calls.write)
 
         def render(request: ChatRequest, add_generation_prompt: bool) -> Prompt:
             return self._renderer.render(request, template, add_generation_prompt, image_prompts)
@@ -118,19 +122,37 @@ class ResolvedModel(msgspec.Struct, frozen=True, dict=True):
         return b"".join(map(self.vocabulary.piece, ids)).decode(errors="replace")
 
 
-def resolve(
-    model: str | Format,
-    *,
-    tokenizer: Any = None,
-    template: TemplateSource | None = None,
-    download: bool = True,
-) -> ResolvedModel:
-    """Without `download`, as for a name that a file gave, the hub is never asked."""
-    vocabulary = None if tokenizer is None else vocabulary_of(tokenizer)
-    format = choose_format(model, vocabulary, template, download).format
-    dialect = None if vocabulary is None else _dialect_of(vocabulary, format)
-    name = format.name if isinstance(model, Format) else os.fspath(model)
-    return ResolvedModel(name, format, dialect, vocabulary, template)
+ModelSource = Model | Format | str | os.PathLike[str]
+
+
+def load(name: ModelSource, tokenizer: Any = None, template: TemplateSource | None = None) -> Model:
+    """Read a model's files, once. Every `model` argument takes the result.
+
+    A folder brings its tokenizer and template. So does a hub id: at once if unspool does not know
+    the id, and otherwise when the first prompt is written.
+
+    Args:
+        name: A model's id or folder, a format's name or file, or a `Format`.
+        tokenizer: A tokenizer, or its folder or hub id, in place of the model's own.
+        template: Jinja text, its file or a folder, in place of the model's own.
+    """
+    if not isinstance(name, Model):
+        return _chosen(name, choose_format(name, tokenizer, template))
+    if tokenizer is not None or template is not None:
+        raise UsageError("a Model has its own tokenizer and template: give them to unspool.load")
+    return name
+
+
+def load_offline(name: str, tokenizer: Any) -> Model:
+    """For a name that a file gave, about which the hub is never asked."""
+    return _chosen(name, choose_format(name, tokenizer, download="never"))
+
+
+def _chosen(name: Format | str | os.PathLike[str], choice: Choice) -> Model:
+    format, _, files, hub_id = choice
+    dialect = None if files.vocabulary is None else _dialect_of(files.vocabulary, format)
+    called = format.name if isinstance(name, Format) else os.fspath(name)
+    return Model(called, format, dialect, files.vocabulary, files, hub_id)
 
 
 @once_per_object
