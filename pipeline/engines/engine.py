@@ -2,21 +2,20 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Final
 
 import anyio
+import anyio.to_thread
 from msgspec.structs import replace
 
 from unspool.chunks import ChunkReader, EngineError, LogprobEntries
-from unspool.engines.bursts import current_burst
 from unspool.engines.connection import Connection, NotReady
 from unspool.engines.context_window import ContextOverflow, fit, is_overflow, refit
 from unspool.engines.credentials import Secrets, checked_engine_key
-from unspool.engines.event_stream import EventSplitter
-from unspool.engines.grammar_start import TurnGrammar
+from unspool.engines.event_stream import Burst, EventSplitter
 from unspool.engines.http_clients import Disconnected
 from unspool.events import RequestError, TokenDelta, UsageError
 from unspool.requests.chat_request import Json
@@ -40,6 +39,27 @@ class Completion:
     detokenizes: bool
     vocabulary: Vocabulary | None = None
     images: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class TurnGrammar:
+    """A turn's grammars, from its first token or from the end of reasoning. The engine picks."""
+
+    opening: str
+    """What the prompt left open. A reasoning parser goes by that."""
+    after_reasoning: bool
+    """Where the operator says that grammars start, for an engine that cannot tell."""
+    expected: Json
+    """The grammar for that start."""
+    make: Callable[[bool], Json | None]
+    _made: dict[bool, Json | None] = field(default_factory=dict)
+
+    async def starting(self, after_reasoning: bool | None) -> Json | None:
+        if after_reasoning is None or after_reasoning == self.after_reasoning:
+            return self.expected
+        if after_reasoning not in self._made:
+            self._made[after_reasoning] = await anyio.to_thread.run_sync(self.make, after_reasoning)
+        return self._made[after_reasoning]
 
 
 class Engine(ABC):
@@ -99,6 +119,7 @@ class Engine(ABC):
         detokenizes: bool = False,
         tokenizer: Any = None,
         images: Sequence[str] = (),
+        burst: Burst | None = None,
         **sampling: Any,
     ) -> AsyncGenerator[TokenDelta, None]:
         """One completion. Closing it closes the connection, which stops the engine.
@@ -109,6 +130,7 @@ class Engine(ABC):
             detokenizes: The pipeline has a tokenizer, and so can do without the engine's text.
             tokenizer: Gives logprobs the right bytes for tokens that are part of a character.
             images: A URL for each placeholder in a prompt of ids. They are not checked here.
+            burst: Has the deltas of one network read merged, and tells when they end.
             sampling: Options by OpenAI's and vLLM's names. `logprobs` counts the alternatives.
         """
         sampling = {name: value for name, value in sampling.items() if value is not None}
@@ -123,7 +145,9 @@ class Engine(ABC):
         vocabulary = None if tokenizer is None else vocabulary_of(tokenizer)
         tag = grammar.expected if isinstance(grammar, TurnGrammar) else grammar
         completion = Completion(ids, sampling, tag, markers, detokenizes, vocabulary, tuple(images))
-        return self._stream(completion, grammar if isinstance(grammar, TurnGrammar) else None)
+        return self._stream(
+            completion, grammar if isinstance(grammar, TurnGrammar) else None, burst
+        )
 
     def reads_ids_alone(self, completion: Completion) -> bool:
         """Whether the engine's text is so unreliable that the pipeline should make its own."""
@@ -161,7 +185,7 @@ class Engine(ABC):
         return None
 
     async def _stream(
-        self, completion: Completion, grammar: TurnGrammar | None = None
+        self, completion: Completion, grammar: TurnGrammar | None, burst: Burst | None
     ) -> AsyncGenerator[TokenDelta, None]:
         """Ask with a limit that fits, and with a smaller one if the engine counts otherwise."""
         wanted = completion.sampling.get("max_tokens", self._max_tokens)
@@ -171,7 +195,7 @@ class Engine(ABC):
             completion = dataclasses.replace(completion, grammar=await grammar.starting(held))
         alternatives = completion.sampling.get("logprobs")
         entries = LogprobEntries(alternatives, completion.vocabulary)
-        ids_alone, burst = self.reads_ids_alone(completion), current_burst.get()
+        ids_alone = self.reads_ids_alone(completion)
         breaks = frozenset(marker[0] for marker in completion.markers)
         while True:
             reader = ChunkReader(alternatives is not None, entries, strict=True)

@@ -1,5 +1,6 @@
-"""vLLM's `/v1/completions`."""
+"""vLLM's `/v1/completions`, and its `/inference/v1/generate` for images."""
 
+import json
 from functools import cached_property
 from typing import Final
 
@@ -8,7 +9,6 @@ import anyio
 from unspool.chunks import EngineError
 from unspool.engines.connection import NotReady
 from unspool.engines.engine import COMMON_OPTIONS, Completion, Engine
-from unspool.engines.vllm_images import IMAGE_PATH, image_body
 from unspool.requests.chat_request import Json
 from unspool.runtime.logs import host_logger
 
@@ -33,7 +33,7 @@ class Vllm(Engine):
 
     def request(self, completion: Completion) -> tuple[str, Json]:
         if completion.images:
-            return IMAGE_PATH, self._model | image_body(completion)
+            return "/inference/v1/generate", self._model | _image_body(completion)
         # A rendered prompt already has its BOS, if it needs one.
         own = {"spaces_between_special_tokens": False, "add_special_tokens": False}
         if "logprobs" in completion.sampling and completion.vocabulary is not None:
@@ -72,6 +72,23 @@ class Vllm(Engine):
     @cached_property
     def _trying(self) -> anyio.Lock:
         return anyio.Lock()
+
+
+def _image_body(completion: Completion) -> Json:
+    """For the only route that takes images beside a prompt's ids."""
+    sampling = dict(completion.sampling)
+    body = {name: sampling.pop(name) for name in ("priority", "cache_salt") if name in sampling}
+    sampling |= {"skip_special_tokens": False, "spaces_between_special_tokens": False}
+    if completion.grammar is not None:
+        sampling["structured_outputs"] = {"structural_tag": json.dumps(completion.grammar)}
+    return body | {
+        "token_ids": completion.prompt,
+        "content_parts": [{"type": "image_url", "url": url} for url in completion.images],
+        "sampling_params": sampling,
+        "output_mode": "text",
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    }
 
 
 def _report(opening: str, held: bool | None) -> None:

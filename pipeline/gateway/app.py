@@ -21,16 +21,14 @@ from unspool.engines.credentials import Secrets, checked_key
 from unspool.events import UsageError
 from unspool.gateway.backends import Backend, EngineBackend, ReplayBackend
 from unspool.gateway.body_limit import BodyLimit
-from unspool.gateway.capacity import MAX_REQUESTS, Budget, Lanes
-from unspool.gateway.defaults import Defaults
+from unspool.gateway.capacity import GatewayLimits
 from unspool.gateway.endpoint import NO_KEY, Endpoint, Service
 from unspool.gateway.failures import Refusal
 from unspool.gateway.image_route import ImageRoute
 from unspool.gateway.observer import Observer
-from unspool.gateway.preparation import Preparer
+from unspool.gateway.preparation import Defaults, Preparer
 from unspool.gateway.readiness import Readiness
 from unspool.gateway.recorder import Recorder
-from unspool.gateway.response_writer import CLIENT_TIMEOUT
 from unspool.model.loading import ModelSource, load
 from unspool.model.stock_stages import stock_stages
 from unspool.model.stream_setup import read_setup
@@ -42,11 +40,8 @@ from unspool.requests.image_policy import MAX_IMAGE_BYTES, MAX_IMAGES, ImagePoli
 from unspool.stages.calls.outbox import CallMode
 from unspool.stages.ids import random_id
 from unspool.wire.chat_reader import Chat
-from unspool.wire.encoder import KEEP_ALIVE
 from unspool.wire.messages_reader import Messages
 from unspool.wire.responses_reader import Responses
-
-_MAX_RESAMPLES: Final = 8
 
 
 def create_app(
@@ -62,29 +57,28 @@ def create_app(
     record: str | os.PathLike[str] | None = None,
     record_when: Literal["all", "abnormal"] = "all",
     record_max_bytes: int = 2**30,
-    keep_alive: float = KEEP_ALIVE,
-    max_body_bytes: int = 16 * 2**20,
+    keep_alive: float = GatewayLimits.keep_alive,
+    max_body_bytes: int = GatewayLimits.max_body_bytes,
     resample: int = 0,
     effort: str | None = None,
     template_options: Mapping[str, Any] | None = None,
     max_images: int = MAX_IMAGES,
     max_image_bytes: int = MAX_IMAGE_BYTES,
     allow_image_urls: bool = False,
-    max_requests: int = MAX_REQUESTS,
-    client_timeout: float = CLIENT_TIMEOUT,
+    max_requests: int = GatewayLimits.max_requests,
+    client_timeout: float = GatewayLimits.client_timeout,
 ) -> Starlette:
     """The gateway as an ASGI app, to serve or to mount. docs/gateway.md describes the options.
 
     In front of a recording, `model` may be None, which stands for the one that wrote it.
     """
-    if not keep_alive > 0:
-        raise UsageError(f"keep_alive must be a positive number of seconds, not {keep_alive}")
-    if not client_timeout > 0:
-        raise UsageError(f"client_timeout must be more than 0 seconds, not {client_timeout}")
-    if max_requests < 1:
-        raise UsageError(f"max_requests must be at least 1, not {max_requests}")
-    if not 0 <= resample <= _MAX_RESAMPLES:
-        raise UsageError(f"resample must be from 0 to {_MAX_RESAMPLES}, not {resample}")
+    limits = GatewayLimits(
+        keep_alive=keep_alive,
+        client_timeout=client_timeout,
+        max_requests=max_requests,
+        max_body_bytes=max_body_bytes,
+        resample=resample,
+    )
     if resample and calls == "incremental":
         calls = "complete"  # a call that the client has begun to see cannot be taken back
     api_key = checked_key(api_key, "the API key")
@@ -111,16 +105,8 @@ def create_app(
     recorder = None if record is None else Recorder(Path(record), record_when, record_max_bytes)
     observer = Observer(recorder, (live._secrets if live else Secrets()).including(api_key))
     gateway = _Gateway(loaded.name, observer, api_key, int(time.time()))
-    service = Service(
-        gateway.admits,
-        Preparer(loaded.name, backend, BodyLimit(max_body_bytes, client_timeout), defaults),
-        observer,
-        Budget(max_requests, "too many requests are open"),
-        Lanes(),
-        keep_alive,
-        client_timeout,
-        resample,
-    )
+    preparer = Preparer(loaded.name, backend, BodyLimit(limits), defaults)
+    service = Service(gateway.admits, preparer, observer, limits)
     stream_calls = calls == "incremental"
     protocols = Chat(reasoning_field, stream_calls), Responses(stream_calls), Messages(stream_calls)
     return Starlette(
@@ -135,7 +121,7 @@ def create_app(
             Route("/v1/models/{id:path}", gateway.models),
             Route("/metrics", gateway.metrics),
             Route("/health", gateway.health),
-            Route("/ready", Readiness(live).answer),
+            Route("/ready", Readiness(live, limits.ready_timeout).answer),
         ],
         exception_handlers={HTTPException: gateway.no_route},
     )

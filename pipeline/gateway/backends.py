@@ -9,7 +9,8 @@ from typing import Final, NamedTuple
 from msgspec.structs import replace
 
 from unspool.engines import Engine
-from unspool.engines.grammar_start import TurnGrammar
+from unspool.engines.engine import TurnGrammar
+from unspool.engines.event_stream import Burst
 from unspool.events import RequestError
 from unspool.gateway.image_route import ImageRoute
 from unspool.model.loading import Model
@@ -31,10 +32,11 @@ _BYTES_A_TOKEN: Final = 3
 
 
 class Run(NamedTuple):
-    """One choice of a request. Its source has not started."""
+    """One choice of a request."""
 
     pipeline: Pipeline
-    source: Source
+    source: Callable[[Burst | None], Source]
+    """Makes its deltas, for a reader that takes them in bursts or one by one."""
     prompt_tokens: int
     again: "Callable[[int], Run] | None" = None
     """Makes the run that follows so many whose calls were invalid."""
@@ -70,8 +72,10 @@ class EngineBackend:
                 return self._runs(replace(request, tool_choice=required), client_request, seeds)[0]
         return self._runs(request, client_request, seeds)[0]
 
-    def _source(self, client_request: ClientRequest, choice: int, request: ChatRequest) -> Source:
-        return self._runs(request, client_request, [choice])[0].source
+    def _source(
+        self, client_request: ClientRequest, choice: int, burst: Burst | None, request: ChatRequest
+    ) -> Source:
+        return self._runs(request, client_request, [choice])[0].source(burst)
 
     def _runs(
         self, request: ChatRequest, client_request: ClientRequest, choices: Iterable[int]
@@ -94,8 +98,8 @@ class EngineBackend:
 
         size = _estimate(prompt) if isinstance(prompt, str) else len(prompt)
         grammar = self._grammar(request, turn)
-        runs: Runs = []
-        for choice in choices:
+
+        def start(choice: int, burst: Burst | None) -> Source:
             sampling = dict(client_request.sampling)
             if "seed" in sampling:
                 sampling["seed"] += choice  # or the choices would all be the same
@@ -106,16 +110,21 @@ class EngineBackend:
                 detokenizes=self.model.vocabulary is not None,
                 tokenizer=self.model.vocabulary,
                 images=images,
+                burst=burst,
                 **sampling,
             )
             if images:
                 source = self.images.or_without(
-                    source, request, partial(self._source, client_request, choice)
+                    source, request, partial(self._source, client_request, choice, burst)
                 )
+            return source
+
+        runs: Runs = []
+        for choice in choices:
             again = (
                 partial(self._again, request, client_request, choice) if request.functions else None
             )
-            runs.append(Run(turn.pipeline, source, size, again))
+            runs.append(Run(turn.pipeline, partial(start, choice), size, again))
         return runs
 
     def _grammar(self, request: ChatRequest, turn: Turn) -> TurnGrammar | None:
@@ -149,7 +158,8 @@ class ReplayBackend:
         pipeline = replay_pipeline(self.recording, replace(setup, taken_ids=request.call_ids))
         size = _estimate([request.messages, request.tools])
         return [
-            Run(pipeline, self.recording.deltas(pace=True), size) for _ in range(client_request.n)
+            Run(pipeline, lambda _: self.recording.deltas(pace=True), size)
+            for _ in range(client_request.n)
         ]
 
 

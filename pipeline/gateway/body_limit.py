@@ -6,21 +6,20 @@ from typing import Final
 import anyio
 from starlette.requests import Request
 
-from unspool.gateway.capacity import SMALL_BYTES, Budget
+from unspool.gateway.capacity import SMALL_BYTES, Budget, GatewayLimits
 from unspool.gateway.failures import Refusal
 from unspool.requests.chat_request import Json
 
 _WITH_IMAGES: Final = 8
 """How many times larger than the limit its images may make a body."""
-_ARRIVING_BYTES: Final = 256 * 2**20
 _SLOWEST: Final = 8 * 2**10
 """Bytes a second. Without a least rate, a trickle would hold its place for ever."""
 
 
 class BodyLimit:
-    def __init__(self, limit: int, timeout: float) -> None:
-        self.limit, self._timeout = limit, timeout
-        self._arriving = Budget(_ARRIVING_BYTES, "too many large requests are arriving")
+    def __init__(self, limits: GatewayLimits) -> None:
+        self.limit, self._timeout = limits.max_body_bytes, limits.client_timeout
+        self._arriving = Budget(limits.arriving_bytes, "too many large requests are arriving")
 
     async def read(self, request: Request) -> bytearray:
         declared = request.headers.get("content-length", "")

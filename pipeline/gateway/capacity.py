@@ -1,23 +1,56 @@
-"""Bounds the work in flight: requests, the bodies that are arriving, and those to be prepared."""
+"""The gateway's limits, and what keeps the work in flight within them."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
 from typing import Final, TypeVar
 
 import anyio
 from anyio.lowlevel import RunVar
 
+from unspool.events import UsageError
 from unspool.gateway.failures import Refusal
+from unspool.wire.encoder import KEEP_ALIVE
 
-MAX_REQUESTS: Final = 2048
 SMALL_BYTES: Final = 32 * 2**10
 """Only the number of requests bounds bodies up to this size, so large ones cannot shut them out."""
 _MEDIUM_BYTES: Final = 2**20
-_QUEUED_BYTES: Final = 64 * 2**20
+_MAX_RESAMPLES: Final = 8
 
 _second_tries: Final = RunVar[anyio.CapacityLimiter]("second tries")
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GatewayLimits:
+    """Times are in seconds. docs/gateway.md describes those that `create_app` takes."""
+
+    keep_alive: float = KEEP_ALIVE
+    client_timeout: float = 60
+    max_requests: int = 2048
+    max_body_bytes: int = 16 * 2**20
+    resample: int = 0
+    arriving_bytes: int = 256 * 2**20
+    """Of all the large bodies that are still being received."""
+    queued_bytes: int = 64 * 2**20
+    """Of the large bodies that wait in one lane to be prepared."""
+    ready_timeout: float = 3
+    """For all the questions that `/ready` asks the engine."""
+
+    def __post_init__(self) -> None:
+        if not self.keep_alive > 0:
+            raise UsageError(
+                f"keep_alive must be a positive number of seconds, not {self.keep_alive}"
+            )
+        if not self.client_timeout > 0:
+            raise UsageError(
+                f"client_timeout must be more than 0 seconds, not {self.client_timeout}"
+            )
+        if self.max_requests < 1:
+            raise UsageError(f"max_requests must be at least 1, not {self.max_requests}")
+        if not 0 <= self.resample <= _MAX_RESAMPLES:
+            raise UsageError(f"resample must be from 0 to {_MAX_RESAMPLES}, not {self.resample}")
 
 
 async def prepare_again(prepare: Callable[[], T]) -> T:
@@ -64,10 +97,10 @@ class Lanes:
     Preparing holds the GIL, so more threads would be no faster and would slow the open streams.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, queued_bytes: int) -> None:
         cause = "too many large requests are waiting"
         self._lanes = [
-            (anyio.Semaphore(threads, fast_acquire=True), Budget(_QUEUED_BYTES, cause))
+            (anyio.Semaphore(threads, fast_acquire=True), Budget(queued_bytes, cause))
             for threads in (2, 1, 1)
         ]
 

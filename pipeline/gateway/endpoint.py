@@ -9,7 +9,7 @@ import anyio.to_thread
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
-from unspool.gateway.capacity import SMALL_BYTES, Budget, Lanes
+from unspool.gateway.capacity import SMALL_BYTES, Budget, GatewayLimits, Lanes
 from unspool.gateway.exchange import Exchange
 from unspool.gateway.failures import Refusal
 from unspool.gateway.observer import Observer
@@ -22,18 +22,19 @@ _SHORT_WAIT: Final = 0.25
 """Seconds. To look for a client costs nearly as much as to prepare a small request in vain."""
 
 
-@dataclass(frozen=True)
 class Service:
     """What the endpoints of one gateway share."""
 
-    admits: Callable[[Request], bool]
-    preparer: Preparer
-    observer: Observer
-    requests: Budget
-    lanes: Lanes
-    keep_alive: float
-    client_timeout: float
-    resample: int
+    def __init__(
+        self,
+        admits: Callable[[Request], bool],
+        preparer: Preparer,
+        observer: Observer,
+        limits: GatewayLimits,
+    ) -> None:
+        self.admits, self.preparer, self.observer, self.limits = admits, preparer, observer, limits
+        self.requests = Budget(limits.max_requests, "too many requests are open")
+        self.lanes = Lanes(limits.queued_bytes)
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,8 @@ class Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service = self.service
-        writer = ResponseWriter(send, service.client_timeout)
-        exchange = Exchange(
-            self.protocol, service.observer, service.keep_alive, service.resample, writer
-        )
+        writer = ResponseWriter(send, service.limits.client_timeout)
+        exchange = Exchange(self.protocol, service.observer, service.limits, writer)
         with writer.client_stays:
             await self._serve(Request(scope, receive), exchange)
         service.observer.requests.labels(self.protocol.name, writer.status or 499).inc()

@@ -8,10 +8,10 @@ import anyio
 import anyio.lowlevel
 from starlette.types import Receive
 
-from unspool.engines.bursts import Burst, current_burst
+from unspool.engines.event_stream import Burst
 from unspool.events import Frame, Logprobs, MessageBuilder
 from unspool.gateway.backends import Run, Runs
-from unspool.gateway.capacity import prepare_again
+from unspool.gateway.capacity import GatewayLimits, prepare_again
 from unspool.gateway.failures import Description
 from unspool.gateway.observer import Deliver, Observer
 from unspool.gateway.resampling import Attempts
@@ -23,15 +23,10 @@ from unspool.wire.protocol import ClientRequest, Protocol
 
 class Exchange:
     def __init__(
-        self,
-        protocol: Protocol,
-        observer: Observer,
-        keep_alive: float,
-        retries: int,
-        writer: ResponseWriter,
+        self, protocol: Protocol, observer: Observer, limits: GatewayLimits, writer: ResponseWriter
     ) -> None:
-        self._protocol, self._observer, self._writer = protocol, observer, writer
-        self._keep_alive, self._retries = keep_alive, retries
+        self._protocol, self._observer = protocol, observer
+        self._limits, self._writer = limits, writer
 
     async def answer(
         self, request: ClientRequest, runs: Runs, streaming: bool, receive: Receive
@@ -75,12 +70,8 @@ class Exchange:
 
             return deliver
 
-        watch = partial(writer.watch, self._keep_alive, lambda: encoder.keep_alive)
-        before = current_burst.set(burst)
-        try:
-            await self._run_all(request, runs, deliverer, receive, watch)
-        finally:
-            current_burst.reset(before)
+        watch = partial(writer.watch, self._limits.keep_alive, lambda: encoder.keep_alive)
+        await self._run_all(request, runs, deliverer, receive, watch, burst)
         await writer.write(encoder.finish_sse(), last=True)
 
     async def _whole(self, request: ClientRequest, runs: Runs, receive: Receive) -> None:
@@ -103,6 +94,7 @@ class Exchange:
         deliverer: Callable[[int], Deliver],
         receive: Receive,
         meanwhile: Callable[[], Coroutine[Any, Any, None]] | None = None,
+        burst: Burst | None = None,
     ) -> None:
         """Run the choices side by side, until all have ended, one fails or the client leaves."""
         failures: list[Exception] = []
@@ -112,7 +104,7 @@ class Exchange:
             nonlocal running
             id = request.encoder.id + (f"-{choice}" if choice else "")
             try:
-                await self._run_one(request, runs[choice], id, deliverer(choice))
+                await self._run_one(request, runs[choice], id, deliverer(choice), burst)
             except Exception as error:
                 failures.append(error)
             running -= 1
@@ -120,10 +112,10 @@ class Exchange:
                 group.cancel_scope.cancel()
 
         async with anyio.create_task_group() as group:
-            if meanwhile is not None:
-                group.start_soon(meanwhile)
             for choice in range(len(runs)):
                 group.start_soon(run, choice)
+            if meanwhile is not None:  # last, so that a refused option can still have its status
+                group.start_soon(meanwhile)
             while (await receive())["type"] != "http.disconnect":
                 pass
             self._writer.client_stays.cancel()
@@ -132,25 +124,31 @@ class Exchange:
             raise failures[0]
 
     def _run_one(
-        self, request: ClientRequest, run: Run, id: str, deliver: Deliver
+        self, request: ClientRequest, run: Run, id: str, deliver: Deliver, burst: Burst | None
     ) -> Awaitable[None]:
-        """It is no coroutine, since every read from the engine would have to pass through it."""
-        if run.again is None or not self._retries:
-            return self._observer.run(run.pipeline, run.source, id, deliver)
-        attempts = Attempts(self._retries, request.callees or {})
-        return self._resample(attempts, run, run.again, id, deliver)
+        """Run one choice, with further attempts if they are allowed and it can have any.
 
-    async def _resample(
-        self, attempts: Attempts, run: Run, again: Callable[[int], Run], id: str, deliver: Deliver
-    ) -> None:
+        As a coroutine, this would be one more frame to resume at each read from the engine. So it
+        returns the awaitable.
+        """
+
+        def observe(run: Run, label: str, deliver: Deliver) -> Awaitable[None]:
+            return self._observer.run(run.pipeline, run.source(burst), label, deliver)
+
+        if run.again is None or not self._limits.resample:
+            return observe(run, id, deliver)
+        attempts = Attempts(self._limits.resample, request.callees or {})
+
         async def pass_on(frame: Frame) -> None:
             if frame := attempts.passed_on(frame):
                 await deliver(frame)
 
-        for number in range(self._retries + 1):
-            if number:
-                run = await prepare_again(partial(again, number))
-            label = f"{id}-retry{number}" if number else id
-            await self._observer.run(run.pipeline, run.source, label, pass_on)
-            if attempts.failures == number:
-                break
+        async def resample(again: Callable[[int], Run]) -> None:
+            await observe(run, id, pass_on)
+            retries = 0
+            while attempts.failures > retries:
+                retries += 1
+                retry = await prepare_again(partial(again, retries))
+                await observe(retry, f"{id}-retry{retries}", pass_on)
+
+        return resample(run.again)

@@ -1,7 +1,5 @@
 """The route that tells a load balancer whether the engine can take requests."""
 
-from typing import Final
-
 import anyio
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -11,20 +9,18 @@ from unspool.engines import Engine
 from unspool.gateway.failures import root_cause
 from unspool.runtime.logs import host_logger
 
-_MAX_SECONDS: Final = 3
-
 
 class Readiness:
     """The route needs no key, so probes that overlap share one question to the engine."""
 
-    def __init__(self, engine: Engine | None) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine | None, timeout: float) -> None:
+        self._engine, self._timeout = engine, timeout
         self._asking = anyio.Lock()
         self._answers, self._ready = 0, True
 
     async def answer(self, request: Request) -> Response:
         # Whoever holds the lock came earlier, so this deadline bounds the wait for it too.
-        answers, deadline = self._answers, anyio.current_time() + _MAX_SECONDS
+        answers, deadline = self._answers, anyio.current_time() + self._timeout
         async with self._asking:
             if self._answers == answers:
                 self._ready = await self._ask(deadline)
@@ -39,7 +35,7 @@ class Readiness:
                 if self._engine is not None:
                     await self._engine._check_ready()
                 return True
-            raise EngineError(f"the engine did not answer in {_MAX_SECONDS} seconds")
+            raise EngineError(f"the engine did not answer in {self._timeout} seconds")
         except EngineError as error:
             if (logger := host_logger()) is not None:
                 logger.warning("engine not ready", cause=str(error), **root_cause(error))

@@ -17,8 +17,6 @@ from starlette.types import Send
 from unspool.requests.chat_request import Json, to_json
 from unspool.runtime.logs import host_logger
 
-CLIENT_TIMEOUT: Final = 60
-
 _EVENT_STREAM: Final = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),

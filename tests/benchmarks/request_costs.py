@@ -12,9 +12,9 @@ from support.vocabularies import stand_in
 from unspool.engines import Vllm
 from unspool.gateway.backends import EngineBackend
 from unspool.gateway.body_limit import BodyLimit
-from unspool.gateway.defaults import Defaults
+from unspool.gateway.capacity import GatewayLimits
 from unspool.gateway.image_route import ImageRoute
-from unspool.gateway.preparation import Preparer
+from unspool.gateway.preparation import Defaults, Preparer
 from unspool.model.loading import load
 from unspool.requests.image_policy import ImagePolicy
 from unspool.wire.chat_reader import Chat
@@ -85,7 +85,7 @@ def preparer_for(name, template):
     engine = Vllm("http://127.0.0.1:8000")  # never called
     images = ImageRoute(model, engine, ImagePolicy())
     backend = EngineBackend(model, engine, False, "incremental", images)
-    return Preparer(name, backend, BodyLimit(2**24, 60), Defaults(None, None))
+    return Preparer(name, backend, BodyLimit(GatewayLimits()), Defaults(None, None))
 
 
 def cost(preparer, protocol, shape, count):

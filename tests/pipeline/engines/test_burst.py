@@ -7,7 +7,7 @@ import pytest
 import unspool
 from unspool import TokenDelta
 from unspool.chunks import ChunkReader, EngineError
-from unspool.engines.bursts import Burst, merged
+from unspool.engines.event_stream import Burst, merged
 from unspool.runtime.compose import parse_deltas
 
 ENTRY = {"token": "b", "logprob": -1.0}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from unspool.engines import EngineError, event_stream
+from unspool.engines import EngineError
 from unspool.engines.event_stream import EventSplitter
 
 STREAM = b"\xef\xbb\xbfdata: a\n\ndata: b\n\ndata: \n\n"
@@ -20,7 +20,6 @@ def test_the_events_do_not_depend_on_the_reads(ending):
 
 
 @pytest.mark.parametrize("block", [b"x" * 101, b"data: %b\n\n" % (b"x" * 101), b"data:\n" * 30])
-def test_a_huge_event_is_refused(block, monkeypatch):
-    monkeypatch.setattr(event_stream, "MAX_EVENT_BYTES", 100)
+def test_a_huge_event_is_refused(block):
     with pytest.raises(EngineError, match="an event of over"):
-        EventSplitter().feed(block)
+        EventSplitter(max_bytes=100).feed(block)

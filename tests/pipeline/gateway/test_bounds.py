@@ -9,11 +9,14 @@ import threading
 
 import httpx2
 import pytest
+from starlette.requests import Request
 
 from support.gateways import ANSWER, gateway
 from support.servers import ScriptedEngine, eventually, free_port, serving
 from support.vocabularies import stand_in
-from unspool.gateway import body_limit, capacity, request_limits
+from unspool.gateway import request_limits
+from unspool.gateway.body_limit import BodyLimit
+from unspool.gateway.capacity import Busy, GatewayLimits, Lanes
 from unspool.gateway.preparation import Preparer
 
 pytestmark = pytest.mark.anyio
@@ -82,16 +85,21 @@ async def test_a_request_in_preparation_holds_up_no_small_one(held, size):
         assert (await slow).status_code == 200
 
 
-async def test_large_requests_take_turns_in_a_bounded_queue(held, monkeypatch):
-    go, begun = held
-    monkeypatch.setattr(capacity, "_QUEUED_BYTES", 160_000)
-    async with gateway(ANSWER) as (url, _):
-        large = [asyncio.create_task(post(url, say("slow " * 10_000))) for _ in range(5)]
-        await eventually(lambda: sum(task.done() for task in large) == 2)
-        assert (await post(url, say())).status_code == 200
+async def test_large_requests_take_turns_in_a_bounded_queue():
+    lanes, go, begun = Lanes(queued_bytes=160_000), asyncio.Event(), []
+
+    async def prepare():
+        async with lanes.turn(50_000):
+            begun.append(True)
+            await go.wait()
+
+    large = [asyncio.create_task(prepare()) for _ in range(5)]
+    await eventually(lambda: sum(task.done() for task in large) == 2)
+    async with asyncio.timeout(10), lanes.turn(100):
         assert len(begun) == 1
-        go.set()
-        assert sorted([(await task).status_code for task in large]) == [200] * 3 + [503] * 2
+    go.set()
+    results = await asyncio.gather(*large, return_exceptions=True)
+    assert [type(result) for result in results] == [type(None)] * 3 + [Busy] * 2
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -109,12 +117,22 @@ async def test_past_the_open_requests_the_answer_is_to_retry(path):
         assert (await post(url, say(path=path), path)).status_code == 200
 
 
-async def test_arriving_bodies_are_bounded_and_leave_room_for_small_ones(monkeypatch):
-    monkeypatch.setattr(body_limit, "_ARRIVING_BYTES", 60_000)
-    large = say("word " * 10_000)
-    async with gateway(ANSWER) as (url, _), connected(url, raw(large, missing=1)):
-        assert (await post(url, say())).status_code == 200
-        assert (await post(url, large)).status_code == 503
+async def test_arriving_bodies_are_bounded_and_leave_room_for_small_ones():
+    limit = BodyLimit(GatewayLimits(arriving_bytes=60_000))
+
+    def arriving(size, ends=True):
+        parts = asyncio.Queue()
+        parts.put_nowait({"type": "http.request", "body": b"x" * size, "more_body": not ends})
+        return limit.read(Request({"type": "http", "headers": []}, parts.get)), parts
+
+    reading, parts = arriving(50_000, ends=False)
+    unfinished = asyncio.create_task(reading)
+    await eventually(parts.empty)
+    assert len(await arriving(20_000)[0]) == 20_000
+    with pytest.raises(Busy, match="are arriving"):
+        await arriving(50_000)[0]
+    parts.put_nowait({"type": "http.request"})
+    assert len(await unfinished) == len(await arriving(50_000)[0]) == 50_000
 
 
 async def test_a_client_that_stops_reading_frees_the_engine():

@@ -15,6 +15,7 @@ from unspool.cli import main
 from unspool.engines import Vllm
 from unspool.events import UsageError
 from unspool.gateway import create_app
+from unspool.gateway.readiness import Readiness
 
 KEY = "sk-made-up-4711"
 PATHS = ["/v1/chat/completions", "/v1/messages", "/v1/responses"]
@@ -100,14 +101,14 @@ async def test_readiness_asks_the_engine_and_needs_no_key(health, models, ready)
         assert (await get(url + "/ready")).status_code == ready
 
 
-async def test_readiness_has_one_deadline_for_all_its_questions(log, monkeypatch):
+async def test_readiness_has_one_deadline_for_all_its_questions(log):
     async def engine(scope, receive, send):
         await asyncio.sleep(0.3)  # each answer alone would be in time
         await Response("")(scope, receive, send)
 
-    monkeypatch.setattr("unspool.gateway.readiness._MAX_SECONDS", 0.5)
-    async with in_front_of(engine) as url:
-        replies = await asyncio.gather(*(get(url + "/ready") for _ in range(3)))
+    async with serving(engine) as url:
+        readiness = Readiness(Vllm(url), timeout=0.5)
+        replies = await asyncio.gather(*(readiness.answer(None) for _ in range(3)))
     assert [reply.status_code for reply in replies] == [503] * 3
     assert "did not answer in 0.5 seconds" in str(log)
 
