@@ -28,14 +28,14 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     settings.load_profile(config.getoption("--hypothesis-profile") or "seeded")
-    config.addinivalue_line("markers", "slow: takes over ten seconds, and so is run early")
+    config.addinivalue_line("markers", "slow: takes over five seconds, and so needs --full")
     gc.set_threshold(50_000)  # short-lived events would start a collection all the time
     # Otherwise each of hundreds of clients would read the system's certificates again.
     httpcore2.default_ssl_context = cache(httpcore2.default_ssl_context)
 
 
 def pytest_collection_modifyitems(config, items):
-    names_its_cases = config.option.keyword or any("[" in arg for arg in config.args)
+    names_its_cases = config.option.keyword or any("::" in arg for arg in config.args)
     if not (config.option.full or names_its_cases):
         dropped = left_out(items)
         config.hook.pytest_deselected(items=list(dropped))

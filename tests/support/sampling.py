@@ -16,7 +16,8 @@ def left_out(items):
     for item in items:
         if hasattr(item, "callspec"):
             cases_of[item.function].append(item)
-    return {case for cases in cases_of.values() for case in _repeats_of_a_shape(cases)}
+    repeats = {case for cases in cases_of.values() for case in _repeats_of_a_shape(cases)}
+    return repeats | {item for item in items if item.get_closest_marker("slow")}
 
 
 def _repeats_of_a_shape(cases):

@@ -173,6 +173,8 @@ def test_ctrl_c_under_the_progress_bar(save):
         [*command, "--jobs", "2"],
         stderr=terminal,
         start_new_session=True,
+        # A shell's background job ignores Ctrl-C, and its children would inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         env={**os.environ, "TERM": "xterm"},
     ) as process:
         shown = b""

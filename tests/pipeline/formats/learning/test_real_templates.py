@@ -26,8 +26,9 @@ def respell(text):
     return re.sub(r"(</?)(think|tool_call|arg_key|parameter)(?=[>= ])", r"\1my_\2", text)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("spell", "step", "least"), [(str, 1, 60), (respell, 4, 14)])
+@pytest.mark.parametrize(
+    ("spell", "step", "least"), [pytest.param(str, 1, 60, marks=pytest.mark.slow), (respell, 4, 14)]
+)
 def test_nearly_all_are_learned_and_none_is_misread(spell, step, least):
     tools, samples = json.loads((FOLDER / "tools.json").read_text("utf-8")), lines("samples.jsonl")
     with_calls = set()
