@@ -9,12 +9,11 @@ from unspool.formats.learning.call_frames import Span, frame_around, header_of
 from unspool.formats.learning.fitted_tags import fit_nested, fit_tagged
 from unspool.formats.learning.lexicon import Lexicon, leading_space, trailing_space
 from unspool.formats.learning.probe_turns import IDS, KEYS, NAMES, VALUES
-from unspool.formats.parts.braced import Braced
 from unspool.formats.parts.envelope import Envelope, EnvelopeList
 from unspool.formats.parts.header_json import HeaderJson
 from unspool.formats.parts.headers import Pattern
+from unspool.formats.parts.literals import Braced, Pythonic
 from unspool.formats.parts.markers import marker
-from unspool.formats.parts.pythonic import Pythonic
 from unspool.formats.parts.sides import Calls
 from unspool.requests.chat_request import Json
 

@@ -14,7 +14,7 @@ from unspool.formats.learning.probe_turns import CONTENT, KEYS, NAMES, VALUES, t
 from unspool.formats.learning.transcript import Sample, Transcript
 from unspool.formats.learning.turn_edges import split_stop
 from unspool.formats.parts.format import Format
-from unspool.formats.parts.pythonic import Pythonic
+from unspool.formats.parts.literals import Pythonic
 from unspool.formats.parts.sides import start_mode
 from unspool.requests.chat_request import ToolChoice
 from unspool.requests.tools import copy_tools, toolbox_for

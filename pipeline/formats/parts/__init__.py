@@ -1,6 +1,5 @@
 """The parts to declare a format with. `unspool.formats` offers them under the same names."""
 
-from unspool.formats.parts.braced import Braced
 from unspool.formats.parts.dialects import Dialects
 from unspool.formats.parts.elements import Elements
 from unspool.formats.parts.envelope import Envelope, EnvelopeList
@@ -8,9 +7,9 @@ from unspool.formats.parts.format import Format, Start
 from unspool.formats.parts.headed_messages import Messages
 from unspool.formats.parts.header_json import HeaderJson
 from unspool.formats.parts.headers import Attributes, Pattern, Recipient
+from unspool.formats.parts.literals import Braced, Pythonic
 from unspool.formats.parts.markers import either, marker
 from unspool.formats.parts.nested import Nested
-from unspool.formats.parts.pythonic import Pythonic
 from unspool.formats.parts.tagged import Tagged
 from unspool.formats.parts.think_tags import think_tags
 from unspool.prompts.hunyuan_template import HyTemplate

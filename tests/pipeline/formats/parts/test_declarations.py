@@ -178,7 +178,7 @@ def test_an_attribute_with_no_meaning_is_reported(attribute):
 
 
 def test_the_families_are_written_with_public_names_alone():
-    paths = set((ROOT / "pipeline" / "formats").glob("*.py"))
+    paths = set((ROOT / "pipeline" / "formats" / "families").glob("*.py"))
     families = [path for path in paths if "\nFORMATS" in path.read_text("utf-8")]
     assert len(families) >= 10
     for path in families:
