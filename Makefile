@@ -39,6 +39,7 @@ test-lowest:
 lint: $(VENV)/dev-$(SOURCES)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 format: $(VENV)/dev-$(SOURCES)

@@ -21,7 +21,6 @@ async def drain_calls(
     mode: CallMode = "incremental",
     limits: Limits = DEFAULT_LIMITS,
     closers: Collection[str] = (),
-    origin: object = None,  # not read here: it tells `record` what the keywords were made from
 ) -> AsyncIterator[Frame]:
     """Emit every call of a frame in that frame; in the mode "together", in the last one.
 

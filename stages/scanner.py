@@ -35,7 +35,6 @@ async def scan(
     controls: Controls | None = None,
     limits: Limits = DEFAULT_LIMITS,
     constrained: bool = False,
-    origin: object = None,  # not read here: it tells `record` what the keywords were made from
 ) -> AsyncIterator[Frame]:
     """Turn `TokenDelta`s into `Text` and `Marker`s, and the finishing one into `Finish`.
 

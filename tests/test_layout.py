@@ -1,50 +1,12 @@
-"""Imports run one way, and the core stays light."""
+"""The core stays light. `make lint` checks which way imports run."""
 
-import ast
 import subprocess
 import sys
 from collections import Counter
 
-import pytest
-
 from support import ROOT
 
 EDGES = ("wire", "engines", "gateway", "cli")
-
-
-def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            assert node.level == 0
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-def own_imports(paths):
-    found = {name for path in paths for name in imports_of(path) if name.startswith("unspool")}
-    assert found
-    return {name.split(".")[1] for name in found}
-
-
-@pytest.mark.parametrize(
-    ("folder", "allowed"), [("events", {"events"}), ("stages", {"events", "stages"})]
-)
-def test_imports_run_one_way(folder, allowed):
-    assert own_imports((ROOT / folder).rglob("*.py")) <= allowed
-
-
-def test_the_core_never_imports_the_edges():
-    core = ROOT / "pipeline"
-    paths = [
-        p for p in core.rglob("*.py") if p.relative_to(core).parts[0] not in (*EDGES, "__main__.py")
-    ]
-    assert own_imports(paths).isdisjoint(EDGES)
-
-
-def test_only_the_front_door_lies_loose():
-    loose = {path.stem for path in (ROOT / "pipeline").glob("*.py")}
-    assert loose == {"__init__", "__main__", "build", "turn", "testing"}
 
 
 def test_no_two_source_files_have_one_name():

@@ -30,7 +30,7 @@ from unspool.gateway.preparation import Defaults, Preparer
 from unspool.gateway.readiness import Readiness
 from unspool.gateway.recorder import Recorder
 from unspool.model.loading import ModelSource, load
-from unspool.model.stock_stages import stock_stages
+from unspool.model.stock_stages import stock_pipeline
 from unspool.model.stream_setup import read_setup
 from unspool.prompts.jinja import compile_template
 from unspool.prompts.model_files import TemplateSource
@@ -100,7 +100,7 @@ def create_app(
             compile_template(loaded.template.source)
         images = ImageRoute(loaded, engine, image_policy)
         backend = EngineBackend(loaded, engine, after_reasoning, calls, images)
-    stock_stages(setup)  # a mistake should not wait for a client
+    stock_pipeline(setup)  # a mistake should not wait for a client
     live = None if isinstance(engine, Recording) else engine
     recorder = None if record is None else Recorder(Path(record), record_when, record_max_bytes)
     observer = Observer(recorder, (live._secrets if live else Secrets()).including(api_key))

@@ -6,7 +6,7 @@ from typing import Final
 
 from unspool.events import Finish, Frame, Marker, Role, Text, TokenDelta
 from unspool.events.lexical import CONTENT, REASONING
-from unspool.formats.parts.sides import Opening, start_mode
+from unspool.formats.parts.sides import Opening
 from unspool.hosted.field_syntax import field_table
 from unspool.model.stock_stages import closers_of
 from unspool.model.stream_setup import Setup
@@ -15,6 +15,7 @@ from unspool.runtime.logs import SilentLog
 from unspool.runtime.push import Parser
 from unspool.runtime.whole_output import start_shown
 from unspool.stages import drain_calls, route_channels, scan, split_reasoning
+from unspool.stages.lexing.modes import start_mode
 
 _LONGEST_ACCIDENT: Final = 8
 """Clean text may end in this many characters of a marker by chance, as "a <t" does."""

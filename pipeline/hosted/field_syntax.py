@@ -9,10 +9,10 @@ from unspool.events.lexical import CONTENT, REASONING
 from unspool.formats.parts.format import Format
 from unspool.formats.parts.headed_messages import Messages
 from unspool.formats.parts.markers import terminal_of
-from unspool.formats.parts.sides import Calls, entries_of, start_mode
-from unspool.stages.lexing.modes import Mode, Rule, Table
+from unspool.formats.parts.sides import Calls, entries_of
+from unspool.identity_cache import once_per_object
+from unspool.stages.lexing.modes import Mode, Rule, Table, start_mode
 from unspool.stages.lexing.terminals import NOTHING, SPACE, Terminal, lookahead
-from unspool.tokenizers.adapt import once_per_object
 
 _TURN, _IN_REASONING = start_mode("turn"), start_mode("reasoning")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 from unspool.model.loading import ModelSource, load
-from unspool.model.stock_stages import Settings, stock_settings, stock_stages
+from unspool.model.stock_stages import Settings, stock_pipeline, stock_settings
 from unspool.model.stream_setup import read_setup
 from unspool.prompts.model_files import TemplateSource
 from unspool.runtime.compose import Pipeline
@@ -56,7 +56,7 @@ def pipeline_for(
         limits=limits,
         validate=validate,
     )
-    return Pipeline(*stock_stages(setup))
+    return stock_pipeline(setup)
 
 
 class _Options(TypedDict, total=False):

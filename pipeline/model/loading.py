@@ -10,13 +10,15 @@ from msgspec.structs import replace
 from unspool.events import UsageError
 from unspool.formats import Format
 from unspool.formats.choice import NO_TEMPLATE, Choice, choose_format
-from unspool.formats.parts.sides import Opening, start_mode
+from unspool.formats.parts.sides import Opening
+from unspool.identity_cache import once_per_object
 from unspool.model.prefill import prefilled
 from unspool.prompts.model_files import ModelFiles, TemplateSource
 from unspool.prompts.prompt import Prompt, Renderer, Template
 from unspool.requests.chat_request import ChatRequest
+from unspool.runtime.compose import token_ids
+from unspool.stages.lexing.modes import start_mode
 from unspool.stages.lexing.vocabulary import Vocabulary
-from unspool.tokenizers.adapt import once_per_object, token_ids
 
 
 class Model(msgspec.Struct, frozen=True):

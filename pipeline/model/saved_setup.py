@@ -10,12 +10,12 @@ from unspool.events import SourceError, UsageError
 from unspool.formats.parts.format import Format
 from unspool.formats.parts.sides import Opening
 from unspool.formats.registry import is_built_in, is_shadow
+from unspool.identity_cache import once_per_object
 from unspool.model.stream_setup import Setup
 from unspool.requests.tools import write_choice
 from unspool.stages.calls.outbox import CallMode
 from unspool.stages.lexing.vocabulary import Vocabulary
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
-from unspool.tokenizers.adapt import once_per_object
 
 
 class SavedSetup(msgspec.Struct, frozen=True):

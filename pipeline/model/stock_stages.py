@@ -1,10 +1,6 @@
-"""Configures the five stock stages from a `Setup`.
+"""Configures the five stock stages from a `Setup`."""
 
-The keywords of `scan` and `drain_calls` carry the setup that they came from. So any row of
-stages that holds them can be recorded, however it was put together.
-"""
-
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -12,12 +8,14 @@ import msgspec
 from msgspec.structs import replace
 
 from unspool.events import Role, UsageError
-from unspool.formats.parts.sides import start_mode
+from unspool.identity_cache import once_per_object
 from unspool.model.saved_setup import Snapshot, take_snapshot
 from unspool.model.stream_setup import Setup
 from unspool.requests.tools import toolbox_for
 from unspool.requests.validation import SchemaCheck
+from unspool.runtime.compose import Pipeline
 from unspool.runtime.runner import Stage, function_of
+from unspool.runtime.whole_output import keywords_of
 from unspool.stages import (
     assign_ids,
     check_calls,
@@ -26,9 +24,9 @@ from unspool.stages import (
     scan,
     split_reasoning,
 )
-from unspool.stages.lexing.modes import Table
+from unspool.stages.calls.toolbox import Toolbox
+from unspool.stages.lexing.modes import Table, start_mode
 from unspool.stages.lexing.vocabulary import Controls
-from unspool.tokenizers.adapt import once_per_object
 
 _controls = once_per_object(Controls)
 
@@ -39,15 +37,18 @@ class Settings(msgspec.Struct, frozen=True):
     scan: Mapping[str, Any]
     drain_calls: Mapping[str, Any]
     assign_ids: Mapping[str, Any]
+    origin: "Origin"
+    """For the `Pipeline` that holds those stages."""
 
 
 class Origin(msgspec.Struct, frozen=True):
-    """What a stage's keywords were made from."""
+    """What the stock stages' keywords were made from."""
 
     setup: Setup | Snapshot
     """A pickle keeps only the snapshot, since a format's writer or grammar may be a lambda."""
-    assumed_start: str | None = None
-    """The scanner's start, if that is only the model's default, which a whole output may belie."""
+    table: Table
+    tools: Toolbox
+    assumed_start: str | None
 
     @property
     def format_name(self) -> str:
@@ -58,7 +59,7 @@ class Origin(msgspec.Struct, frozen=True):
         return take_snapshot(self.setup) if isinstance(self.setup, Setup) else self.setup
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Origin, (self.snapshot(), self.assumed_start)
+        return Origin, (self.snapshot(), self.table, self.tools, self.assumed_start)
 
     def __repr__(self) -> str:
         return f"<Origin {self.format_name}>"
@@ -77,40 +78,40 @@ def stock_settings(setup: Setup) -> Settings:
     table, start = format.table, start_mode(setup.opening)
     if start not in table.modes:
         raise UsageError(f"the output of {format.name} cannot start inside {setup.opening}")
-    origin = Origin(setup, start if setup.opening_is_assumed else None)
+    tools = toolbox_for(setup.tools, setup.tool_choice)
     scanning = {
         "table": table,
         "start": start,
         "controls": None if vocabulary is None else _controls(vocabulary, table, setup.constrained),
         "limits": setup.limits,
         "constrained": setup.constrained,
-        "origin": origin,
     }
     draining = {
         "reader": format.reader,
-        "tools": toolbox_for(setup.tools, setup.tool_choice),
+        "tools": tools,
         "mode": setup.calls,
         "closers": closers_of(table),
         "limits": setup.limits,
-        "origin": origin,
     }
     assigning = {
         "new_id": setup.new_id,
         "report_repeats": not setup.constrained,
         "taken": setup.taken_ids,
     }
-    return Settings(scanning, draining, assigning)
+    origin = Origin(setup, table, tools, start if setup.opening_is_assumed else None)
+    return Settings(scanning, draining, assigning, origin)
 
 
-def stock_stages(setup: Setup) -> tuple[Stage, ...]:
+def stock_pipeline(setup: Setup) -> Pipeline:
     settings = stock_settings(setup)
-    return (
+    return Pipeline(
         partial(scan, **settings.scan),
         split_reasoning,
         route_channels,
         partial(drain_calls, **settings.drain_calls),
         partial(assign_ids, **settings.assign_ids),
         *([_validator(setup)] if setup.validate or setup.validate_strict else []),
+        origin=settings.origin,
     )
 
 
@@ -124,44 +125,26 @@ def _validator(setup: Setup) -> Stage:
     return partial(check_calls, check=SchemaCheck(schemas))
 
 
-def keywords_of(stage: Stage) -> dict[str, Any]:
-    keywords: dict[str, Any] = {}
-    while isinstance(stage, partial):
-        keywords, stage = stage.keywords | keywords, stage.func
-    return keywords
-
-
-def first_stock(stages: Sequence[Stage]) -> Origin | None:
-    """The origin of the first stage that has one."""
-    for stage in stages:
-        if isinstance(origin := keywords_of(stage).get("origin"), Origin):
-            return origin
-    return None
-
-
-def snapshot_of(stages: Sequence[Stage]) -> Snapshot | None:
-    """What a row of stages runs under; None unless it scans, and has an origin.
-
-    Its drainer may come from another setup than its scanner, and has the last word on calls.
-    """
-    scanner = _find(scan, stages)
-    first = None if scanner is None else first_stock([scanner, *stages])
-    if scanner is None or first is None:
-        return None
-    snapshot = first.snapshot()
-    saved = replace(snapshot.saved, **_overrides(scanner, constrained="constrained"))
-    if (drainer := _find(drain_calls, stages)) is not None:
-        own = (first_stock([drainer]) or first).snapshot().saved
-        on_calls = {n: getattr(own, n) for n in ("tools", "tool_choice", "calls", "limits")}
-        saved = replace(saved, **on_calls | _overrides(drainer, calls="mode", limits="limits"))
+def snapshot_of(pipeline: Pipeline) -> Snapshot:
+    """What a pipeline runs under: its origin, and the keywords that a user may have changed."""
+    given = {function_of(stage): keywords_of(stage) for stage in reversed(pipeline.stages)}
+    origin, scanning, draining = pipeline.origin, given.get(scan), given.get(drain_calls, {})
+    if not isinstance(origin, Origin) or scanning is None:
+        raise UsageError(
+            "record needs a pipeline from pipeline_for, or one with a scan stage and the "
+            "origin= of settings_for"
+        )
+    snapshot = origin.snapshot()
+    if (
+        scanning.get("table") is not origin.table
+        or scanning.get("start") != start_mode(snapshot.saved.opening)
+        or draining.get("tools", origin.tools) != origin.tools
+    ):
+        raise UsageError("record needs scan, drain_calls and origin= to be from one settings_for")
+    changed = {
+        "constrained": scanning.get("constrained"),
+        "calls": draining.get("mode"),
+        "limits": draining.get("limits"),
+    }
+    saved = replace(snapshot.saved, **{k: v for k, v in changed.items() if v is not None})
     return snapshot._replace(saved=saved)
-
-
-def _find(function: Callable[..., Any], stages: Sequence[Stage]) -> Stage | None:
-    return next((stage for stage in stages if function_of(stage) is function), None)
-
-
-def _overrides(stage: Stage, **keyword_for: str) -> dict[str, Any]:
-    """The saved fields that a user has changed, as with `partial(drainer, mode=...)`."""
-    given = keywords_of(stage)
-    return {field: given[k] for field, k in keyword_for.items() if given.get(k) is not None}

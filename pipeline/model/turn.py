@@ -9,7 +9,7 @@ from unspool.formats import Format
 from unspool.formats.parts.sides import Opening
 from unspool.grammars.grammar_request import GrammarRequest, needs_grammar
 from unspool.model.loading import Model, ModelSource, load
-from unspool.model.stock_stages import stock_stages
+from unspool.model.stock_stages import stock_pipeline
 from unspool.model.stream_setup import Setup
 from unspool.prompts.model_files import TemplateSource
 from unspool.prompts.prompt import Prompt
@@ -93,7 +93,7 @@ def prepare_turn(
         settings["validate_strict"] = any(f.get("strict") for f in request.callable_functions)
     settings["taken_ids"] = request.call_ids
     setup = Setup(model, opening, constrained=grammar is not None, **settings).under(request)
-    return Turn(prompt, grammar, Pipeline(*stock_stages(setup)), model.spoken.table.tokens)
+    return Turn(prompt, grammar, stock_pipeline(setup), model.spoken.table.tokens)
 
 
 def render(

@@ -7,7 +7,6 @@ from collections.abc import (
     Iterable,
     Iterator,
     Mapping,
-    Sequence,
 )
 from dataclasses import dataclass, field
 from functools import partial
@@ -29,19 +28,17 @@ from unspool.events import (
     TokenDelta,
     UsageError,
 )
-from unspool.formats.parts.sides import start_mode
 from unspool.hosted.cleaning import cleaning_pipeline
 from unspool.model.loading import Model, ModelSource, load, load_offline
 from unspool.model.saved_setup import SavedSetup, declared_format
-from unspool.model.stock_stages import stock_stages
+from unspool.model.stock_stages import stock_pipeline
 from unspool.model.stream_setup import Setup, read_setup
 from unspool.prompts.model_files import TemplateSource
 from unspool.recordings.lines import Stopped
-from unspool.runtime.compose import Pipeline
+from unspool.runtime.compose import Pipeline, for_whole_output
 from unspool.runtime.inlet import Delta
-from unspool.runtime.runner import Stage
-from unspool.runtime.whole_output import for_whole_output
 from unspool.stages.ids import random_id
+from unspool.stages.lexing.modes import start_mode
 from unspool.tokenizers.adapt import vocabulary_of
 from unspool.tokenizers.tokenizer import UNKNOWN
 
@@ -131,10 +128,9 @@ def replay_pipeline(recording: Recording, setup: Setup) -> Pipeline:
         is_parsed = not any(token in text for token in setup.model.format.tokens_in(text))
     if is_parsed:
         return cleaning_pipeline(replace(setup, opening="turn"))
-    stages: Sequence[Stage] = stock_stages(setup)
+    pipeline, stopped = stock_pipeline(setup), recording.stopped
     if recording.setup is None and isinstance(steps := recording.steps, list) and len(steps) == 1:
-        stages = for_whole_output(stages, [steps[0][1]])
-    pipeline, stopped = Pipeline(*stages), recording.stopped
+        pipeline = for_whole_output(pipeline, steps[0][1])
     if stopped is None or stopped.calls is None:
         return pipeline
     return pipeline | partial(_stop_again, stopped=stopped)

@@ -11,7 +11,7 @@ from typing import Self, TextIO
 
 import msgspec
 
-from unspool.events import CallStart, Frame, Stop, TokenDelta, UsageError
+from unspool.events import CallStart, Frame, Stop, TokenDelta
 from unspool.model.stock_stages import snapshot_of
 from unspool.recordings.lines import VERSION, CallId, End, Header, Line, Outcome, Step, Stopped
 from unspool.runtime.closing import close_all
@@ -34,9 +34,7 @@ def record(
     clock: Callable[[], float] = time.monotonic,
 ) -> Stream:
     """`pipeline(deltas)`, with all that is needed to replay it written to `file` as it happens."""
-    snapshot = snapshot_of(pipeline.stages)
-    if snapshot is None:
-        raise UsageError("record needs a scan stage set up by pipeline_for or settings_for")
+    snapshot = snapshot_of(pipeline)
     response_id = response_id or f"chatcmpl-{secrets.token_hex(12)}"
     tap = _Tap(deltas, file, snapshot.vocabulary, clock)
     created = round(time.time(), 3)

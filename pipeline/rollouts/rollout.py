@@ -5,7 +5,7 @@ from typing import Any
 
 from unspool.events import Message, RequestError, UsageError
 from unspool.model.loading import ModelSource, load
-from unspool.model.stock_stages import stock_stages
+from unspool.model.stock_stages import stock_pipeline
 from unspool.model.stream_setup import Setup
 from unspool.prompts.model_files import TemplateSource
 from unspool.prompts.prompt import Prompt, new_landmark
@@ -15,8 +15,8 @@ from unspool.requests.conversation import read_conversation
 from unspool.requests.fields import expect, plain_copy
 from unspool.rollouts.seams import Seams
 from unspool.rollouts.stand_ins import shortened, stand_in
-from unspool.runtime.compose import Pipeline
-from unspool.tokenizers.adapt import token_ids, tokenizer_of
+from unspool.runtime.compose import token_ids
+from unspool.tokenizers.adapt import tokenizer_of
 
 
 class Rollout:
@@ -132,7 +132,7 @@ class Rollout:
     def _begin_turn(self, request: ChatRequest, prompt: Prompt, at: int, ids: list[int]) -> None:
         """Put unsampled `ids` in the place of all from `at` on. They end as `prompt` does."""
         self._model, opening = self._model.read_turn(request, prompt)
-        self._pipeline = Pipeline(*stock_stages(Setup(self._model, opening).under(request)))
+        self._pipeline = stock_pipeline(Setup(self._model, opening).under(request))
         self._ids[at:], self._mask[at:] = ids, [False] * len(ids)
 
 

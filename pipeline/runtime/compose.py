@@ -11,35 +11,54 @@ from collections.abc import (
     Sequence,
 )
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from unspool.events import Event, Frame, Message, MessageBuilder, TokenDelta, UsageError
-from unspool.model.stock_stages import first_stock
 from unspool.runtime.inlet import Delta, OnStop, Source
 from unspool.runtime.logs import StreamLog
 from unspool.runtime.push import Parser
 from unspool.runtime.runner import Stage, Stream, function_of
-from unspool.runtime.whole_output import for_whole_output
-from unspool.tokenizers.adapt import token_ids
+from unspool.runtime.whole_output import keywords_of, start_shown
+from unspool.stages import scan
 
 Mapped: TypeAlias = Event | Iterable[Event] | None
 
 
+class Origin(Protocol):
+    """What a row of stock stages was set up from."""
+
+    @property
+    def format_name(self) -> str:
+        """For the log."""
+
+    @property
+    def assumed_start(self) -> str | None:
+        """The scanner's start, if that is only the model's default, which an output may belie."""
+
+
 class Pipeline:
-    """Stages in a row. It is immutable, serves any number of streams, and is itself a stage."""
+    """Stages in a row. It is immutable, serves any number of streams, and is itself a stage.
 
-    __slots__ = ("_stages",)
+    `origin` comes from `settings_for`, or from a pipeline among the stages. `record` needs it.
+    """
 
-    def __init__(self, *stages: Stage) -> None:
+    __slots__ = ("_origin", "_stages")
+
+    def __init__(self, *stages: Stage, origin: Origin | None = None) -> None:
         flat: list[Stage] = []
         for stage in stages:
             if isinstance(stage, Pipeline):
                 flat += stage.stages
+                origin = origin or stage.origin
             elif callable(stage):
                 flat.append(stage)
             else:
                 raise UsageError(f"a stage must be callable, not {type(stage).__name__}")
-        self._stages = tuple(flat)
+        self._stages, self._origin = tuple(flat), origin
+
+    @property
+    def origin(self) -> Origin | None:
+        return self._origin
 
     @property
     def stages(self) -> tuple[Stage, ...]:
@@ -74,7 +93,7 @@ class Pipeline:
             delta = TokenDelta(output, (), finish_reason)
         else:
             delta = TokenDelta(None, token_ids(output, "output"), finish_reason)
-        return parse_deltas(Pipeline(*for_whole_output(self._stages, [delta])), [delta])
+        return parse_deltas(for_whole_output(self, delta), [delta])
 
     def __or__(self, stage: Stage) -> "Pipeline":
         return Pipeline(self, stage)
@@ -96,12 +115,12 @@ class Pipeline:
             at = self._find(after) + 1
         else:
             raise UsageError("insert takes either before= or after=")
-        return Pipeline(*self._stages[:at], stage, *self._stages[at:])
+        return Pipeline(*self._stages[:at], stage, *self._stages[at:], origin=self._origin)
 
     def replace(self, old: Callable[..., Any], new: Stage) -> "Pipeline":
         """A copy with `new` in the place of the stage whose function is `old`."""
         at = self._find(old)
-        return Pipeline(*self._stages[:at], new, *self._stages[at + 1 :])
+        return Pipeline(*self._stages[:at], new, *self._stages[at + 1 :], origin=self._origin)
 
     def __repr__(self) -> str:
         return f"Pipeline({', '.join(map(_name, self._stages))})"
@@ -113,9 +132,20 @@ class Pipeline:
         raise UsageError(f"{self!r} has no stage {_name(wanted)}")
 
     def _log(self, context: Mapping[str, object] | None, with_text: bool) -> StreamLog:
-        stock = first_stock(self._stages)
-        own = {} if stock is None else {"format": stock.format_name}
+        own = {} if self._origin is None else {"format": self._origin.format_name}
         return StreamLog({**own, **context} if context else own, with_text)
+
+
+def for_whole_output(pipeline: Pipeline, output: TokenDelta) -> Pipeline:
+    """`pipeline`, starting where `output` shows, if its own start is only the model's default."""
+    assumed = pipeline.origin and pipeline.origin.assumed_start
+    if not (assumed and pipeline.stages):
+        return pipeline
+    scanner = pipeline.stages[0]
+    if function_of(scanner) is not scan or keywords_of(scanner).get("start") != assumed:
+        return pipeline
+    start = start_shown(scanner, [output])
+    return pipeline if start == assumed else pipeline.replace(scan, partial(scanner, start=start))  # type: ignore[call-arg]
 
 
 def parse_deltas(pipeline: Pipeline, deltas: Iterable[Delta]) -> Message:
@@ -126,6 +156,16 @@ def parse_deltas(pipeline: Pipeline, deltas: Iterable[Delta]) -> Message:
             builder.add(parser.feed(delta))
         builder.add(parser.finish())
     return builder.message()
+
+
+def token_ids(ids: Any, what: str) -> list[int]:
+    """Ids from any sequence or array, as plain integers."""
+    try:
+        if not isinstance(ids, bytes | bytearray):
+            return [token_id.__index__() for token_id in ids]
+    except (TypeError, AttributeError):
+        pass
+    raise UsageError(f"{what} must be text or a sequence of token ids, not {type(ids).__name__}")
 
 
 def _name(stage: Callable[..., Any]) -> str:

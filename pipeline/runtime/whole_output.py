@@ -10,34 +10,29 @@ The start is chosen before parsing, from a trial scan or two, so the stages know
 import re
 from collections.abc import Sequence
 from functools import partial
-from typing import Final
+from typing import Any, Final
 
 import regex
 
 from unspool.events import Finish, Frame, Marker, Role, Text, TokenDelta
 from unspool.events.lexical import CALL_CHANNELS, CONTENT, REASONING
-from unspool.formats.parts.sides import start_mode
-from unspool.model.stock_stages import first_stock, keywords_of
+from unspool.identity_cache import once_per_object
 from unspool.runtime.logs import SilentLog
 from unspool.runtime.push import Parser
-from unspool.runtime.runner import Stage, function_of
-from unspool.stages import scan
-from unspool.stages.lexing.modes import Table
-from unspool.tokenizers.adapt import once_per_object
+from unspool.runtime.runner import Stage
+from unspool.stages.lexing.modes import Table, start_mode
+from unspool.stages.lexing.passage import Passage
 
 _TURN, _IN_REASONING = start_mode("turn"), start_mode("reasoning")
-_FENCE: Final = re.compile(r"^[ \t]*+(?:`{3,}+(?![^\n`]*+`)|~{3,})", re.MULTILINE)
+_LINE: Final = 256
+"""How far along a line the end of a code span or of a fence is looked for."""
 
 
-def for_whole_output(stages: Sequence[Stage], deltas: Sequence[TokenDelta]) -> Sequence[Stage]:
-    """`stages`, starting where `deltas` show, if their own start is only the model's default."""
-    if not stages or function_of(stages[0]) is not scan:
-        return stages
-    origin, given = first_stock(stages[:1]), keywords_of(stages[0])
-    if origin is None or given["start"] != origin.assumed_start:
-        return stages
-    start = start_shown(stages[0], deltas)
-    return stages if start == given["start"] else (partial(stages[0], start=start), *stages[1:])  # type: ignore[call-arg]
+def keywords_of(stage: Stage) -> dict[str, Any]:
+    keywords: dict[str, Any] = {}
+    while isinstance(stage, partial):
+        keywords, stage = stage.keywords | keywords, stage.func
+    return keywords
 
 
 def start_shown(scanner: Stage, deltas: Sequence[TokenDelta]) -> str:
@@ -56,8 +51,8 @@ def start_shown(scanner: Stage, deltas: Sequence[TokenDelta]) -> str:
             return assumed
 
     as_turn = _scanned(scanner, _TURN, deltas)
-    prose = _outside_fences(_text_before_reasoning(as_turn))
-    tags = list(closer.finditer(prose))
+    prose = _text_before_reasoning(as_turn)
+    tags = _outside_code(prose, closer)
     if assumed == _TURN:
         is_shown = any(_follows_reasoning(prose, tag) for tag in tags)
         closes = is_shown and any(_leaves_reasoning(_scanned(scanner, _IN_REASONING, deltas)))
@@ -98,24 +93,30 @@ def _text_before_reasoning(events: Frame) -> str:
     return "".join(pieces)
 
 
-def _outside_fences(text: str) -> str:
-    """All of `text` if a fence is left open: reasoning may end inside one."""
-    pieces, opener, at = [], "", 0
-    for fence in _FENCE.finditer(text):
-        run = fence.group().lstrip()
-        if not opener:
-            pieces.append(text[at : fence.end()])
-            opener = run
-        elif run.startswith(opener):
-            opener, at = "", fence.start()
-    return text if opener else "".join(pieces) + text[at:]
+def _outside_code(prose: str, closer: "regex.Pattern[str]") -> "list[regex.Match[str]]":
+    """The tags that no fence or code span encloses. Reasoning may end in one that is left open."""
+    tags, passage, read, code_end = [], Passage(), 0, 0
+    for tag in closer.finditer(prose):
+        start = tag.end() - len(tag.group().lstrip())
+        if start < code_end:
+            continue
+        passage.unread.append(prose[read:start])
+        read, (fence, span, *_) = start, passage.place_after("")
+        if fence is not None:
+            code_end = prose.find(fence.signs, start)
+            line = prose[prose.rfind("\n", 0, code_end) : code_end + _LINE] + "\n"
+            if code_end < 0 or not re.match(fence.closing_line, line):
+                return [*tags, tag, *closer.finditer(prose, tag.end())]
+        elif not (span and span in prose[start : start + _LINE].partition("\n")[0]):
+            tags.append(tag)
+    return tags
 
 
 def _follows_reasoning(prose: str, tag: "regex.Match[str]") -> bool:
     """Whether the tag has text before it, and is not one that a sentence mentions."""
     start = tag.end() - len(tag.group().lstrip())
     before, after = prose[max(start - 2, 0) : start], prose[tag.end() : tag.end() + 1]
-    is_quoted = before[-1:] + after in ("``", '""', "''", "()")
+    is_quoted = before[-1:] + after in ('""', "''", "()")
     return not (is_quoted or re.fullmatch(r"[\w,:] ", before) or not prose[:start].strip())
 
 

@@ -1,11 +1,11 @@
 """Takes whatever tokenizer the caller has, and does the work for each only once."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Final, TypeVar
+from typing import Any
 
 from unspool.events import UsageError
+from unspool.identity_cache import once_per_object
 from unspool.stages.lexing.vocabulary import Vocabulary
 from unspool.tokenizers.huggingface import FastTokenizer, SlowTokenizer
 from unspool.tokenizers.load import file_reader, files_at_hand
@@ -13,26 +13,6 @@ from unspool.tokenizers.mistral_common import adapt_mistral, folder_of, mistral_
 from unspool.tokenizers.model_config import end_ids, read_settings
 from unspool.tokenizers.tiktoken_model import TiktokenTokenizer
 from unspool.tokenizers.tokenizer import Tokenizer
-
-T = TypeVar("T")
-_KEPT: Final = 64
-
-
-def once_per_object(function: Callable[..., T]) -> Callable[..., T]:
-    """Cache by identity: some tokenizers can be neither hashed nor weakly referenced."""
-    results: dict[tuple[int, ...], tuple[T, object]] = {}
-
-    def cached(*arguments: object) -> T:
-        key = tuple(map(id, arguments))
-        entry = results.get(key)
-        if entry is None:
-            if len(results) >= _KEPT:
-                results.clear()
-            # Holding the arguments keeps their ids from being used again.
-            entry = results[key] = function(*arguments), arguments
-        return entry[0]
-
-    return cached
 
 
 @once_per_object
@@ -80,13 +60,3 @@ def _adapt(tokenizer: Any) -> Tokenizer:
         "tokenizer must come from transformers, tokenizers, tiktoken, mistral-common or "
         f"unspool.load_tokenizer(folder_or_hub_id), not be a {type(tokenizer).__name__}"
     )
-
-
-def token_ids(ids: Any, what: str) -> list[int]:
-    """Ids from any sequence or array, as plain integers."""
-    try:
-        if not isinstance(ids, bytes | bytearray):
-            return [token_id.__index__() for token_id in ids]
-    except (TypeError, AttributeError):
-        pass
-    raise UsageError(f"{what} must be text or a sequence of token ids, not {type(ids).__name__}")

@@ -21,7 +21,7 @@ from unspool.events import (
 )
 from unspool.formats import Format
 from unspool.formats.parts.sides import Opening
-from unspool.model.stock_stages import stock_stages
+from unspool.model.stock_stages import stock_pipeline
 from unspool.model.stream_setup import Setup
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.push import Parser
@@ -126,7 +126,7 @@ class PipelineParser(VllmParser):
         if len(token_ids) == self._tokens:
             return self._reasoning_tokens
         # vLLM asks about tokens that it did not have us parse.
-        pipeline = Pipeline(*stock_stages(Setup(self._model, self._opening())))
+        pipeline = stock_pipeline(Setup(self._model, self._opening()))
         usage = pipeline.parse(token_ids, "length").usage
         return (usage and usage.reasoning_tokens) or 0
 
@@ -159,7 +159,7 @@ class PipelineParser(VllmParser):
             constrained=request._grammar_from_parser,
             taken_ids=call_ids_in(request),
         )
-        return Pipeline(*stock_stages(setup.under(rules_on_calls(request, self._may_call))))
+        return stock_pipeline(setup.under(rules_on_calls(request, self._may_call)))
 
     def _reasoning_is_ruled_out(self, request: Any) -> bool:
         """Whether vLLM constrains the answer from the first token, though reasoning is open."""

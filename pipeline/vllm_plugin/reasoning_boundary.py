@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Final
 from vllm.reasoning import ReasoningParser
 
 from unspool.formats import Format
+from unspool.identity_cache import once_per_object
 from unspool.model.loading import Model, load
-from unspool.tokenizers.adapt import once_per_object, vocabulary_of
+from unspool.tokenizers.adapt import vocabulary_of
 
 AUTO: Final = "auto"
 """In place of a format: whichever the served model's id and chat template show."""

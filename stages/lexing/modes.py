@@ -201,3 +201,8 @@ class Table:
     @cached_property
     def tokens(self) -> frozenset[str]:
         return frozenset(token for mark in self.marks for token in mark.tokens)
+
+
+def start_mode(opening: str) -> str:
+    """The mode in which an output begins, by what its prompt left open."""
+    return f"start.{opening}"

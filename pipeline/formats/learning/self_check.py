@@ -15,12 +15,12 @@ from unspool.formats.learning.transcript import Sample, Transcript
 from unspool.formats.learning.turn_edges import split_stop
 from unspool.formats.parts.format import Format
 from unspool.formats.parts.literals import Pythonic
-from unspool.formats.parts.sides import start_mode
 from unspool.requests.chat_request import ToolChoice
 from unspool.requests.tools import copy_tools, toolbox_for
 from unspool.runtime.logs import SilentLog
 from unspool.runtime.push import Parser
 from unspool.stages import assign_ids, drain_calls, route_channels, scan, split_reasoning
+from unspool.stages.lexing.modes import start_mode
 
 _AUTO = ToolChoice("auto")
 

@@ -14,19 +14,11 @@ import regex
 from unspool.events import Message, Role
 from unspool.events.lexical import CONTENT, REASONING
 from unspool.formats.parts.markers import MarkerLike, exactly, lacks_text, terminal_of, text_of
-from unspool.formats.parts.sides import (
-    ENDED,
-    Calls,
-    Channels,
-    Opening,
-    calls_in,
-    entries_of,
-    start_mode,
-)
+from unspool.formats.parts.sides import ENDED, Calls, Channels, Opening, calls_in, entries_of
 from unspool.grammars import tags
 from unspool.grammars.grammar_request import GrammarRequest
 from unspool.requests.chat_request import Json
-from unspool.stages.lexing.modes import Mode, Rule, slipping, spaced
+from unspool.stages.lexing.modes import Mode, Rule, slipping, spaced, start_mode
 from unspool.stages.lexing.terminals import NOTHING, SPACE, Terminal
 
 _BEFORE_CONTENT, _OUTSIDE = "before_content", "outside"

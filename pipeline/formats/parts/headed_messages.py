@@ -23,19 +23,11 @@ from unspool.formats.parts.markers import (
     terminal_of,
     text_of,
 )
-from unspool.formats.parts.sides import (
-    ENDED,
-    Calls,
-    Channels,
-    Opening,
-    calls_in,
-    entries_of,
-    start_mode,
-)
+from unspool.formats.parts.sides import ENDED, Calls, Channels, Opening, calls_in, entries_of
 from unspool.grammars import tags
 from unspool.grammars.grammar_request import GrammarRequest
 from unspool.requests.chat_request import Json
-from unspool.stages.lexing.modes import Mode, Rule, slipping, spaced
+from unspool.stages.lexing.modes import Mode, Rule, slipping, spaced, start_mode
 from unspool.stages.lexing.terminals import NOTHING, SPACE, Terminal, lookahead
 
 _HEADING = "heading"

@@ -25,10 +25,6 @@ ENDED: Final = "ended"
 """The mode after the end of the turn."""
 
 
-def start_mode(opening: Opening) -> str:
-    return f"start.{opening}"
-
-
 @dataclass(frozen=True)
 class Calls(Part, ABC):
     """How calls are written."""

@@ -42,12 +42,13 @@ HERMES = unspool.pipeline_for("hermes", tools=SAMPLE_TOOLS[:1])
 SCAN, _, _, DRAIN, ASSIGN = HERMES.stages
 FORBIDDING = unspool.pipeline_for("hermes", tool_choice="none").stages[3]
 ROWS = {
-    "taken apart": Pipeline(*HERMES.stages),
-    "by hand": Pipeline(SCAN, split_reasoning, route_channels, DRAIN, assign_ids),
-    "pickled": pickle.loads(pickle.dumps(Pipeline(*HERMES.stages))),
+    "taken apart": Pipeline(*HERMES.stages, origin=HERMES.origin),
+    "by hand": Pipeline(
+        SCAN, split_reasoning, route_channels, DRAIN, assign_ids, origin=HERMES.origin
+    ),
+    "pickled": pickle.loads(pickle.dumps(Pipeline(*HERMES.stages, origin=HERMES.origin))),
     "another mode": HERMES.replace(drain_calls, partial(DRAIN, mode="together")),
-    "another setup's drainer": HERMES.replace(drain_calls, FORBIDDING),
-    "all wrapped": Pipeline(*map(partial, HERMES.stages)),
+    "all wrapped": Pipeline(*map(partial, HERMES.stages), origin=HERMES.origin),
     "own ids": HERMES.replace(assign_ids, partial(assign_ids, new_id=lambda: "mine")),
     "own ids on a stock stage": HERMES.replace(assign_ids, partial(ASSIGN, new_id=lambda: "mine")),
 }
@@ -58,6 +59,12 @@ async def test_any_row_of_stock_stages_replays_to_the_same_frames(row, path):
     deltas = list(format_for("hermes").write(SAMPLE))
     live = [frame async for frame in record(ROWS[row], deltas, path)]
     assert [frame async for frame in replay(path)] == live
+
+
+def test_stages_of_two_setups_are_not_recorded_as_one(path):
+    for mixed in (HERMES.replace(drain_calls, FORBIDDING), HERMES.replace(scan, K2.stages[0])):
+        with pytest.raises(unspool.UsageError, match="from one settings_for"):
+            record(mixed, [], path)
 
 
 async def test_only_the_ids_that_were_made_up_are_recorded(path):

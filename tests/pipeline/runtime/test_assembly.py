@@ -22,6 +22,7 @@ def by_hand(settings, **on_calls):
         route_channels,
         partial(drain_calls, **{**settings.drain_calls, **on_calls}),
         partial(assign_ids, **settings.assign_ids),
+        origin=settings.origin,
     )
 
 
@@ -68,5 +69,4 @@ def test_settings_take_the_arguments_of_pipeline_for():
 
 
 def test_settings_have_the_defaults_of_pipeline_for():
-    stages, settings = unspool.pipeline_for("kimi_k2").stages, settings_for("kimi_k2")
-    assert settings.scan["origin"] == stages[0].keywords["origin"]
+    assert settings_for("kimi_k2").origin == unspool.pipeline_for("kimi_k2").origin
