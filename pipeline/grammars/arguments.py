@@ -23,8 +23,8 @@ from unspool.grammars.quoting import CONTROLS, Quoting
 from unspool.grammars.raw_values import RawValues, TaggedSpelling
 from unspool.grammars.strings import Strings
 from unspool.requests.chat_request import Json
-from unspool.stages.calls.schema import Schema, read_schema
-from unspool.stages.calls.shapes import Shape
+from unspool.stages.calls.schema import read_schema
+from unspool.stages.calls.shapes import Schema, Shape
 
 _ESCAPES: Final = tuple(zip('\b\f\n\r\t\\"', 'bfnrt\\"', strict=True))
 _JSON_STRING: Final = Quoting('"', '"', CONTROLS + '\\"', (), (*_ESCAPES, ("/", "/")), (("u", 4),))

@@ -19,8 +19,8 @@ from unspool.grammars.quoting import Quoting
 from unspool.grammars.raw_values import LOOKS
 from unspool.grammars.strings import Strings, Text
 from unspool.requests.chat_request import Json
-from unspool.stages.calls.schema import Schema, read_schema
-from unspool.stages.calls.shapes import Shape
+from unspool.stages.calls.schema import read_schema
+from unspool.stages.calls.shapes import Schema, Shape
 
 _SCALARS: Final = ("null", "boolean", "integer", "number")
 

@@ -15,8 +15,7 @@ from unspool.grammars.number_ranges import numbers
 from unspool.grammars.quoting import Quoting
 from unspool.grammars.strings import Strings, Text
 from unspool.requests.chat_request import Json
-from unspool.stages.calls.schema import Schema
-from unspool.stages.calls.shapes import UNSTATED, Shape
+from unspool.stages.calls.shapes import UNSTATED, Schema, Shape
 
 KINDS: Final = ("string", "number", "boolean", "null", "object", "array")
 ONLY_VALUES: Final[dict[str, list[Any]]] = {"boolean": [True, False], "null": [None]}

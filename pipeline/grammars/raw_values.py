@@ -24,8 +24,8 @@ from unspool.grammars.quoting import Quoting
 from unspool.grammars.strings import Text
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.kinds import Kinds
-from unspool.stages.calls.schema import Schema, read_schema
-from unspool.stages.calls.shapes import Shape
+from unspool.stages.calls.schema import read_schema
+from unspool.stages.calls.shapes import Schema, Shape
 
 LOOKS: Final = {
     "null": "null",

@@ -95,7 +95,8 @@ def _text_before_reasoning(events: Frame) -> str:
 
 def _outside_code(prose: str, closer: "regex.Pattern[str]") -> "list[regex.Match[str]]":
     """The tags that no fence or code span encloses. Reasoning may end in one that is left open."""
-    tags, passage, read, code_end = [], Passage(), 0, 0
+    tags: list[regex.Match[str]] = []
+    passage, read, code_end = Passage(), 0, 0
     for tag in closer.finditer(prose):
         start = tag.end() - len(tag.group().lstrip())
         if start < code_end:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from unspool.stages.calls.kinds import Kinds
-from unspool.stages.calls.schema import Schema
+from unspool.stages.calls.shapes import Schema
 from unspool.stages.calls.toolbox import Toolbox
 
 

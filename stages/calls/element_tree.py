@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from unspool.events import Code, Diagnostic
 from unspool.stages.calls.json_text import mended, quote, repeated_alike, repeated_argument
 from unspool.stages.calls.reader import BadCall, Found, malformed, over_limit
-from unspool.stages.calls.schema import Schema
+from unspool.stages.calls.shapes import Schema
 from unspool.stages.calls.values import TELLING_CHARS, may_be_json, type_value, untyped_value
 
 _CONTAINERS: Final = frozenset({"array", "object"})

@@ -11,8 +11,7 @@ is a finite graph and a shared definition is one node of it. Nothing here recurs
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import Any, Final, TypeAlias
 from urllib.parse import unquote
 
@@ -20,16 +19,15 @@ from unspool.stages.calls.kinds import ONE_KIND, Kinds
 from unspool.stages.calls.shapes import (
     KEYWORDS,
     LISTS,
+    MAX_STEPS,
     UNSTATED,
     Raw,
+    Schema,
     Shape,
     exclusive_options,
     shapes_of,
     stated_kinds,
 )
-
-MAX_STEPS: Final = 100_000
-"""The work that one value's alternatives may take. Past it, the value's unions are not read."""
 
 _COMBINING: Final = frozenset({"$ref", "anyOf", "oneOf", "allOf", "enum", "const", "nullable"})
 _NOTHING: Final[Raw] = {"enum": []}
@@ -37,63 +35,6 @@ _NULL: Final[Raw] = {"type": "null"}
 
 _Branch: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
 """The ids of the parts that apply, and of the unions in which a branch is still to be chosen."""
-
-
-class Schema:
-    """What one value may be."""
-
-    def __init__(self, shapes: Iterable[Shape], steps: int = 0, impossible: bool = False) -> None:
-        self.shapes = list(dict.fromkeys(shapes))
-        self.impossible = impossible
-        """No value fits. The shapes are then just the type that was stated first."""
-        self._steps = steps
-        self._members: dict[str | None, Schema] = {}
-
-    @cached_property
-    def kinds(self) -> Kinds:
-        types = {shape.kind for shape in self.shapes}
-        if UNSTATED in types and len(types) > 1:
-            types |= {"string", "any"}
-        strings = [shape for shape in self.shapes if shape.kind == "string"]
-        words = frozenset(word for shape in strings for word in shape.constants)
-        only_words = bool(words) and all(shape.constants for shape in strings)
-        return Kinds(frozenset(types - {UNSTATED}), words, only_words)
-
-    @cached_property
-    def keys(self) -> dict[str, None]:
-        """The keys that any alternative names."""
-        return dict.fromkeys(key for shape in self.shapes for key in shape.keys)
-
-    @cached_property
-    def required(self) -> list[str]:
-        """The keys that no object can do without."""
-        objects = [shape for shape in self.shapes if shape.kind in ("object", "any", UNSTATED)]
-        return [key for key in self.keys if objects and all(key in s.required for s in objects)]
-
-    def member(self, key: str | None) -> "Schema":
-        """The value of `key`, in whichever alternatives say something of it. None is undeclared."""
-        key = key if key in self.keys else None
-        if key not in self._members:
-            self._members[key] = _union((s.member(key), s.declares(key)) for s in self.shapes)
-        return self._members[key]
-
-    def item(self, index: int) -> "Schema":
-        return _union((shape.item(index), True) for shape in self.shapes if shape.kind == "array")
-
-
-def _union(schemas: Iterable[tuple[Schema, bool]]) -> Schema:
-    """Each schema comes with whether it was declared. One that was not counts only if typed."""
-    found: dict[Schema, None] = {}
-    steps = 0
-    for schema, declared in schemas:
-        if schema not in found:
-            steps += schema._steps
-            if declared or schema.kinds.types:
-                found[schema] = None
-            if steps > MAX_STEPS:
-                break
-    possible = [schema for schema in found if not schema.impossible] or found
-    return Schema(shape for schema in possible for shape in schema.shapes)
 
 
 class _Reader:

@@ -1,15 +1,12 @@
 """What several schemas, none of them a union or a reference, demand of one value together."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Final, TypeAlias
+from typing import Any, Final, TypeAlias
 
-from unspool.stages.calls.kinds import json_type, type_named
-
-if TYPE_CHECKING:
-    from unspool.stages.calls.schema import Schema
+from unspool.stages.calls.kinds import Kinds, json_type, type_named
 
 Raw: TypeAlias = dict[str, Any]
 """A schema as it was written."""
@@ -21,6 +18,9 @@ End: TypeAlias = tuple[Fraction | float, int]
 LISTS: Final = (list, tuple)
 UNSTATED: Final = ""
 """The kind of a shape whose schemas say nothing of its type."""
+
+MAX_STEPS: Final = 100_000
+"""The work that one value's alternatives may take. Past it, the value's unions are not read."""
 
 _MAX_EXCLUSIVE: Final = 16
 _IMPLIED: Final = {
@@ -144,6 +144,63 @@ class Shape:
             size = least if value is None else len(value)
             return least <= size and (most is None or size <= most)
         return True
+
+
+class Schema:
+    """What one value may be."""
+
+    def __init__(self, shapes: Iterable[Shape], steps: int = 0, impossible: bool = False) -> None:
+        self.shapes = list(dict.fromkeys(shapes))
+        self.impossible = impossible
+        """No value fits. The shapes are then just the type that was stated first."""
+        self._steps = steps
+        self._members: dict[str | None, Schema] = {}
+
+    @cached_property
+    def kinds(self) -> Kinds:
+        types = {shape.kind for shape in self.shapes}
+        if UNSTATED in types and len(types) > 1:
+            types |= {"string", "any"}
+        strings = [shape for shape in self.shapes if shape.kind == "string"]
+        words = frozenset(word for shape in strings for word in shape.constants)
+        only_words = bool(words) and all(shape.constants for shape in strings)
+        return Kinds(frozenset(types - {UNSTATED}), words, only_words)
+
+    @cached_property
+    def keys(self) -> dict[str, None]:
+        """The keys that any alternative names."""
+        return dict.fromkeys(key for shape in self.shapes for key in shape.keys)
+
+    @cached_property
+    def required(self) -> list[str]:
+        """The keys that no object can do without."""
+        objects = [shape for shape in self.shapes if shape.kind in ("object", "any", UNSTATED)]
+        return [key for key in self.keys if objects and all(key in s.required for s in objects)]
+
+    def member(self, key: str | None) -> "Schema":
+        """The value of `key`, in whichever alternatives say something of it. None is undeclared."""
+        key = key if key in self.keys else None
+        if key not in self._members:
+            self._members[key] = _union((s.member(key), s.declares(key)) for s in self.shapes)
+        return self._members[key]
+
+    def item(self, index: int) -> "Schema":
+        return _union((shape.item(index), True) for shape in self.shapes if shape.kind == "array")
+
+
+def _union(schemas: Iterable[tuple[Schema, bool]]) -> Schema:
+    """Each schema comes with whether it was declared. One that was not counts only if typed."""
+    found: dict[Schema, None] = {}
+    steps = 0
+    for schema, declared in schemas:
+        if schema not in found:
+            steps += schema._steps
+            if declared or schema.kinds.types:
+                found[schema] = None
+            if steps > MAX_STEPS:
+                break
+    possible = [schema for schema in found if not schema.impossible] or found
+    return Schema(shape for schema in possible for shape in schema.shapes)
 
 
 def shapes_of(parts: Sequence[Raw], read: Read) -> list[Shape]:

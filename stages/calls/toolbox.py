@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Final
 
 from unspool.stages.calls.kinds import Kinds
-from unspool.stages.calls.schema import Schema, read_schema, simple_kinds
+from unspool.stages.calls.schema import read_schema, simple_kinds
+from unspool.stages.calls.shapes import Schema
 
 
 @dataclass(frozen=True, slots=True)
