@@ -7,8 +7,7 @@ from functools import cache
 def register() -> None:
     """Offer every format to vLLM's two parser flags, as `unspool_<name>`."""
     # Imported on use, so that this package can be imported where vLLM is absent.
-    from unspool.vllm_plugin.log_bridge import log_through_vllm
-    from unspool.vllm_plugin.registration import register_formats, wrap_get_parser
+    from unspool.vllm_plugin.registration import log_through_vllm, register_formats, wrap_get_parser
 
     log_through_vllm()
     register_formats()

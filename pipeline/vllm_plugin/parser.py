@@ -27,9 +27,8 @@ from unspool.runtime.compose import Pipeline
 from unspool.runtime.push import Parser
 from unspool.tokenizers.adapt import vocabulary_of
 from unspool.vllm_plugin.constraints import constrain, opening_by_switch, rules_on_calls
-from unspool.vllm_plugin.delta_messages import gather, mixed_message
+from unspool.vllm_plugin.delta_messages import call_ids_in, gather, mixed_message
 from unspool.vllm_plugin.reasoning_boundary import opens_reasoning, served_model
-from unspool.vllm_plugin.taken_ids import call_ids_in
 from unspool.wire.encoder import KEEP_ALIVE
 from unspool.wire.outcomes import TurnFailed, outcome
 

@@ -1,5 +1,6 @@
-"""Makes vLLM's two parser flags lead to one parser."""
+"""Makes vLLM's two parser flags lead to one parser, and sends unspool's log to vLLM's."""
 
+import logging
 from functools import wraps
 from typing import Any
 
@@ -55,3 +56,22 @@ def _unified(composed: Any) -> Any:
             "--reasoning-parser must have the same value; or leave one out"
         )
     return type(PipelineParser.__name__, (PipelineParser,), {"format": formats.pop(), **halves})
+
+
+class _ToVllm(logging.Handler):
+    """vLLM may replace its handlers after it has loaded plugins, so they are not copied."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        logger = logging.getLogger("vllm.unspool")
+        if logger.isEnabledFor(record.levelno):
+            logger.handle(record)
+
+
+def log_through_vllm() -> None:
+    """vLLM gives handlers only to its own logger. One that the operator gave ours is kept."""
+    logger = logging.getLogger("unspool")
+    if not logger.handlers:
+        logger.addHandler(_ToVllm())
+        logger.propagate = False
+        # One of vLLM's dependencies sets the root logger's level, which ours would take, to ERROR.
+        logger.setLevel(logger.level or logging.WARNING)
