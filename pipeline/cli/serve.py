@@ -80,8 +80,7 @@ def run(options: argparse.Namespace) -> int:
     with needs_extra("serve"):
         import uvicorn
 
-        from unspool.cli.serve_workers import run_workers
-        from unspool.gateway.http_connection import WatchedConnection
+        from unspool.cli.serve_workers import WatchedConnection, run_workers
 
     if not 0 <= options.port < 65_536 or options.workers < 1:
         raise UsageError("--port must be from 0 to 65535, and --workers at least 1")

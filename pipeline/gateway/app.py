@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Final, Literal
 
+import anyio
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -16,18 +17,17 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from unspool.engines import Engine
+from unspool.engines import Engine, EngineError
 from unspool.engines.credentials import Secrets, checked_key
 from unspool.events import UsageError
 from unspool.gateway.backends import Backend, EngineBackend, ReplayBackend
 from unspool.gateway.body_limit import BodyLimit
 from unspool.gateway.capacity import GatewayLimits
 from unspool.gateway.endpoint import NO_KEY, Endpoint, Service
-from unspool.gateway.failures import Refusal
+from unspool.gateway.failures import Refusal, root_cause
 from unspool.gateway.image_route import ImageRoute
 from unspool.gateway.observer import Observer
 from unspool.gateway.preparation import Defaults, Preparer
-from unspool.gateway.readiness import Readiness
 from unspool.gateway.recorder import Recorder
 from unspool.model.loading import ModelSource, load
 from unspool.model.stock_stages import stock_pipeline
@@ -37,6 +37,7 @@ from unspool.prompts.model_files import TemplateSource
 from unspool.recordings import Recording
 from unspool.recordings.recording import replay_model, replay_setup
 from unspool.requests.image_policy import MAX_IMAGE_BYTES, MAX_IMAGES, ImagePolicy
+from unspool.runtime.logs import host_logger
 from unspool.stages.calls.outbox import CallMode
 from unspool.stages.ids import random_id
 from unspool.wire.chat_reader import Chat
@@ -174,6 +175,38 @@ class _Gateway:
         if not self.admits(request):
             return self.locked("/metrics")
         return Response(self.observer.metrics(), media_type=CONTENT_TYPE_LATEST)
+
+
+class Readiness:
+    """Tells whether the engine can take requests. It needs no key, so probes share one question."""
+
+    def __init__(self, engine: Engine | None, timeout: float) -> None:
+        self._engine, self._timeout = engine, timeout
+        self._asking = anyio.Lock()
+        self._answers, self._ready = 0, True
+
+    async def answer(self, request: Request) -> Response:
+        # Whoever holds the lock came earlier, so this deadline bounds the wait for it too.
+        answers, deadline = self._answers, anyio.current_time() + self._timeout
+        async with self._asking:
+            if self._answers == answers:
+                self._ready = await self._ask(deadline)
+                self._answers += 1
+        if self._ready:
+            return JSONResponse({"status": "ok"})
+        return JSONResponse({"status": "the engine is not ready"}, 503)
+
+    async def _ask(self, deadline: float) -> bool:
+        try:
+            with anyio.CancelScope(deadline=deadline):
+                if self._engine is not None:
+                    await self._engine._check_ready()
+                return True
+            raise EngineError(f"the engine did not answer in {self._timeout} seconds")
+        except EngineError as error:
+            if (logger := host_logger()) is not None:
+                logger.warning("engine not ready", cause=str(error), **root_cause(error))
+            return False
 
 
 _LOCKED: Final = JSONResponse(Responses().error(401, NO_KEY, None, None), 401)

@@ -84,6 +84,15 @@ def test_an_incremental_stream_is_never_taken_for_a_cumulative_one_again():
     assert "".join(reader.read(chunk).text for chunk in chunks) == "The endThe"
 
 
+def test_sglangs_notice_of_an_abort_repeats_nothing_of_an_incremental_stream():
+    reader, abort = ChunkReader(), {"completion_tokens": 2, "finish_reason": {"type": "abort"}}
+    reader.read({"text": "a", "output_ids": [1], "meta_info": {"completion_tokens": 1}})
+    reader.read({"text": "b", "output_ids": [2], "meta_info": {"completion_tokens": 2}})
+    reader.read({"text": "ab", "output_ids": [2], "meta_info": abort})
+    last = reader.finish()
+    assert (last.text, list(last.token_ids), last.finish_reason) == ("", [], "abort")
+
+
 async def test_sglang_is_told_its_own_word_for_all_tokens():
     assert (await run(Sglang, top_k=0, detokenizes=True))[2]["top_k"] == -1
     assert (await run(Sglang, top_k=0))[2]["sampling_params"]["top_k"] == -1

@@ -15,7 +15,7 @@ from unspool.cli import main
 from unspool.engines import Vllm
 from unspool.events import UsageError
 from unspool.gateway import create_app
-from unspool.gateway.readiness import Readiness
+from unspool.gateway.app import Readiness
 
 KEY = "sk-made-up-4711"
 PATHS = ["/v1/chat/completions", "/v1/messages", "/v1/responses"]
