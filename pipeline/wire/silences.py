@@ -10,7 +10,7 @@ import contextvars
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from importlib import import_module
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import anyio
 
@@ -23,47 +23,48 @@ async def fill_silences(
     items: AsyncGenerator[T, None], seconds: float, filler: Callable[[], T]
 ) -> AsyncGenerator[T, None]:
     """The items, and `filler()` whenever the next one has taken another `seconds`."""
-    reader = _Reader(items)
+    reader = _Reader(items, seconds)
     try:
-        while True:
-            with anyio.move_on_after(seconds):
-                await reader.answered.wait()
+        while reader.items or not reader.ended.is_set():
+            if not reader.items:
+                await reader.ask().wait()
             if reader.items:
-                yield reader.items[0]
-                reader.ask_again()
-            elif reader.ended.is_set():
-                return
-            elif filling := filler():
+                yield reader.items.pop()
+            elif not reader.ended.is_set() and (filling := filler()):
                 yield filling
     finally:
         await close_all([reader])
 
 
 class _Reader(Generic[T]):
-    """Reads one item each time that it is asked, so a slow client still slows the source."""
+    """Reads one item each time that it is asked, so a slow client still slows the source.
 
-    def __init__(self, source: AsyncGenerator[T, None]) -> None:
-        self.items: list[T] = []  # the one that has been read, until the next is asked for
-        self.answered, self.ended, self._asked = anyio.Event(), anyio.Event(), anyio.Event()
-        self._source = source
+    A timeout and anyio's events would cost several times what an item does. So one timer serves
+    the whole stream, and the events are the event loop's own.
+    """
+
+    def __init__(self, source: AsyncGenerator[T, None], seconds: float) -> None:
+        self._event, self._now, start_task = _event_loop()
+        self.items: list[T] = []  # the one that has been read, until it is taken
+        self.ended, self._answered, self._asked = self._event(), self._event(), self._event()
+        self._source, self._seconds, self._due = source, seconds, self._now() + seconds
         self._error: BaseException | None = None
         self._closing = False
-        self._cancel = _start_task(self._read)
+        self._cancel, self._stop_timer = start_task(self._read), start_task(self._time)
 
-    def ask_again(self) -> None:
-        self.items.clear()
-        if not self.ended.is_set():
-            self.answered = anyio.Event()
+    def ask(self) -> Any:
+        """An event that is set at the next item, at the end, or when the time is up."""
+        self._answered, self._due = self._event(), self._now() + self._seconds
         self._asked.set()
+        return self._answered
 
     async def aclose(self) -> None:
         """Close the source, and raise what it raised."""
         if not self.ended.is_set():
             self._closing = True
-            if self.items:
-                self._asked.set()
-            else:
+            if self._asked.is_set():
                 self._cancel()
+            self._asked.set()
             await self.ended.wait()
         if self._error is not None:
             raise self._error
@@ -75,8 +76,8 @@ class _Reader(Generic[T]):
                     if self._closing:
                         break
                     self.items.append(item)
-                    self._asked = anyio.Event()
-                    self.answered.set()
+                    self._asked = self._event()
+                    self._answered.set()
                     await self._asked.wait()
                     if self._closing:
                         break
@@ -84,19 +85,31 @@ class _Reader(Generic[T]):
             if not (self._closing and isinstance(error, anyio.get_cancelled_exc_class())):
                 self._error = error
         finally:
+            self._stop_timer()
             self.ended.set()
-            self.answered.set()
+            self._answered.set()
+
+    async def _time(self) -> None:
+        while True:
+            if (left := self._due - self._now()) <= 0:
+                self._answered.set()
+            await anyio.sleep(left if left > 0 else self._seconds)
 
 
-def _start_task(function: Callable[[], Awaitable[None]]) -> Callable[[], object]:
-    """Start a task with the caller's context variables, and give the function that cancels it."""
+def _event_loop() -> tuple[Any, Callable[[], float], Callable[[Any], Callable[[], object]]]:
+    """Its class of events, its clock, and a way to start a task that gives the task's `cancel`."""
     if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
-        return asyncio.ensure_future(function()).cancel
-    scope = anyio.CancelScope()
+        loop = asyncio.get_running_loop()
+        return asyncio.Event, loop.time, lambda function: loop.create_task(function()).cancel
+    trio = import_module("trio")
 
-    async def run() -> None:
-        with scope:
-            await function()
+    def start_task(function: Callable[[], Awaitable[None]]) -> Callable[[], object]:
+        async def run() -> None:
+            with scope:
+                await function()
 
-    import_module("trio").lowlevel.spawn_system_task(run, context=contextvars.copy_context())
-    return scope.cancel
+        scope = anyio.CancelScope()
+        trio.lowlevel.spawn_system_task(run, context=contextvars.copy_context())
+        return scope.cancel
+
+    return trio.Event, trio.current_time, start_task

@@ -135,3 +135,27 @@ async def test_an_error_is_sent_and_then_raised():
     assert b"server_error" in await anext(stream)
     with pytest.raises(KeyError, match="mine"):
         await anext(stream)
+
+
+@either_loop
+def test_a_slow_client_slows_the_source_and_another_task_may_close_it(backend):
+    log = []
+
+    async def frames():
+        try:
+            while True:
+                log.append("read")
+                yield [ContentDelta("a")]
+        finally:
+            log.append("closed")
+
+    async def read():
+        stream = ChatEncoder("m").stream(frames())
+        for _ in range(2):
+            await anext(stream)
+            await anyio.wait_all_tasks_blocked()
+        async with anyio.create_task_group() as group:
+            group.start_soon(stream.aclose)
+        assert log == ["read", "read", "closed"]
+
+    anyio.run(read, backend=backend)
