@@ -12,7 +12,7 @@ from unspool.gateway.request_limits import check_limits
 from unspool.prompts.probing.thinking_controls import RANKS
 from unspool.requests.chat_body import read_thinking
 from unspool.requests.chat_request import Json
-from unspool.requests.fields import expect, plain_copy
+from unspool.requests.fields import decode, plain_copy
 from unspool.wire.protocol import ClientRequest, Protocol
 
 _ON_THINKING: tuple[str, ...] = (
@@ -31,9 +31,8 @@ class Defaults:
         if effort is not None and effort not in (words := dict.fromkeys(["none", *RANKS])):
             raise UsageError(f"effort must be one of {', '.join(words)}, not {effort!r}")
         try:
-            options = expect(
-                plain_copy(template_options, "template_options"), dict, "template_options", {}
-            )
+            given = plain_copy(template_options or {}, "template_options")
+            options = decode(given, dict, "template_options")
             self._options: Json = options | ({"reasoning_effort": effort} if effort else {})
             read_thinking(self._options, {})
         except RequestError as error:
@@ -43,7 +42,7 @@ class Defaults:
         """The request wins, in whichever field it speaks of thinking."""
         if not self._options:
             return chat
-        own = expect(chat.get(_OPTIONS), dict, _OPTIONS, {})
+        own = {} if chat.get(_OPTIONS) is None else decode(chat[_OPTIONS], dict, _OPTIONS)
         thinking, effort = read_thinking(own, chat)
         options = self._options
         if effort is not None or thinking is False:
@@ -76,16 +75,13 @@ class Preparer:
             raise RequestError("request", "nests too deeply") from None
         except ValueError as error:
             raise RequestError("request", f"must be JSON: {error}") from None
-        check_limits(expect(decoded, dict, "request"))
+        check_limits(decode(decoded, dict, "request"))
         body: Json = plain_copy(decoded, "request")
         client_request = protocol.read(body, self.model)
         self.body_limit.check(len(data), client_request.chat)
         client_request = replace(client_request, chat=self.defaults.filled_in(client_request.chat))
-        return Prepared(
-            client_request,
-            self.backend(client_request),
-            expect(body.get("stream"), bool, "stream", False),
-        )
+        streaming = body.get("stream") is not None and decode(body["stream"], bool, "stream")
+        return Prepared(client_request, self.backend(client_request), streaming)
 
 
 def _no_constant(name: str) -> NoReturn:

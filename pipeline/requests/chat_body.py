@@ -1,12 +1,14 @@
 """Decodes an OpenAI chat body, once."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, cast
+
+from msgspec import Struct
 
 from unspool.events import RequestError
 from unspool.requests.chat_request import ChatMessage, ChatRequest, Effort, Json, TextPart
 from unspool.requests.conversation import read_conversation
-from unspool.requests.fields import expect, one_of, plain_copy
+from unspool.requests.fields import decode, one_of, plain_copy
 from unspool.requests.tools import check_tools, read_rules, read_tools
 
 _SWITCHES: Final = ("thinking", "enable_thinking")
@@ -15,11 +17,28 @@ ENDINGS: Final = ("add_generation_prompt", "continue_final_message")
 _KWARGS: Final = "chat_template_kwargs"
 
 
+class _ResponseFormat(Struct):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: Any = None
+
+
+class _Ending(Struct):
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool | None = None
+
+
+class _Body(_Ending):
+    tools: list[Any] = []
+    chat_template_kwargs: Json = {}
+    response_format: _ResponseFormat | None = None
+
+
 def read_request(request: Mapping[str, Any]) -> ChatRequest:
     """Decode a copy of `request`. Fields that concern only sampling are not looked at."""
-    body = expect(plain_copy(request, "request"), dict, "request")
+    body = plain_copy(request, "request")
+    fields = decode(body, _Body, "request")
     conversation = read_conversation(body.get("messages"))
-    top_level = read_tools(expect(body.get("tools"), list, "tools", []), "tools")
+    top_level = read_tools(fields.tools, "tools")
     tools, names = list(top_level), set[str]()
     check_tools(top_level, "tools", names)
     for i, message in enumerate(conversation):
@@ -29,22 +48,22 @@ def read_request(request: Mapping[str, Any]) -> ChatRequest:
         if body.get(legacy):
             raise RequestError(legacy, f"is not supported: use {field}")
 
-    options = expect(body.get(_KWARGS), dict, _KWARGS, {})
+    options = fields.chat_template_kwargs
     thinking, effort = read_thinking(options, body)
     if isinstance(body.get("thinking"), dict) and body["thinking"].get("keep") == "all":
         options.setdefault("preserve_thinking", True)
-    adds_prompt, is_continued = _read_ending(options, body)
+    adds_prompt, is_continued = _read_ending(decode(options, _Ending, _KWARGS), fields)
     continues = _continued_part(conversation) if is_continued else None
     if is_continued and continues is None:  # an empty message is a turn that has yet to begin
         conversation, adds_prompt = conversation[:-1], True
-    kind, schema = _read_response_format(body.get("response_format"))
+    format = fields.response_format or _ResponseFormat("text")
     rules = read_rules(tuple(tools), body.get("tool_choice"), body.get("parallel_tool_calls"))
     return ChatRequest(
         all_tools=rules.all_tools,
         tool_choice=rules.tool_choice,
         parallel_tool_calls=rules.parallel_tool_calls,
-        response_format=kind,
-        response_schema=schema,
+        response_format=format.type,
+        response_schema=_schema(format.json_schema) if format.type == "json_schema" else None,
         conversation=conversation,
         top_level_tools=top_level,
         thinking=thinking,
@@ -70,8 +89,8 @@ def read_thinking(options: Json, body: Json) -> tuple[bool | None, Effort | None
         kind = one_of(settings.get("type", "enabled"), ("enabled", "disabled"), "thinking.type")
         switches[2] = kind == "enabled", "thinking"
         efforts.insert(2, (settings.get("effort"), "thinking.effort"))
-    given = [expect(value, bool, field) for value, field in switches if value is not None]
-    words = [Effort(expect(word, str, field), field) for word, field in efforts if word is not None]
+    given = [decode(value, bool, field) for value, field in switches if value is not None]
+    words = [Effort(decode(word, str, field), field) for word, field in efforts if word is not None]
     is_off = [
         effort.word == "none" and effort.field.endswith("reasoning_effort") for effort in words
     ]
@@ -79,13 +98,10 @@ def read_thinking(options: Json, body: Json) -> tuple[bool | None, Effort | None
     return thinking, next((e for e, off in zip(words, is_off, strict=True) if not off), None)
 
 
-def _read_ending(options: Json, body: Json) -> tuple[bool, bool]:
+def _read_ending(options: _Ending, body: _Ending) -> tuple[bool, bool]:
     """`add_generation_prompt` and `continue_final_message`."""
     adds, continues = (
-        expect(
-            options.get(name), bool, f"{_KWARGS}.{name}", expect(body.get(name), bool, name, None)
-        )
-        for name in ENDINGS
+        getattr(body if getattr(options, name) is None else options, name) for name in ENDINGS
     )
     if adds and continues:
         raise RequestError("continue_final_message", "cannot be true with add_generation_prompt")
@@ -102,13 +118,8 @@ def _continued_part(conversation: Sequence[ChatMessage]) -> Literal["reasoning",
     return "content" if any(texts) else "reasoning" if last.reasoning else None
 
 
-def _read_response_format(value: Any) -> tuple[Any, Any]:
-    format = expect(value, dict, "response_format", {"type": "text"})
-    kind = one_of(
-        format.get("type"), ("text", "json_object", "json_schema"), "response_format.type"
-    )
-    if kind != "json_schema":
-        return kind, None
-    wrapper = expect(format.get("json_schema"), dict, "response_format.json_schema", None)
-    schema = wrapper and wrapper.get("schema", wrapper.get("json_schema", wrapper))
-    return kind, expect(schema, (dict, bool), "response_format.json_schema.schema", None)
+def _schema(wrapper: Any) -> Any:
+    field, kinds = "response_format.json_schema", cast(Any, Json | bool | None)
+    if wrapper is not None and decode(wrapper, dict, field):
+        wrapper = wrapper.get("schema", wrapper.get("json_schema", wrapper))
+    return decode(wrapper, kinds, f"{field}.schema")

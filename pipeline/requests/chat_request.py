@@ -121,10 +121,7 @@ class OutputRules(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
 
 class ChatRequest(OutputRules, frozen=True, kw_only=True):
-    """The rules, and what only the prompt needs.
-
-    The hooks of a `ChatTemplate` work on JSON, which the properties give.
-    """
+    """The rules, and what only the prompt needs."""
 
     conversation: tuple[ChatMessage, ...] = ()
     top_level_tools: tuple[Tool, ...] = ()
@@ -151,7 +148,3 @@ class ChatRequest(OutputRules, frozen=True, kw_only=True):
     @property
     def tools(self) -> list[Json]:
         return [tool.given for tool in self.top_level_tools]
-
-    @property
-    def dynamic_tools(self) -> list[Json]:
-        return [tool.given for message in self.conversation for tool in message.tools]

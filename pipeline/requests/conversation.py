@@ -1,7 +1,7 @@
 """Decodes the `messages` of an OpenAI chat body."""
 
 from collections.abc import Collection, Iterable
-from typing import Any, Final
+from typing import Any, Final, Literal, get_args
 
 import msgspec
 
@@ -17,37 +17,39 @@ from unspool.requests.chat_request import (
     PastCall,
     TextPart,
 )
-from unspool.requests.fields import decode, expect, one_of
+from unspool.requests.fields import Name, decode
 from unspool.requests.tools import read_tools
 
-ROLES: Final = ("system", "developer", "user", "assistant", "tool")
+Role = Literal["system", "developer", "user", "assistant", "tool"]
+ROLES: Final = get_args(Role)
 
 
-class _MessageFields(msgspec.Struct):
+class _Function(msgspec.Struct):
+    name: Name
+    arguments: str | Json | None = None
+
+
+class _Call(msgspec.Struct):
+    function: _Function
+    id: str | None = None
+
+
+class _Message(msgspec.Struct):
+    role: Role
     name: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
     tool_call_id: str | None = None
     tool: str | None = None
-    content: str | list[Any] | None = None
-    tools: list[Any] = []
-    tool_calls: list[Any] = []
-
-
-class _CallFields(msgspec.Struct):
-    function: dict[Any, Any]
-    id: str | None = None
-
-
-class _CalledFunction(msgspec.Struct):
-    name: str
-    arguments: str | dict[Any, Any] | None = None
+    content: str | list[str | Json] | None = None
+    tools: list[Any] | None = None
+    tool_calls: list[_Call] | None = None
 
 
 def read_conversation(messages: Any) -> tuple[ChatMessage, ...]:
-    if not expect(messages, list, "messages"):
+    if not (decoded := decode(messages, list[_Message], "messages")):
         raise RequestError("messages", "must hold at least one message")
-    return tuple(_read_message(message, f"messages[{i}]") for i, message in enumerate(messages))
+    return tuple(_read_message(m, messages[i], f"messages[{i}]") for i, m in enumerate(decoded))
 
 
 def refuse_media(conversation: Iterable[ChatMessage], allowed: Collection[str] = ()) -> None:
@@ -70,14 +72,13 @@ def with_content(message: ChatMessage, parts: Iterable[ContentPart]) -> ChatMess
     return msgspec.structs.replace(message, content=content, given=given)
 
 
-def _read_message(message: Any, field: str) -> ChatMessage:
-    role = one_of(expect(message, dict, field).get("role"), ROLES, f"{field}.role")
-    role = "system" if role == "developer" else role
+def _read_message(fields: _Message, message: Json, field: str) -> ChatMessage:
+    role = "system" if fields.role == "developer" else fields.role
     if message.get("partial"):
         raise RequestError(
             f"{field}.partial", "is not supported: no prompt here has a prefill mode"
         )
-    fields, given = decode(message, _MessageFields, field), message | {"role": role}
+    given = message | {"role": role}
     if isinstance(fields.content, list):
         parts = [_read_part(p, f"{field}.content[{i}]") for i, p in enumerate(fields.content)]
         given["content"] = list(map(_part_as_json, parts))
@@ -87,7 +88,7 @@ def _read_message(message: Any, field: str) -> ChatMessage:
         raise RequestError(f"{field}.tools", "is allowed only in a system message with no content")
     if fields.tool_calls and role != "assistant":
         raise RequestError(f"{field}.tool_calls", "is allowed only in an assistant message")
-    calls = [_read_call(c, f"{field}.tool_calls[{i}]") for i, c in enumerate(fields.tool_calls)]
+    calls = [PastCall(c.id, c.function.name, c.function.arguments) for c in fields.tool_calls or ()]
     return ChatMessage(
         role=role,
         content=tuple(parts),
@@ -96,7 +97,7 @@ def _read_message(message: Any, field: str) -> ChatMessage:
         calls=tuple(calls),
         call_id=answered_id(message),
         tool_name=fields.tool or fields.name,
-        tools=read_tools(fields.tools, f"{field}.tools"),
+        tools=read_tools(fields.tools or (), f"{field}.tools"),
         given=given,
     )
 
@@ -107,16 +108,20 @@ def answered_id(message: Json) -> str | None:
     return id if isinstance(id, str) else None
 
 
-def _read_part(part: Any, field: str) -> ContentPart:
+def _read_part(part: str | Json, field: str) -> ContentPart:
     if isinstance(part, str):
         return TextPart(part)
-    kind = expect(part, dict, field).get("type")
+    kind = part.get("type", "text")
     if kind in IMAGE_PARTS:
         return ImagePart(kind, field, part, _image_url(part))
     if kind in MEDIA_PARTS:
         return MediaPart(kind, field, part)
-    text = part.get("refusal" if kind == "refusal" else "text")
-    return TextPart(expect(text, str, f"{field}.text"))
+    return TextPart(text_in(part, field))
+
+
+def text_in(part: Json, field: str) -> str:
+    key = "refusal" if part.get("type") == "refusal" else "text"
+    return decode(part.get(key), str, f"{field}.{key}")
 
 
 def _image_url(part: Json) -> str | None:
@@ -129,11 +134,3 @@ def _image_url(part: Json) -> str | None:
 
 def _part_as_json(part: ContentPart) -> Json:
     return {"type": "text", "text": part.text} if isinstance(part, TextPart) else part.given
-
-
-def _read_call(call: Any, field: str) -> PastCall:
-    fields = decode(call, _CallFields, field)
-    function = decode(fields.function, _CalledFunction, f"{field}.function")
-    if not function.name:
-        raise RequestError(f"{field}.function.name", "must not be empty")
-    return PastCall(fields.id, function.name, function.arguments)

@@ -1,8 +1,9 @@
-"""Checks the fields of a request. Each error names the field and what it may hold."""
+"""Decodes the fields of a request. Each error names the field and what it may hold."""
 
 from collections.abc import Collection, Mapping
+from functools import cache
 from types import NoneType, UnionType
-from typing import Any, Final, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Final, Literal, TypeAlias, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
@@ -10,9 +11,10 @@ from unspool.events import RequestError
 
 MAX_DEPTH: Final = 100
 
-Fields = TypeVar("Fields", bound=msgspec.Struct)
+T = TypeVar("T")
+Name: TypeAlias = Annotated[str, msgspec.Meta(min_length=1)]
 
-_REQUIRED: Final = object()
+_members = cache(msgspec.structs.fields)
 _WORDS: Final[dict[type, str]] = {
     str: "a string",
     bool: "true or false",
@@ -24,35 +26,43 @@ _WORDS: Final[dict[type, str]] = {
 }
 
 
-def expect(value: Any, kinds: type | tuple[type, ...], field: str, default: Any = _REQUIRED) -> Any:
-    """`value`, if it is of one of `kinds`; or `default`, if there is one and `value` is null."""
-    kinds = kinds if isinstance(kinds, tuple) else (kinds,)
-    if type(value) in kinds:
-        return value
-    if value is None and default is not _REQUIRED:
-        return default
-    found = _WORDS.get(type(value), type(value).__name__)
-    raise RequestError(field, f"must be {' or '.join(_WORDS[kind] for kind in kinds)}, not {found}")
-
-
-def decode(value: Any, struct: type[Fields], field: str) -> Fields:
-    """The members of an object that `struct` declares. A null counts as left out."""
-    given = expect(value, dict, field)
-    # Other keys are kept from msgspec, which cannot read one that has a lone surrogate.
-    known = {name: given[name] for name in struct.__struct_fields__ if given.get(name) is not None}
+def decode(value: Any, kind: type[T], field: str) -> T:
+    """`value` as a `kind`, such as a struct. In a struct, a null counts as left out."""
     try:
-        return msgspec.convert(known, struct)
+        return value if type(value) is kind else msgspec.convert(value, kind)
     except (msgspec.ValidationError, UnicodeError):
-        # msgspec gives the path only inside its message, so find the member to name it.
-        for member in msgspec.structs.fields(struct):
-            if member.required or member.name in known:
-                expect(known.get(member.name), _kinds(member.type), f"{field}.{member.name}")
-        raise
+        pass
+    return _decode_in_parts(value, kind, field)  # type: ignore[no-any-return]
 
 
-def _kinds(annotation: Any) -> tuple[type, ...]:
-    members = get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
-    return tuple(get_origin(member) or member for member in members if member is not NoneType)
+def _decode_in_parts(value: Any, kind: Any, field: str) -> Any:
+    """Go down to the value at fault, since msgspec gives its path only inside a message.
+
+    There may be none: msgspec also refuses a null member, and a key with a lone surrogate.
+    """
+    words = []
+    for option in get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,):
+        shape, arguments = get_origin(option) or option, get_args(option)
+        if shape is Literal:
+            return one_of(value, arguments, field)
+        if option == Name:
+            if not decode(value, str, field):
+                raise RequestError(field, "must not be empty")
+            return value
+        if shape is list and isinstance(value, list):
+            return [decode(item, arguments[0], f"{field}[{i}]") for i, item in enumerate(value)]
+        if issubclass(shape, msgspec.Struct) and isinstance(value, dict):
+            prefix = "" if field == "request" else f"{field}."
+            given = [m for m in _members(shape) if m.required or value.get(m.name) is not None]
+            return shape(
+                **{m.name: decode(value.get(m.name), m.type, prefix + m.name) for m in given}
+            )
+        if type(value) is shape:
+            return value
+        if shape is not NoneType:
+            words.append(_WORDS.get(shape, "an object"))
+    found = _WORDS.get(type(value), type(value).__name__)
+    raise RequestError(field, f"must be {' or '.join(words)}, not {found}")
 
 
 def one_of(value: Any, allowed: Collection[str], field: str) -> str:

@@ -6,13 +6,13 @@ a grammar must also pass `check_tools`.
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from unspool.events import RequestError
 from unspool.requests.chat_request import Json, OutputRules, Tool, ToolChoice
-from unspool.requests.fields import decode, expect
+from unspool.requests.fields import decode
 from unspool.stages.calls.toolbox import Toolbox
 
 _CHOICES = '"auto", "none", "required", a named function or allowed_tools'
@@ -22,8 +22,13 @@ _dynamic_name = re.compile(r"[A-Za-z_][\w.-]{0,255}", re.ASCII).fullmatch
 
 class _FunctionFields(msgspec.Struct):
     description: str | None = None
-    parameters: dict[Any, Any] | None = None
+    parameters: Json | None = None
     strict: bool | None = None
+
+
+class AllowedTools(msgspec.Struct):
+    tools: list[Json]
+    mode: Literal["auto", "required"] = "auto"
 
 
 def read_tools(tools: Sequence[Any], field: str) -> tuple[Tool, ...]:
@@ -52,9 +57,7 @@ def _plain(value: Any) -> Any:
 
 def _function(tool: Any, field: str) -> Json | None:
     """The function that a tool declares, wrapped or not; None for a tool of another type."""
-    if not isinstance(tool, dict):
-        raise RequestError(field, f"must be an object, not {type(tool).__name__}")
-    if tool.get("type", "function") != "function":
+    if decode(tool, dict, field).get("type", "function") != "function":
         return None
     function = tool.get("function", tool)
     name = function.get("name") if isinstance(function, dict) else None
@@ -77,12 +80,11 @@ def check_tools(tools: Sequence[Tool], field: str, names: set[str], dynamic: boo
         names.add(name)
 
 
-def read_rules(tools: tuple[Tool, ...], choice: Any, parallel_tool_calls: Any) -> OutputRules:
+def read_rules(tools: tuple[Tool, ...], choice: Any, parallel: Any) -> OutputRules:
     """The rules on calls, from checked tools and the two fields of a request that concern them."""
+    parallel = parallel is None or decode(parallel, bool, "parallel_tool_calls")
     rules = OutputRules(
-        all_tools=tools,
-        tool_choice=read_choice(choice),
-        parallel_tool_calls=expect(parallel_tool_calls, bool, "parallel_tool_calls", True),
+        all_tools=tools, tool_choice=read_choice(choice), parallel_tool_calls=parallel
     )
     functions = rules.functions
     for name in rules.tool_choice.names or ():
@@ -102,13 +104,9 @@ def read_choice(choice: Any) -> ToolChoice:
         return ToolChoice("named", _names([choice], "tool_choice"))
     if kind != "allowed_tools":
         raise RequestError("tool_choice", f"must be {_CHOICES}, not {choice!r:.80}")
-    allowed = choice.get("allowed_tools", choice)
-    mode = allowed.get("mode", "auto") if isinstance(allowed, dict) else None
-    if mode not in ("auto", "required"):
-        raise RequestError("tool_choice.allowed_tools.mode", 'must be "auto" or "required"')
-    if not isinstance(allowed.get("tools"), list):
-        raise RequestError("tool_choice.allowed_tools.tools", "must be a list")
-    return ToolChoice(mode, _names(allowed["tools"], "tool_choice.allowed_tools.tools"))
+    field = "tool_choice.allowed_tools"
+    allowed = decode(choice.get("allowed_tools", choice), AllowedTools, field)
+    return ToolChoice(allowed.mode, _names(allowed.tools, f"{field}.tools"))
 
 
 def _names(tools: list[Any], field: str) -> tuple[str, ...]:

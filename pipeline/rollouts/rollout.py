@@ -12,7 +12,7 @@ from unspool.prompts.prompt import Prompt, new_landmark
 from unspool.requests.chat_body import ENDINGS, read_request
 from unspool.requests.chat_request import ChatRequest, Json
 from unspool.requests.conversation import read_conversation
-from unspool.requests.fields import expect, plain_copy
+from unspool.requests.fields import decode, plain_copy
 from unspool.rollouts.seams import Seams
 from unspool.rollouts.stand_ins import shortened, stand_in
 from unspool.runtime.compose import token_ids
@@ -100,7 +100,7 @@ class Rollout:
 
         Several calls in a row give the same ids as one call with all their messages.
         """
-        given = expect(plain_copy(messages, "messages"), list, "messages")
+        given = decode(plain_copy(messages, "messages"), list[Any], "messages")
         new = [message.given for message in read_conversation(given)] if given else []
         added = [*(self._added or ()), *new]
         if self._message is None:

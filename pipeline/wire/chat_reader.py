@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, Final
 
+from msgspec import Struct
+
 from unspool.events import Message, RequestError
 from unspool.requests.chat_request import Json
-from unspool.requests.fields import expect
-from unspool.wire import ChatEncoder
+from unspool.requests.fields import decode
+from unspool.wire.chat_writer import ChatEncoder
 from unspool.wire.offer import Callee, Offer, name_of
 from unspool.wire.protocol import ClientRequest, Protocol, read_sampling
 
@@ -18,6 +20,19 @@ _PROMPT: Final = (
 )
 _TOOLS: Final = ("function", "custom")
 _OWN: Final = ("n", "stream_options", "logprobs", "top_logprobs", "max_tokens")
+
+
+class _Message(Struct):
+    tool_calls: list[Json] | None = None
+
+
+class _Body(Struct):
+    messages: list[_Message]
+    tools: list[Json] = []
+    n: int = 1
+    logprobs: bool = False
+    top_logprobs: int = 0
+    stream_options: Json = {}
 
 
 class Chat(Protocol):
@@ -34,26 +49,24 @@ class Chat(Protocol):
         )
         known = [name for name in (*_PROMPT, *_OWN) if name != limit]
         sampling = read_sampling(body, known, limit, "stop")
-        alternatives = expect(body.get("top_logprobs"), int, "top_logprobs", 0)
-        if expect(body.get("logprobs"), bool, "logprobs", False):
-            sampling["logprobs"] = alternatives
-        elif alternatives:
+        fields = decode(body, _Body, "request")
+        if fields.logprobs:
+            sampling["logprobs"] = fields.top_logprobs
+        elif fields.top_logprobs:
             raise RequestError("top_logprobs", "needs logprobs to be true")
-        n = expect(body.get("n"), int, "n", 1)
-        if not 1 <= n <= MAX_CHOICES:
+        if not 1 <= fields.n <= MAX_CHOICES:
             raise RequestError("n", f"must be from 1 to {MAX_CHOICES}")
-        usage = expect(body.get("stream_options"), dict, "stream_options", {}).get("include_usage")
         chat: Json = {name: body[name] for name in _PROMPT if name in body}
-        custom = _flatten_tools(chat)
+        custom = _flatten_tools(chat, fields)
         encoder = ChatEncoder(
             model,
-            n=n,
-            include_usage=bool(usage),
+            n=fields.n,
+            include_usage=bool(fields.stream_options.get("include_usage")),
             reasoning_field=self._reasoning_field,
             stream_calls=self._stream_calls,
             callees=custom,
         )
-        return ClientRequest(chat, sampling, encoder, n, custom)
+        return ClientRequest(chat, sampling, encoder, fields.n, custom)
 
     def respond(
         self, encoder: Any, messages: Sequence[Message], logprobs: list[list[Json]]
@@ -62,28 +75,26 @@ class Chat(Protocol):
         return response
 
 
-def _flatten_tools(chat: Json) -> dict[str, Callee]:
+def _flatten_tools(chat: Json, fields: _Body) -> dict[str, Callee]:
     """Rewrite custom tools and their calls as functions, and give those tools."""
     offer = Offer()
-    for i, message in enumerate(expect(chat.get("messages"), list, "messages")):
-        field = f"messages[{i}].tool_calls"
-        calls = expect(expect(message, dict, f"messages[{i}]").get("tool_calls"), list, field, [])
-        for j, call in enumerate(calls):
-            if expect(call, dict, f"{field}[{j}]").get("type") == "custom":
-                at = f"{field}[{j}].custom"
-                custom = expect(call.get("custom"), dict, at)
-                calls[j] = offer.past_custom_call(custom, call.get("id"), at)
-    tools = expect(chat.get("tools"), list, "tools", [])
-    kinds = [expect(t, dict, f"tools[{i}]").get("type", "function") for i, t in enumerate(tools)]
-    if all(kind == "function" for kind in kinds):
+    for i, message in enumerate(fields.messages):
+        for j, call in enumerate(message.tool_calls or ()):
+            if call.get("type") == "custom":
+                at = f"messages[{i}].tool_calls[{j}].custom"
+                flat = offer.past_custom_call(
+                    decode(call.get("custom"), dict, at), call.get("id"), at
+                )
+                chat["messages"][i]["tool_calls"][j] = flat
+    if all(tool.get("type", "function") == "function" for tool in fields.tools):
         return {}  # they reach the prompt just as the client wrote them
-    for i, (kind, tool) in enumerate(zip(kinds, tools, strict=True)):
+    for i, tool in enumerate(fields.tools):
+        kind = tool.get("type", "function")
         if kind in _TOOLS:
             if kind not in tool and "name" not in tool:
                 raise RequestError(f"tools[{i}].type", f'is "{kind}", so it needs that field')
-            at = f"tools[{i}].{kind}"
-            fields = expect(tool.get(kind, tool), dict, at)
-            offer.declare(Callee(name_of(fields, at), kind=kind), fields, "parameters", at)
+            at, inner = f"tools[{i}].{kind}", tool.get(kind, tool)
+            offer.declare(Callee(name_of(inner, at), kind=kind), inner, "parameters", at)
         else:
             offer.leave_out(kind, _TOOLS, f"tools[{i}]")
     chat["tool_choice"] = offer.choice(chat.get("tool_choice"))

@@ -1,84 +1,53 @@
-"""Writes the text, images, tools and calls of another protocol as a chat body has them."""
+"""Writes the text and images of another protocol as a chat body has them."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Final
 
 from unspool.events import RequestError
 from unspool.requests.chat_request import Json
-from unspool.requests.fields import expect
+from unspool.requests.conversation import text_in
+from unspool.requests.fields import decode
+
+_CONTENT: Final[Any] = str | list[Any]
 
 
-def text_parts(content: Any, field: str, kinds: Collection[str] = ("text",)) -> str | list[Json]:
-    """Content as a chat body has it, where only text may stand."""
-    if isinstance(expect(content, (str, list), field), str):
-        return str(content)
+def read_content(
+    content: Any, field: str, kinds: Collection[str] = ("text",), *, images: bool = False
+) -> str | list[Json]:
+    """Content as a chat body has it. `kinds` are the types that a part of text may have."""
+    if not isinstance(content, list):
+        return content if isinstance(content, str) else decode(content, _CONTENT, field)
     parts = []
     for i, part in enumerate(content):
-        kind = expect(part, dict, f"{field}[{i}]").get("type")
-        if kind not in kinds:
-            raise RequestError(
-                f"{field}[{i}].type", f"is {kind!r:.40}; this server cannot take that here"
-            )
-        text = part.get("refusal" if kind == "refusal" else "text")
-        parts.append({"type": "text", "text": expect(text, str, f"{field}[{i}].text")})
+        at = f"{field}[{i}]"
+        if (kind := decode(part, dict, at).get("type")) in kinds:
+            parts.append({"type": "text", "text": text_in(part, at)})
+        elif images and kind in ("image", "input_image"):
+            parts.append(image_part(part, at))
+        else:
+            raise RequestError(f"{at}.type", f"is {kind!r:.40}; this server cannot take that here")
     return parts
 
 
-def function_tool(tool: Json, parameters: str) -> Json:
-    """A flat tool as a chat body has it, with no field that the client left out."""
-    names = {
-        "name": "name",
-        "description": "description",
-        parameters: "parameters",
-        "strict": "strict",
-    }
-    function = {new: tool[old] for old, new in names.items() if tool.get(old) is not None}
-    return {"type": "function", "function": function}
-
-
-def function_call(id: Any, name: Any, arguments: Any) -> Json:
-    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
-
-
-def text_of(content: Any, field: str, kinds: Collection[str] = ("text",)) -> str:
-    parts = text_parts(content, field, kinds)
-    return parts if isinstance(parts, str) else "".join(part["text"] for part in parts)
-
-
-def mixed_content(content: Any, field: str, kinds: Collection[str] = ("text",)) -> str | list[Json]:
-    """Text and images as a chat body has them."""
-    if not isinstance(content, list):
-        return text_parts(content, field, kinds)
-    # An empty text stands in for each image, so that an error still names the right index.
-    blank = {"type": next(iter(kinds)), "text": ""}
-    images = [image_part(part, f"{field}[{i}]") for i, part in enumerate(content)]
-    texts = text_parts(
-        [blank if m else p for m, p in zip(images, content, strict=True)], field, kinds
-    )
-    assert isinstance(texts, list)
-    return [image or text for image, text in zip(images, texts, strict=True)]
-
-
-def result_content(
-    content: Any, field: str, kinds: Collection[str] = ("text",)
+def joined_content(
+    content: Any, field: str, kinds: Collection[str] = ("text",), *, images: bool = False
 ) -> str | list[Json]:
-    """What a tool returned. It is one string unless it holds an image."""
-    parts = mixed_content(content, field, kinds)
+    """As `read_content`, but one string unless it holds an image."""
+    parts = read_content(content, field, kinds, images=images)
     if isinstance(parts, str) or any(part["type"] != "text" for part in parts):
         return parts
     return "".join(part["text"] for part in parts)
 
 
-def image_part(part: Any, field: str) -> Json | None:
-    """None if `part` is no image. One that names a stored file gets no URL."""
-    match expect(part, dict, field):
+def image_part(part: Json, field: str) -> Json:
+    """An image that names a stored file gets no URL."""
+    url: Any
+    match part:
         case {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}:
             url = f"data:{kind};base64,{data}"
         case {"type": "image", "source": {"url": url}}:
             pass
-        case {"type": "image" | "input_image"}:
-            url = part.get("image_url")
         case _:
-            return None
+            url = part.get("image_url")
     origin = f"the {part['type']} at {field}"
     return {"type": "image_url", "image_url": {"url": url}, "origin": origin}

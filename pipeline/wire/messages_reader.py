@@ -1,15 +1,17 @@
 """Requests to `/v1/messages`."""
 
 import re
-from typing import Any, Final
+from typing import Any, Final, Literal
+
+from msgspec import Struct
 
 from unspool.events import RequestError
 from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
 from unspool.requests.chat_request import Json
-from unspool.requests.fields import expect, one_of
-from unspool.wire import MessagesEncoder
-from unspool.wire.content import image_part, result_content, text_parts
-from unspool.wire.messages_writer import carried
+from unspool.requests.conversation import text_in
+from unspool.requests.fields import decode, one_of
+from unspool.wire.content import image_part, joined_content, read_content
+from unspool.wire.messages_writer import MessagesEncoder, carried
 from unspool.wire.offer import Callee, Offer, loaded_note, name_of
 from unspool.wire.protocol import ClientRequest, Protocol, read_sampling
 
@@ -32,23 +34,45 @@ _BLOCKS: Final = {
 _ERRORS: Final = {401: "authentication_error", 413: "request_too_large", 429: "rate_limit_error"}
 
 
+class _Thought(Struct):
+    thinking: str
+    signature: str | None = None
+
+
+class _Message(Struct):
+    role: Literal["system", "user", "assistant"]
+    content: str | list[Json]
+
+
+class _Output(Struct, frozen=True):
+    effort: Any = None
+    format: Json = {}
+
+
+class _Body(Struct):
+    messages: list[_Message]
+    tools: list[Json] = []
+    tool_choice: Json = {}
+    thinking: Json = {}
+    output_config: _Output = _Output()
+
+
 class Messages(Protocol):
     name = "messages"
     path = "/v1/messages"
 
     def read(self, body: Json, model: str) -> ClientRequest:
         sampling = read_sampling(body, (*_OWN, *_HINTS), "max_tokens", "stop_sequences")
-        offer = Offer()
-        for i, tool in enumerate(expect(body.get("tools"), list, "tools", [])):
-            _declare(offer, expect(tool, dict, f"tools[{i}]"), f"tools[{i}]")
+        fields, offer = decode(body, _Body, "request"), Offer()
+        for i, tool in enumerate(fields.tools):
+            _declare(offer, tool, f"tools[{i}]")
         messages = _system(body.get("system"))
-        for i, message in enumerate(expect(body.get("messages"), list, "messages")):
-            messages += _messages(expect(message, dict, f"messages[{i}]"), f"messages[{i}]", offer)
+        for i, message in enumerate(fields.messages):
+            messages += _messages(message, f"messages[{i}]", offer)
 
-        output = expect(body.get("output_config"), dict, "output_config", {})
         chat: Json = {
             "messages": messages,
-            "reasoning_effort": output.get("effort"),
+            "reasoning_effort": fields.output_config.effort,
             "chat_template_kwargs": body.get("chat_template_kwargs"),
         }
         if messages and messages[-1]["role"] == "assistant":
@@ -56,19 +80,19 @@ class Messages(Protocol):
                 problem = "may end with a prefill only if it is text, and follows another message"
                 raise RequestError("messages", problem)
             chat["continue_final_message"] = True
-        if format := expect(output.get("format"), dict, "output_config.format", None):
+        if format := fields.output_config.format:
             chat["response_format"] = {"type": format.get("type"), "json_schema": format}
-        if thinking := expect(body.get("thinking"), dict, "thinking", None):
+        if thinking := fields.thinking:
             kind = one_of(thinking.get("type"), _THINKING, "thinking.type")
             chat["thinking"] = kind != "disabled"
             if kind == "disabled":
                 chat["reasoning_effort"] = None  # here an effort does not imply thinking
-        if choice := expect(body.get("tool_choice"), dict, "tool_choice", None):
+        if choice := fields.tool_choice:
             mode = _CHOICES[one_of(choice.get("type"), _CHOICES, "tool_choice.type")]
             chat["tool_choice"] = mode or offer.choice({"name": choice.get("name")})
             chat["parallel_tool_calls"] = not choice.get("disable_parallel_tool_use")
         chat["tools"] = offer.functions()
-        omits = bool(thinking) and thinking.get("display") == "omitted"
+        omits = thinking.get("display") == "omitted"
         thinks = bool(thinking) and thinking.get("type") != "disabled"
         encoder = MessagesEncoder(
             model, stream_calls=self._stream_calls, omit_thinking=omits, thinking=thinks
@@ -91,7 +115,7 @@ def _declare(offer: Offer, tool: Json, field: str) -> None:
 
 
 def _system(system: Any) -> list[Json]:
-    content = text_parts(system or "", "system")
+    content = read_content(system or "", "system")
     if isinstance(content, str):
         content = _BILLING_LINE.sub("", content)
     else:
@@ -107,15 +131,14 @@ def _load_references(content: Any, field: str, offer: Offer) -> Any:
     blocks = list(content)
     for i, block in enumerate(content):
         if isinstance(block, dict) and block.get("type") == "tool_reference":
-            name = offer.load(expect(block.get("tool_name"), str, f"{field}[{i}].tool_name"))
+            name = offer.load(decode(block.get("tool_name"), str, f"{field}[{i}].tool_name"))
             blocks[i] = {"type": "text", "text": loaded_note([name])}
     return blocks
 
 
-def _messages(message: Json, field: str, offer: Offer) -> list[Json]:
+def _messages(message: _Message, field: str, offer: Offer) -> list[Json]:
     """One message, and before it a tool message for each result that it carries."""
-    role = one_of(message.get("role"), _BLOCKS, f"{field}.role")
-    content = expect(message.get("content"), (str, list), f"{field}.content")
+    role, content = message.role, message.content
     if isinstance(content, str):
         return [{"role": role, "content": content}]
     results: list[Json] = []
@@ -123,17 +146,16 @@ def _messages(message: Json, field: str, offer: Offer) -> list[Json]:
     own: dict[str, Any] = {"role": role, "content": [], "reasoning": "", "tool_calls": []}
     for i, block in enumerate(content):
         at = f"{field}.content[{i}]"
-        kind = one_of(expect(block, dict, at).get("type"), _BLOCKS[role], f"{at}.type")
+        kind = one_of(block.get("type"), _BLOCKS[role], f"{at}.type")
         if kind == "text":
-            text = expect(block.get("text"), str, f"{at}.text")
+            text = text_in(block, at)
             if text or role != "assistant":  # an empty block was opened for a keep-alive
                 own["content"].append(text)
         elif kind == "image":
             own["content"].append(image_part(block, at))
         elif kind == "thinking":
-            signature = expect(block.get("signature"), str, f"{at}.signature", "")
-            shown = expect(block.get("thinking"), str, f"{at}.thinking")
-            thoughts.append(shown or carried(signature, f"{at}.signature"))
+            thought = decode(block, _Thought, at)
+            thoughts.append(thought.thinking or carried(thought.signature or "", f"{at}.signature"))
         elif kind == "tool_use":
             own["tool_calls"].append(
                 offer.past_call(block, block.get("id"), block.get("input"), at)
@@ -141,7 +163,8 @@ def _messages(message: Json, field: str, offer: Offer) -> list[Json]:
         elif kind == "tool_result":
             result = _load_references(block.get("content"), f"{at}.content", offer)
             # No prompt has a place for the flag, and an empty result would read as a success.
-            said = result_content(result or "Error" * bool(block.get("is_error")), f"{at}.content")
+            result = result or "Error" * bool(block.get("is_error"))
+            said = joined_content(result, f"{at}.content", images=True)
             results.append(
                 {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": said}
             )

@@ -6,13 +6,16 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Final, Literal
+
+from msgspec import Struct
 
 from unspool.events import RequestError
 from unspool.requests.chat_request import Json
-from unspool.requests.fields import expect, one_of
+from unspool.requests.fields import Name, decode, one_of
+from unspool.requests.tools import AllowedTools
 from unspool.runtime.logs import host_logger
-from unspool.wire.content import function_call, function_tool
 from unspool.wire.outcomes import TurnFailed
 
 INPUT: Final = "input"
@@ -65,6 +68,19 @@ class Callees:
 SEARCH: Final = Callee("tool_search", kind="tool_search")
 
 
+class _Named(Struct):
+    name: Name
+
+
+class _Called(_Named):
+    namespace: str | None = None
+
+
+class _Grammar(Struct):
+    syntax: str
+    definition: str
+
+
 class Offer:
     """Declare the tools, note what the conversation loads and calls, then take `functions`."""
 
@@ -95,7 +111,9 @@ class Offer:
         if callee.kind == "custom":
             tool, parameters = _as_function(tool, field), "parameters"
         self.callees[name] = callee
-        self._functions[name] = function_tool(tool | {"name": name}, parameters)
+        keys = {"description": "description", parameters: "parameters", "strict": "strict"}
+        given = {new: tool[old] for old, new in keys.items() if tool.get(old) is not None}
+        self._functions[name] = {"type": "function", "function": {"name": name} | given}
         return name
 
     def leave_out(self, kind: Any, served: tuple[str, ...], field: str) -> None:
@@ -114,11 +132,12 @@ class Offer:
         return known
 
     def past_call(self, call: Json, id: Any, arguments: Any, field: str) -> Json:
-        namespace = expect(call.get("namespace"), str, f"{field}.namespace", None)
-        return function_call(id, self.load(name_of(call, field), namespace or None), arguments)
+        called = decode(call, _Called, field)
+        name = self.load(called.name, called.namespace or None)
+        return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
     def past_custom_call(self, call: Json, id: Any, field: str) -> Json:
-        arguments = {INPUT: expect(call.get("input"), str, f"{field}.input")}
+        arguments = {INPUT: decode(call.get("input"), str, f"{field}.input")}
         return self.past_call(call, id, json.dumps(arguments, ensure_ascii=False), field)
 
     def choice(self, choice: Any) -> Any:
@@ -133,12 +152,9 @@ class Offer:
             problem = f"is {choice.get('type')!r:.40}, and names no tool that this server can offer"
             raise RequestError("tool_choice.type", problem)
         field = "tool_choice.allowed_tools"
-        allowed = expect(choice.get("allowed_tools", choice), dict, field)
-        tools = expect(allowed.get("tools"), list, f"{field}.tools")
-        functions = [
-            f for i, tool in enumerate(tools) for f in self._chosen(tool, f"{field}.tools[{i}]")
-        ]
-        return {"type": "allowed_tools", "mode": allowed.get("mode", "auto"), "tools": functions}
+        allowed = decode(choice.get("allowed_tools", choice), AllowedTools, field)
+        chosen = (self._chosen(tool, f"{field}.tools[{i}]") for i, tool in enumerate(allowed.tools))
+        return {"type": "allowed_tools", "mode": allowed.mode, "tools": list(chain(*chosen))}
 
     def functions(self, can_search: bool = True) -> list[Json]:
         """What the model is shown. If it has no way to find deferred tools, it is shown them."""
@@ -159,12 +175,12 @@ class Offer:
         names += [name for name in self._loaded if name in self._deferred]
         return [self._functions[name] for name in names]
 
-    def _chosen(self, tool: Any, field: str) -> list[Json]:
-        kind = expect(tool, dict, field).get("type", "function")
+    def _chosen(self, tool: Json, field: str) -> list[Json]:
+        kind = tool.get("type", "function")
         if kind in ("function", "custom"):
-            named = expect(tool.get(kind, tool), dict, f"{field}.{kind}")
-            name = name_of(named, field)
-            namespace = expect(named.get("namespace"), str, f"{field}.namespace", None)
+            at = f"{field}.{kind}" if kind in tool else field
+            called = decode(tool.get(kind, tool), _Called, at)
+            name, namespace = called.name, called.namespace
             if namespace is None and (None, name) not in self._names:
                 homes = self._homes.get(name, [])
                 namespace = homes[0] if len(homes) == 1 else None
@@ -183,11 +199,8 @@ class Offer:
         return [{"type": "function", "function": {"name": self.load(n, home)}} for home, n in keys]
 
 
-def name_of(tool: Json, field: str) -> str:
-    name: str = expect(tool.get("name"), str, f"{field}.name")
-    if not name:
-        raise RequestError(f"{field}.name", "must not be empty")
-    return name
+def name_of(tool: Any, field: str) -> str:
+    return decode(tool, _Named, field).name
 
 
 def loaded_note(names: list[str]) -> str:
@@ -202,14 +215,12 @@ def _flat(namespace: str | None, name: str) -> str:
 def _as_function(custom: Json, field: str) -> Json:
     """A custom tool takes raw text. Its grammar is shown to the model, and is not enforced."""
     about = "The tool's whole input, as raw text."
-    format = expect(custom.get("format"), dict, f"{field}.format", {"type": "text"})
-    if one_of(format.get("type"), ("text", "grammar"), f"{field}.format.type") == "grammar":
-        grammar = expect(format.get("grammar", format), dict, f"{field}.format.grammar")
-        syntax, definition = (
-            expect(grammar.get(key), str, f"{field}.format.{key}")
-            for key in ("syntax", "definition")
-        )
-        about += f" It must match this {syntax} grammar:\n{definition}"
+    format, at = custom.get("format"), f"{field}.format"
+    kind = "text" if format is None else decode(format, dict, at).get("type")
+    if one_of(kind, ("text", "grammar"), f"{at}.type") == "grammar" and format:
+        at += ".grammar" if "grammar" in format else ""
+        grammar = decode(format.get("grammar", format), _Grammar, at)
+        about += f" It must match this {grammar.syntax} grammar:\n{grammar.definition}"
     parameters = {
         "type": "object",
         "properties": {INPUT: {"type": "string", "description": about}},

@@ -7,16 +7,17 @@ from typing import Any, Final
 
 from unspool.events import Message, RequestError
 from unspool.requests.chat_request import Json
-from unspool.requests.fields import expect
+from unspool.requests.fields import decode
 from unspool.wire.encoder import Encoder
 from unspool.wire.offer import Callee
 
-_NUMBER: Final = (float, int)
-SAMPLING: Final[dict[str, type | tuple[type, ...]]] = {
+_NUMBER: Final = float | int
+_STOP: Final[Any] = str | list[str]
+SAMPLING: Final[dict[str, Any]] = {
     **dict.fromkeys(("temperature", "top_p", "min_p", "typical_p"), _NUMBER),
     **dict.fromkeys(("frequency_penalty", "presence_penalty", "repetition_penalty"), _NUMBER),
     **dict.fromkeys(("top_k", "seed", "min_tokens", "priority"), int),
-    **dict.fromkeys(("stop_token_ids", "allowed_token_ids", "bad_words"), list),
+    **dict.fromkeys(("stop_token_ids", "allowed_token_ids", "bad_words"), list[Any]),
     "logit_bias": dict,
     "ignore_eos": bool,
     "cache_salt": str,
@@ -95,15 +96,15 @@ def read_sampling(body: Json, known: Collection[str], limit: str, stop: str | No
         if value in (None, _IDLE.get(name)) or name in (*known, *LABELS, *CACHE_HINTS, *HINTS):
             continue
         if name == limit:
-            if expect(value, int, name) < 1:
+            if decode(value, int, name) < 1:
                 raise RequestError(name, "must be at least 1")
             sampling["max_tokens"] = value
         elif name == stop:
-            strings = [value] if isinstance(value, str) else expect(value, (list, str), name)
-            if strings := [expect(string, str, name) for string in strings if string != ""]:
+            strings = [value] if isinstance(value, str) else decode(value, _STOP, name)
+            if strings := [string for string in strings if string]:
                 sampling["stop"] = strings
         elif name in SAMPLING:
-            sampling[name] = expect(value, SAMPLING[name], name)
+            sampling[name] = decode(value, SAMPLING[name], name)
         else:
             raise RequestError(name, "is not supported by this server")
     return sampling

@@ -2,13 +2,15 @@
 
 from typing import Any, Final
 
+from msgspec import Struct
+
 from unspool.events import RequestError
 from unspool.requests.chat_request import Json
-from unspool.requests.fields import expect, one_of
-from unspool.wire import ResponsesEncoder
-from unspool.wire.content import mixed_content, result_content, text_of
+from unspool.requests.fields import Name, decode, one_of
+from unspool.wire.content import joined_content, read_content
 from unspool.wire.offer import SEARCH, Callee, Offer, loaded_note, name_of
 from unspool.wire.protocol import ClientRequest, Protocol, read_sampling
+from unspool.wire.responses_writer import ResponsesEncoder
 
 _ECHOED: Final = ("instructions", "tools", "tool_choice", "parallel_tool_calls", "metadata")
 _OWN: Final = ("input", "reasoning", "text", "include", "stream_options", "chat_template_kwargs")
@@ -24,7 +26,32 @@ _ITEMS: Final = (
     *("message", "reasoning", "function_call", "custom_tool_call", *_OUTPUTS),
     *("additional_tools", "tool_search_call", "tool_search_output", *_HOSTED_ITEMS),
 )
+_ROLES: Final = ("system", "developer", "user", "assistant")
 _TEXTS: Final = ("input_text", "output_text", "text", "refusal")
+
+
+class _Tools(Struct, kw_only=True):
+    tools: list[Json] = []
+
+
+class _Described(_Tools):
+    """A namespace, or a tool in one."""
+
+    name: Name
+    description: str = ""
+    defer_loading: Any = None
+
+
+class _Text(Struct, frozen=True):
+    format: Json | None = None
+
+
+class _Body(_Tools):
+    input: str | list[Json]
+    instructions: str = ""
+    include: list[Any] = []
+    reasoning: Json = {}
+    text: _Text = _Text()
 
 
 class Responses(Protocol):
@@ -36,19 +63,19 @@ class Responses(Protocol):
             if body.get(name):
                 raise RequestError(name, "is not supported: send the whole conversation in input")
         sampling = read_sampling(body, (*_ECHOED, *_OWN, *_HINTS), "max_output_tokens")
-        if "message.output_text.logprobs" in expect(body.get("include"), list, "include", []):
+        fields, offer = decode(body, _Body, "request"), Offer()
+        if "message.output_text.logprobs" in fields.include:
             raise RequestError("include", "cannot have logprobs: use /v1/chat/completions")
 
-        instructions = expect(body.get("instructions"), str, "instructions", "")
-        system = [{"role": "system", "content": instructions}] if instructions else []
-        offer = Offer()
-        _declare(offer, body.get("tools"), "tools")
+        system = [{"role": "system", "content": fields.instructions}] if fields.instructions else []
+        _declare(offer, fields.tools, "tools")
+        format = fields.text.format
         chat = {
-            "messages": system + _messages(expect(body.get("input"), (str, list), "input"), offer),
+            "messages": system + _messages(fields.input, offer),
             "tool_choice": offer.choice(body.get("tool_choice")),
             "tools": offer.functions(can_search=SEARCH in offer.callees.values()),
-            "reasoning_effort": expect(body.get("reasoning"), dict, "reasoning", {}).get("effort"),
-            "response_format": _response_format(expect(body.get("text"), dict, "text", {})),
+            "reasoning_effort": fields.reasoning.get("effort"),
+            "response_format": format and {"type": format.get("type"), "json_schema": format},
         }
         chat |= {k: body.get(k) for k in ("parallel_tool_calls", "chat_template_kwargs")}
         echo = {name: body[name] for name in _ECHOED if body.get(name) is not None}
@@ -58,27 +85,27 @@ class Responses(Protocol):
         return ClientRequest(chat, sampling, encoder, callees=offer.callees)
 
 
-def _declare(offer: Offer, tools: Any, field: str, group: Json | None = None) -> list[Callee]:
+def _declare(
+    offer: Offer, tools: list[Json], field: str, group: _Described | None = None
+) -> list[Callee]:
     """Add a list of tools to the offer. `group` is the namespace that holds them."""
     declared: list[Callee] = []
-    for i, tool in enumerate(expect(tools, list, field, [])):
-        at = f"{field}[{i}]"
-        kind = expect(tool, dict, at).get("type")
+    for i, tool in enumerate(tools):
+        at, kind = f"{field}[{i}]", tool.get("type")
         if kind == "namespace" and group is None:
-            name_of(tool, at)
-            expect(tool.get("description"), str, f"{at}.description", None)
-            declared += _declare(offer, tool.get("tools"), f"{at}.tools", tool)
+            namespace = decode(tool, _Described, at)
+            declared += _declare(offer, namespace.tools, f"{at}.tools", namespace)
         elif kind == "tool_search" and tool.get("execution") == "client":
             offer.declare(SEARCH, tool, "parameters", at)
         elif kind in ("function", "custom"):
-            callee = Callee(name_of(tool, at), None if group is None else group["name"], kind)
-            if group and group.get("description") and not declared:
+            callee = Callee(name_of(tool, at), None if group is None else group.name, kind)
+            if group and group.description and not declared:
                 # Said once, since an MCP server's description may run to pages.
-                own = expect(tool.get("description"), str, f"{at}.description", "")
-                about = f"About the {group['name']} tools: {group['description']}"
+                own = decode(tool, _Described, at).description
+                about = f"About the {group.name} tools: {group.description}"
                 tool = tool | {"description": f"{own}\n\n{about}".lstrip()}
             name = offer.declare(callee, tool, "parameters", at)
-            if tool.get("defer_loading") or (group and group.get("defer_loading")):
+            if tool.get("defer_loading") or (group and group.defer_loading):
                 offer.defer(name)
             declared.append(callee)
         else:
@@ -86,7 +113,7 @@ def _declare(offer: Offer, tools: Any, field: str, group: Json | None = None) ->
     return declared
 
 
-def _messages(items: str | list[Any], offer: Offer) -> list[Json]:
+def _messages(items: str | list[Json], offer: Offer) -> list[Json]:
     """Items that one turn produced become one assistant message again."""
     if isinstance(items, str):
         return [{"role": "user", "content": items}]
@@ -97,12 +124,15 @@ def _messages(items: str | list[Any], offer: Offer) -> list[Json]:
             messages.append({"role": "assistant", "content": [], "reasoning": [], "tool_calls": []})
         return messages[-1]
 
+    def add_result(item: Json, content: str | list[Json]) -> None:
+        messages.append({"role": "tool", "tool_call_id": item.get("call_id"), "content": content})
+
     for i, item in enumerate(items):
         at = f"input[{i}]"
-        kind = one_of(expect(item, dict, at).get("type") or "message", _ITEMS, f"{at}.type")
+        kind = one_of(item.get("type") or "message", _ITEMS, f"{at}.type")
         if kind == "reasoning":
             parts = item.get("content") or item.get("summary") or []
-            thought = text_of(parts, f"{at}.content", ("reasoning_text", "summary_text"))
+            thought = joined_content(parts, f"{at}.content", ("reasoning_text", "summary_text"))
             assistant()["reasoning"].append(thought)
         elif kind == "function_call":
             call = offer.past_call(item, item.get("call_id"), item.get("arguments"), at)
@@ -115,40 +145,27 @@ def _messages(items: str | list[Any], offer: Offer) -> list[Json]:
                 call = offer.past_call(search, item.get("call_id"), item.get("arguments"), at)
                 assistant()["tool_calls"].append(call)
         elif kind == "additional_tools":
-            _declare(offer, item.get("tools"), f"{at}.tools")
+            _declare(offer, decode(item, _Tools, at).tools, f"{at}.tools")
         elif kind == "tool_search_output":
-            found = _declare(offer, item.get("tools"), f"{at}.tools")
+            found = _declare(offer, decode(item, _Tools, at).tools, f"{at}.tools")
             names = [offer.load(callee.name, callee.namespace) for callee in found]
             if item.get("execution") != "server":
-                note = loaded_note(names)
-                messages.append(
-                    {"role": "tool", "tool_call_id": item.get("call_id"), "content": note}
-                )
+                add_result(item, loaded_note(names))
         elif kind in _HOSTED_ITEMS:
             pass  # another server ran it, and the messages after it say what came of that
         elif kind in _OUTPUTS:
-            output = result_content(item.get("output"), f"{at}.output", _TEXTS)
-            messages.append(
-                {"role": "tool", "tool_call_id": item.get("call_id"), "content": output}
+            add_result(
+                item, joined_content(item.get("output"), f"{at}.output", _TEXTS, images=True)
             )
         elif item.get("role") == "assistant":
-            assistant()["content"].append(text_of(item.get("content"), f"{at}.content", _TEXTS))
+            assistant()["content"].append(
+                joined_content(item.get("content"), f"{at}.content", _TEXTS)
+            )
         else:
-            role = one_of(
-                item.get("role"), ("system", "developer", "user", "assistant"), f"{at}.role"
-            )
-            messages.append(
-                {
-                    "role": role,
-                    "content": mixed_content(item.get("content"), f"{at}.content", _TEXTS),
-                }
-            )
+            role = one_of(item.get("role"), _ROLES, f"{at}.role")
+            content = read_content(item.get("content"), f"{at}.content", _TEXTS, images=True)
+            messages.append({"role": role, "content": content})
     for message in messages:
         if "reasoning" in message:
             message["reasoning"] = "".join(message["reasoning"])
     return messages
-
-
-def _response_format(text: Json) -> Json | None:
-    format = expect(text.get("format"), dict, "text.format", None)
-    return format and {"type": format.get("type"), "json_schema": format}
