@@ -107,19 +107,11 @@ class ChatEncoder(Encoder):
     def _empty_events(self) -> list[Json]:
         return [self._chunk(i, {}) for i, gate in enumerate(self._gates) if not gate.finish]
 
-    def finish(self) -> list[Json]:
-        if not all(gate.finish for gate in self._gates):
-            return self.fail("The stream ended without a finish reason.")
-        if self.ended:
-            return []
-        self.ended = True
+    def _closing_events(self, reason: str) -> list[Json]:
         usage = _usage([gate.usage for gate in self._gates])
         return [{**self._head, "choices": [], "usage": usage}] if self._include_usage else []
 
-    def fail(self, message: str, code: str = "engine_error") -> list[Json]:
-        if self.ended:
-            return []
-        self.ended = True
+    def _error_events(self, message: str, code: str) -> list[Json]:
         kind = "invalid_request_error" if code == CONTEXT_LENGTH_EXCEEDED else "server_error"
         return [{"error": {"message": message, "type": kind, "param": None, "code": code}}]
 

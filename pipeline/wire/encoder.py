@@ -9,6 +9,7 @@ from unspool.requests.chat_request import Json, to_json
 from unspool.runtime.closing import close_all
 from unspool.wire.call_gate import CallGate
 from unspool.wire.offer import Callee, Callees
+from unspool.wire.outcomes import TurnFailed
 from unspool.wire.silences import fill_silences
 
 KEEP_ALIVE: Final = 10
@@ -62,12 +63,26 @@ class Encoder(ABC):
     def _empty_events(self) -> list[Json]: ...
 
     @abstractmethod
-    def finish(self) -> list[Json]:
-        """The closing events; an error, if the turn did not end well."""
+    def _closing_events(self, reason: str) -> list[Json]: ...
 
     @abstractmethod
+    def _error_events(self, message: str, code: str) -> list[Json]: ...
+
+    def finish(self) -> list[Json]:
+        """The closing events; an error, if the turn did not end well."""
+        if self.ended:
+            return []
+        try:
+            reasons = [gate.outcome() for gate in self._gates]
+        except TurnFailed as failure:
+            return self.fail(str(failure), failure.code)
+        self.ended = True
+        return self._closing_events(reasons[0])
+
     def fail(self, message: str, code: str = "engine_error") -> list[Json]:
         """End the response with the protocol's error."""
+        had_ended, self.ended = self.ended, True
+        return [] if had_ended else self._error_events(message, code)
 
     def sse(self, events: Iterable[Json]) -> bytes:
         """Events as the bytes of `text/event-stream`."""

@@ -99,25 +99,15 @@ class MessagesEncoder(Encoder):
             self._delta({"type": f"{self._open}_delta", f"{self._open}": ""}, out)
         return out
 
-    def finish(self) -> list[Json]:
-        if self.ended:
-            return []
+    def _closing_events(self, reason: str) -> list[Json]:
         [gate] = self._gates
-        try:
-            reason = gate.outcome()
-        except TurnFailed as failure:
-            return self.fail(str(failure), failure.code)
-        out = self.feed([])
+        out = self._encode([], 0)
         self._stop(out)
-        self.ended = True
         ending = _ending(reason, gate.finish.stop if gate.finish else None)
         out.append({"type": "message_delta", "delta": ending, "usage": self._counts(gate.usage)})
         return [*out, {"type": "message_stop"}]
 
-    def fail(self, message: str, code: str = "engine_error") -> list[Json]:
-        if self.ended:
-            return []
-        self.ended = True
+    def _error_events(self, message: str, code: str) -> list[Json]:
         error = {"type": "api_error", "message": message}
         if code == CONTEXT_LENGTH_EXCEEDED:
             error |= {"type": "invalid_request_error", "code": code}

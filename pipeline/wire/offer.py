@@ -166,11 +166,8 @@ class Offer:
             types = sorted({kind[:40] for kind in self._hosted.values()})
             logger.warning("hosted tools left out", types=types)
         names = [name for name in self._functions if name not in self._deferred]
-        if (
-            not names
-            or not can_search
-            or any(k.startswith("tool_search") for k in self._hosted.values())
-        ):
+        is_search_hosted = any(kind.startswith("tool_search") for kind in self._hosted.values())
+        if not names or not can_search or is_search_hosted:
             return list(self._functions.values())
         names += [name for name in self._loaded if name in self._deferred]
         return [self._functions[name] for name in names]

@@ -24,26 +24,13 @@ SAMPLING: Final[dict[str, Any]] = {
 }
 """Options that go to the engine as they are, in any protocol."""
 
-LABELS: Final = (
-    "model",
-    "stream",
-    "user",
-    "metadata",
-    "client_metadata",
-    "store",
-    "service_tier",
-    "safety_identifier",
-    "user_profile_id",
-    "workspace_id",
+_IGNORED: Final = (
+    *("model", "stream", "user", "metadata", "client_metadata", "store", "service_tier"),
+    *("safety_identifier", "user_profile_id", "workspace_id"),
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "cache_control"),
+    *("verbosity", "speed", "prediction", "context_management", "inference_geo"),
 )
-CACHE_HINTS: Final = (
-    "prompt_cache_key",
-    "prompt_cache_retention",
-    "prompt_cache_options",
-    "cache_control",
-)
-HINTS: Final = ("verbosity", "speed", "prediction", "context_management", "inference_geo")
-"""Wishes about style, speed or place. An answer that ignores them is still a right answer."""
+"""Labels, and wishes about caching, style, speed or place. An answer is right without them."""
 _IDLE: Final[Json] = {
     "modalities": ["text"],
     "background": False,
@@ -93,7 +80,7 @@ def read_sampling(body: Json, known: Collection[str], limit: str, stop: str | No
     """The sampling options. A field that is not one of them, and not `known`, is refused."""
     sampling: Json = {}
     for name, value in body.items():
-        if value in (None, _IDLE.get(name)) or name in (*known, *LABELS, *CACHE_HINTS, *HINTS):
+        if value in (None, _IDLE.get(name)) or name in known or name in _IGNORED:
             continue
         if name == limit:
             if decode(value, int, name) < 1:

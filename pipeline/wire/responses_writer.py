@@ -20,7 +20,7 @@ from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
 from unspool.requests.chat_request import Json
 from unspool.wire.encoder import Encoder
 from unspool.wire.offer import Callee
-from unspool.wire.outcomes import TurnFailed, outcome_of
+from unspool.wire.outcomes import outcome_of
 
 _PREFIXES = {
     "reasoning": "rs",
@@ -29,13 +29,12 @@ _PREFIXES = {
     "custom_tool_call": "ctc",
     "tool_search_call": "tsc",
 }
-DELTAS = {
+_DELTAS = {
     "reasoning": "reasoning_text",
     "message": "output_text",
     "function_call": "function_call_arguments",
     "custom_tool_call": "custom_tool_call_input",
 }
-
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _CALLS = {
     "function": "function_call",
@@ -45,7 +44,9 @@ _CALLS = {
 
 
 @dataclass
-class Item:
+class _Item:
+    """An item of a response's output."""
+
     kind: str
     position: int = 0
     call: Json = field(default_factory=dict)
@@ -59,7 +60,7 @@ class Item:
         self.extras: Json = {"logprobs": []} if self.kind == "message" else {}
 
     def part(self) -> Json:
-        part: Json = {"type": DELTAS[self.kind], "text": "".join(self.parts)}
+        part: Json = {"type": _DELTAS[self.kind], "text": "".join(self.parts)}
         return part | {"annotations": [], "logprobs": []} if self.kind == "message" else part
 
     def payload(self) -> Json:
@@ -103,8 +104,8 @@ class ResponsesEncoder(Encoder):
         self._head |= {"id": self.id, "object": "response", "model": model, "store": False}
         self._head["created_at"] = int(time.time()) if created is None else created
         self._sequence = self._items = 0
-        self._text: Item | None = None
-        self._calls: dict[int, Item] = {}
+        self._text: _Item | None = None
+        self._calls: dict[int, _Item] = {}
         self._output: list[Json] = []
 
     def _empty_events(self) -> list[Json]:
@@ -131,21 +132,13 @@ class ResponsesEncoder(Encoder):
                 self._close(item, "completed", out)
         return out
 
-    def finish(self) -> list[Json]:
-        if self.ended:
-            return []
+    def _closing_events(self, reason: str) -> list[Json]:
         [gate] = self._gates
-        try:
-            reason = gate.outcome()
-        except TurnFailed as failure:
-            return self.fail(str(failure), failure.code)
         out = self._close_all("incomplete" if reason in _INCOMPLETE else "completed")
         response = self._final(reason, self._output, gate.usage)
         return [*out, self._event(response["status"], response=response)]
 
-    def fail(self, message: str, code: str = "engine_error") -> list[Json]:
-        if self.ended:
-            return []
+    def _error_events(self, message: str, code: str) -> list[Json]:
         out = self._close_all("incomplete")
         error = {
             "code": code if code == CONTEXT_LENGTH_EXCEEDED else "server_error",
@@ -158,10 +151,10 @@ class ResponsesEncoder(Encoder):
         """The unstreamed response. May raise `TurnFailed`."""
         reason = outcome_of(message)
         texts = ("reasoning", message.reasoning), ("message", message.content)
-        items = [Item(kind, parts=[text]) for kind, text in texts if text]
+        items = [_Item(kind, parts=[text]) for kind, text in texts if text]
         for call in message.tool_calls:
             kind, fields = self._call(call.id, call.name)
-            items.append(Item(kind, 0, fields, [self._callees.payload(call.name, call.arguments)]))
+            items.append(_Item(kind, 0, fields, [self._callees.payload(call.name, call.arguments)]))
         output = [item.item("completed") for item in items]
         if reason in _INCOMPLETE and output and not (message.tool_calls or message.aborted_calls):
             output[-1]["status"] = "incomplete"
@@ -175,28 +168,25 @@ class ResponsesEncoder(Encoder):
             fields["namespace"] = callee.namespace
         return _CALLS[callee.kind], {"call_id": id, **fields}
 
-    def _open(self, kind: str, call: Json, out: list[Json]) -> Item:
+    def _open(self, kind: str, call: Json, out: list[Json]) -> _Item:
         if self._text is not None:
             self._close(self._text, "completed", out)
             self._text = None
-        item = Item(kind, self._items, call)
+        item = _Item(kind, self._items, call)
         self._items += 1
-        out.append(
-            self._event(
-                "output_item.added", output_index=item.position, item=item.item("in_progress")
-            )
-        )
+        added = item.item("in_progress")
+        out.append(self._event("output_item.added", output_index=item.position, item=added))
         if kind == "message":
             out.append(self._event("content_part.added", **item.address, part=item.part()))
         return item
 
-    def _write(self, item: Item, text: str, out: list[Json]) -> None:
+    def _write(self, item: _Item, text: str, out: list[Json]) -> None:
         item.parts.append(text)
-        if name := DELTAS.get(item.kind):
+        if name := _DELTAS.get(item.kind):
             out.append(self._event(f"{name}.delta", **item.address, delta=text, **item.extras))
 
-    def _close(self, item: Item, status: str, out: list[Json]) -> None:
-        done, text = f"{DELTAS.get(item.kind)}.done", "".join(item.parts)
+    def _close(self, item: _Item, status: str, out: list[Json]) -> None:
+        done, text = f"{_DELTAS.get(item.kind)}.done", "".join(item.parts)
         if item.kind == "custom_tool_call":
             out.append(self._event(done, **item.address, input=text))
         elif item.kind == "function_call":
@@ -215,7 +205,6 @@ class ResponsesEncoder(Encoder):
         out = self._encode([], 0)
         if self._text is not None:
             self._close(self._text, status, out)
-        self.ended = True
         return out
 
     def _event(self, kind: str, /, **fields: object) -> Json:
