@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Final, TypeAlias
 
 import regex
@@ -68,6 +68,12 @@ class JsonBody:
     """An empty rule that applies right after the balancing brace."""
 
 
+@lru_cache(maxsize=2048)
+def _compiled(pattern: str) -> "regex.Pattern[str]":
+    """Formats share many patterns, but a few dozen formats overflow the cache of `regex`."""
+    return regex.compile(pattern)
+
+
 class Patterns:
     """A mode's rules as regular expressions. Each is compiled when it is first needed."""
 
@@ -82,7 +88,7 @@ class Patterns:
     def markers(self) -> "regex.Pattern[str]":
         """Its last group is named after the place of the rule that matched."""
         groups = (f"(?P<r{i}>{rule.terminal.pattern})" for i, rule in enumerate(self._rules))
-        return regex.compile("|".join(groups) or "(?!)")
+        return _compiled("|".join(groups) or "(?!)")
 
     @cached_property
     def unfinished(self) -> "regex.Pattern[str]":
@@ -101,7 +107,7 @@ class Patterns:
 def _reaches_the_end(rules: Iterable[Rule], group: str = "?:") -> "regex.Pattern[str]":
     """A pattern that never matches whole, and matches in part iff a rule ran out of input."""
     choices = "|".join(f"(?:{rule.terminal.pattern})" for rule in rules)
-    return regex.compile(f"({group}{choices})(*FAIL)")
+    return _compiled(f"({group}{choices})(*FAIL)")
 
 
 Finder: TypeAlias = Callable[..., "re.Match[str] | None"]
