@@ -16,7 +16,7 @@ INSTALL := -m pip install --quiet --config-settings editable_mode=strict --edita
 demo: $(VENV)/core-$(SOURCES)
 	@$(BIN)/unspool replay --pace docs/examples/demo.jsonl
 
-# FULL=1 adds the slow tests, and every format where the default takes one for each shape.
+# FULL=1 adds the cases that tests/support/sampling.py leaves out.
 # Tests start many Python processes, which must be free to keep the bytecode that they compile.
 test: $(VENV)/dev-$(SOURCES)
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --dist worksteal $(if $(FULL),--full)

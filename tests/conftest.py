@@ -29,6 +29,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     settings.load_profile(config.getoption("--hypothesis-profile") or "seeded")
     config.addinivalue_line("markers", "slow: takes over five seconds, and so needs --full")
+    config.addinivalue_line("markers", "sampled: runs one case in five without --full")
     gc.set_threshold(50_000)  # short-lived events would start a collection all the time
     # Otherwise each of hundreds of clients would read the system's certificates again.
     httpcore2.default_ssl_context = cache(httpcore2.default_ssl_context)

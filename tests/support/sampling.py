@@ -16,8 +16,12 @@ def left_out(items):
     for item in items:
         if hasattr(item, "callspec"):
             cases_of[item.function].append(item)
-    repeats = {case for cases in cases_of.values() for case in _repeats_of_a_shape(cases)}
-    return repeats | {item for item in items if item.get_closest_marker("slow")}
+    dropped = {item for item in items if item.get_closest_marker("slow")}
+    for cases in cases_of.values():
+        dropped.update(_repeats_of_a_shape(cases))
+        if cases[0].get_closest_marker("sampled"):
+            dropped.update(set(cases) - set(cases[::5]))
+    return dropped
 
 
 def _repeats_of_a_shape(cases):

@@ -48,6 +48,7 @@ def test_the_suite_is_all_there():
 
 
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda fixture: fixture.id)
+@pytest.mark.sampled
 def test_as_text(fixture):
     text = fixture.raw_output
     streams = {"one": [text], "token": list(text)}

@@ -140,6 +140,7 @@ def conversation(text):
 
 @pytest.mark.skipif(not SHARED.is_dir(), reason="the real templates are not here")
 @pytest.mark.parametrize("path", sorted(SHARED.glob("*.jinja")), ids=lambda path: path.stem)
+@pytest.mark.sampled
 def test_real_templates(path):
     from transformers.utils.chat_template_utils import _compile_jinja_template
 

@@ -46,6 +46,7 @@ LATER = [
 
 
 @pytest.mark.parametrize("path", sorted(CORPUS.glob("jinja/*")), ids=lambda path: path.stem)
+@pytest.mark.sampled
 def test_nothing_is_lost_or_encoded_twice(path):
     for messages in (TURN + LATER, TURN):
         body = {"messages": messages, "tools": TOOLS, "enable_thinking": True}
