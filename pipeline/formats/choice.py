@@ -75,17 +75,15 @@ def choose_format(
     files = find_files(name if is_folder else None, tokenizer, template)
     if files.template is None and template is not None:
         raise UsageError(NO_TEMPLATE)
-    expected: Format | None = None
-    try:
-        expected = format_by_id(name)
-    except UsageError as unknown:
-        if files.template is None:
-            if download == "never" or not _is_on_the_hub(name):
-                raise
-            try:
-                files = find_files(name, tokenizer, None)
-            except UsageError as error:
-                raise UsageError(f"{unknown}. Its template was not found: {error}") from None
+    by_id = format_by_id(name)
+    expected = by_id if isinstance(by_id, Format) else None
+    if expected is None and files.template is None:
+        if download == "never" or not _is_on_the_hub(name):
+            raise UsageError(by_id)
+        try:
+            files = find_files(name, tokenizer, None)
+        except UsageError as error:
+            raise UsageError(f"{by_id}. Its template was not found: {error}") from None
     if files.template is None and download == "always":
         files = find_files(name, tokenizer, None)
     if files.template is None:

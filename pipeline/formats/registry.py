@@ -132,7 +132,8 @@ def _by_name(name: str) -> Format | None:
 
 
 @lru_cache(maxsize=256)
-def format_by_id(model: str) -> Format:
+def format_by_id(model: str) -> Format | str:
+    """The format, or else a sentence for the caller. That takes long to write, so it is kept."""
     known = _known()
     parts = [part for part in re.split(r"[/\\]", re.sub("[_ :]", "-", model.lower())) if part]
     meant = next((name for name in known if parts and _is_misspelt(parts[-1], name)), None)
@@ -141,9 +142,7 @@ def format_by_id(model: str) -> Format:
     if not is_a_slip and (format := _matching(parts, list(known.values()))):
         return format
     hint = f"Did you mean {meant!r}?" if meant else _ADVICE
-    raise UsageError(
-        f"no format is known for {model!r}. {hint} Formats: {', '.join(sorted(known))}"
-    )
+    return f"no format is known for {model!r}. {hint} Formats: {', '.join(sorted(known))}"
 
 
 def _matching(parts: list[str], formats: list[Format]) -> Format | None:
