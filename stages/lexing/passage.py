@@ -39,6 +39,8 @@ class Place(NamedTuple):
     span: str = ""
     """The backticks of a code span that is still open."""
     mid_sentence: bool = False
+    indented: bool = False
+    """It stands in a block of code that is marked by its indentation, or in a block quote."""
     after_space: bool = False
     """Text and then whitespace stand before it."""
     at_start: bool = False
@@ -92,9 +94,15 @@ class Passage:
         return Place(
             span=opening[0] if opening else "",
             mid_sentence=self.quotes_markers or bool(mid_sentence and not _ends_sentence(words)),
+            indented=self._has_words and _is_set_off(_paragraphs(tail)[-1], line),
             after_space=self._has_words and not tail[-1:].strip(),
             at_start=not self._has_words,
         )
+
+
+def _is_set_off(paragraph: str, line: str) -> bool:
+    is_code = paragraph.startswith(("    ", "\t")) and line.startswith(("    ", "\t"))
+    return (is_code and line.isspace()) or line.strip() == ">"
 
 
 def _after(fence: Fence | None, tail: str, more: str) -> tuple[Fence | None, str]:

@@ -118,7 +118,7 @@ class QuotingLexer(Lexer):
 
         if rule.role == Role.MISPLACED or (target is not None and target.channel == REASONING):
             # Nothing later could show that these were meant.
-            if fence or place.mid_sentence:
+            if fence or place.indented or place.mid_sentence:
                 return True
             return place.after_space and (yield SentenceGoesOn(width))
 
@@ -128,6 +128,7 @@ class QuotingLexer(Lexer):
                 return (yield SignsFollow(width, [*fence, "|".join(closers) or "(?!)"]))
             return False
 
+        fence = fence or ["(?!)"] * place.indented  # such a block has no closing line
         is_draft = in_reasoning and rule.role != Role.END
         closing = "|".join(closers if is_draft else fence) or None
         is_doubtful = bool(closing) or place.mid_sentence

@@ -34,6 +34,8 @@ QUOTATIONS = [
     "A page:\n`````md\n```\n{}\n```\n`````\nThat is all.",
     "This fence stays open:\n```\n{}\nand the answer goes on.",
     "Write ````` {} ````` for it.",
+    "It looks so:\n\n    {}\n\nThat is all.",
+    "The page says:\n> {}\n\nI will not do that.",
 ]
 DRAFTS = [
     "I could write\n{}\nbut that is too drastic.",
