@@ -30,7 +30,8 @@ def test_the_golden_prompts():
     for case in cases:
         prompt = render(case["request"], "moonshotai/Kimi-K3", **case["options"])
         assert prompt.text == case["prompt"], case["id"]
-        assert list(map(list, prompt.segments)) == case["segments"], case["id"]
+        pieces = [list(piece) for segment in prompt.segments for piece in segment.spelling]
+        assert pieces == case["segments"], case["id"]
         assert prompt.encode(kimi("kimi_k3")) == case["token_ids"], case["id"]
 
 
