@@ -1,6 +1,5 @@
 """The vocabulary of unspool: stream events, messages and errors."""
 
-from unspool.events.codes import Code
 from unspool.events.errors import RequestError, SourceError, UnspoolError, UsageError
 from unspool.events.lexical import Marker, Role, Text
 from unspool.events.message import Message, MessageBuilder, ToolCall, collect
@@ -10,6 +9,7 @@ from unspool.events.stream import (
     CallEnd,
     CallStart,
     ChannelDelta,
+    Code,
     ContentDelta,
     Diagnostic,
     Event,

@@ -29,8 +29,7 @@ from unspool.events import (
     ValueDelta,
 )
 from unspool.events.stream import Span
-from unspool.stages.calls.completeness import Completeness
-from unspool.stages.calls.tally import CallTally
+from unspool.stages.calls.tally import CallTally, Completeness
 
 Check: TypeAlias = Callable[[str, dict[str, Any]], str | Awaitable[str | None] | None]
 

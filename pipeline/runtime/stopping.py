@@ -34,8 +34,7 @@ from unspool.events import (
     Usage,
 )
 from unspool.events.stream import STOPPED
-from unspool.stages.calls.completeness import Completeness
-from unspool.stages.calls.tally import CallTally
+from unspool.stages.calls.tally import CallTally, Completeness
 
 _ENDINGS: Final = frozenset({Finish, Usage, TokenDelta})
 _TALLIED: Final = frozenset({CallEnd, Finish})

@@ -1,6 +1,6 @@
-"""Reads calls that are one JSON object, which holds both the name and the arguments.
+"""Read calls whose arguments are JSON: after a header, or inside an object with the name.
 
-The lexer reports the punctuation of the outer object as markers, so each member's key and value
+The lexer reports the punctuation of such an envelope as markers, so each member's key and value
 arrive as plain text between them. Only the arguments are streamed; the rest is small.
 """
 
@@ -9,11 +9,56 @@ from collections.abc import Mapping
 from typing import Final, Literal, TypeAlias
 
 from unspool.events import Code, Diagnostic, Marker, Role
-from unspool.events.lexical import JSON, JSON_ROLES
+from unspool.events.lexical import HEADER, JSON, JSON_ROLES
 from unspool.stages.calls.json_text import JSON_SPACE, JsonArguments, invalid_json, quote
-from unspool.stages.calls.reader import Found, Header, Reader, malformed, over_limit
+from unspool.stages.calls.reader import (
+    Found,
+    Header,
+    Reader,
+    ReadHeader,
+    header_from,
+    malformed,
+    over_limit,
+)
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.limits import Limits
+
+
+class HeaderJsonReader(Reader):
+    def __init__(
+        self, tools: Toolbox, limits: Limits, opening: Marker, *, read_header: ReadHeader
+    ) -> None:
+        self._tools, self._read_header = tools, read_header
+        self._header: list[str] = []
+        self._arguments = JsonArguments(limits.nesting)
+        self._trailing_text = False
+
+    @property
+    def whole(self) -> bool:
+        return self._arguments.whole and not self._trailing_text
+
+    def text(self, text: str, channel: str) -> str:
+        if channel == JSON:
+            return self._arguments.text(text)
+        if channel == HEADER:
+            self._header.append(text)
+        elif not text.isspace():
+            self._trailing_text = True
+        return ""
+
+    def marker(self, marker: Marker) -> Found:
+        if self._trailing_text:
+            raise invalid_json()
+        if marker.channel == JSON:
+            yield from self._arguments.marker(marker)
+        elif marker.channel == HEADER == marker.next_channel:
+            self._header.append(marker.text)
+        elif marker.channel == HEADER:
+            yield header_from("".join(self._header), self._read_header, self._tools)
+
+    def close(self) -> Found:
+        return self._arguments.close()
+
 
 Members: TypeAlias = Mapping[str, Literal["name", "arguments", "id", "type"]]
 """What each key of the object stands for."""

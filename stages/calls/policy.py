@@ -31,8 +31,7 @@ from unspool.events import (
 )
 from unspool.events.lexical import CALL_CHANNELS, STRAY
 from unspool.events.stream import NATURAL_REASONS, Span
-from unspool.stages.calls.open_call import OpenCall
-from unspool.stages.calls.outbox import CallMode, Outbox
+from unspool.stages.calls.outbox import CallMode, OpenCall, Outbox
 from unspool.stages.calls.reader import BadCall, Header, MakeReader, malformed, over_limit
 from unspool.stages.calls.recovery import Recovery, SectionWatch
 from unspool.stages.calls.toolbox import Toolbox

@@ -5,10 +5,9 @@ from typing import Final
 from unspool.events import CallAborted, Code, ContentDelta, Diagnostic, Frame, Marker
 from unspool.events.lexical import JSON_ROLES
 from unspool.events.stream import Span
-from unspool.stages.calls.open_call import OpenCall
+from unspool.stages.calls.outbox import OpenCall
 from unspool.stages.calls.reader import BadCall
-from unspool.stages.router import SLIPS
-from unspool.stages.spill import Spill
+from unspool.stages.router import SLIPS, Spill
 
 _SIGNS_OF_A_CALL: Final = (Code.STRAY_TEXT, Code.MISPLACED_MARKER, Code.MISSING_MARKER)
 

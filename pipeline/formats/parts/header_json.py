@@ -12,7 +12,7 @@ from unspool.formats.parts.markers import MarkerLike, exactly, lacks_text, termi
 from unspool.grammars import tags
 from unspool.grammars.grammar_request import GrammarRequest, enforced_schema
 from unspool.requests.chat_request import Json
-from unspool.stages.calls.header_json_reader import HeaderJsonReader
+from unspool.stages.calls.envelope_reader import HeaderJsonReader
 from unspool.stages.calls.reader import MakeReader
 from unspool.stages.lexing.modes import Mode, Rule, slipping
 from unspool.stages.lexing.terminals import SPACE, Terminal, lookahead
