@@ -1,7 +1,6 @@
 """Every file in docs/examples runs."""
 
 import asyncio
-import itertools
 import runpy
 
 import openai
@@ -74,6 +73,7 @@ def test_stop_string():
 async def test_loop_guard():
     pipeline = load("loop_guard.py", "__main__")["pipeline"]
     call = '<|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>{"a": "'
-    message = await unspool.collect(pipeline(itertools.chain([call], itertools.repeat("again "))))
+    # The output ends by itself, far below any limit, so only the guard can give "length".
+    message = await unspool.collect(pipeline(["Hm.</think>", call, *["again "] * 1000]))
     assert (message.finish_reason, len(message.aborted_calls)) == ("length", 1)
     assert pipeline.parse(" ".join(map(str, range(999)))).finish_reason == "stop"
