@@ -91,7 +91,9 @@ class _Calls:
                 self._drop_held(out)
         elif type(event) is Finish:
             self._drop_held(out)
-            event = self._tally.passed(self._revised(event))
+            if event.spans and "refused" in self._endings:
+                event = replace(event, spans=self._moved(event.spans))
+            event = self._tally.passed(event)
         (self._held or out).append(event)
 
     def end(self, call: CallEnd, reason: str | None, out: Frame) -> None:
@@ -114,11 +116,6 @@ class _Calls:
     def _drop_held(self, out: Frame) -> None:
         out += (event for event in self._held if not isinstance(event, _OF_A_CALL))
         self._held = []
-
-    def _revised(self, finish: Finish) -> Finish:
-        if "refused" not in self._endings:
-            return finish
-        return replace(finish, spans=finish.spans and self._moved(finish.spans))
 
     def _moved(self, spans: Spans) -> Spans:
         """The spans of refused calls go among those of the aborted."""

@@ -54,7 +54,7 @@ class ValueGrammars:
 
     def json_arguments(self, parameters: Any) -> Json:
         """One JSON object."""
-        shapes = objects(self._read(parameters), read_schema(True))
+        shapes = objects(self._read(parameters))
         if len(shapes) == 1 and (flat := _flat_object(shapes[0])):
             return self._counted(flat)
         json = self._literals(_json(()))
@@ -85,7 +85,7 @@ class ValueGrammars:
 
     def braced_arguments(self, parameters: Any, quote: str, excludes: Sequence[str]) -> Json:
         """{key:`quote`text`quote`,n:[1,2]}, in which nothing is escaped."""
-        shapes = objects(self._read(parameters), read_schema(True))
+        shapes = objects(self._read(parameters))
         bare = Quoting("", "", CONTROLS + "{}[](),:;='\"\u201c" + quote[0], tuple(excludes))
         notation = Notation(
             quotings=[Quoting(quote, quote, excludes=tuple(excludes))],
@@ -100,7 +100,7 @@ class ValueGrammars:
 
     def python_arguments(self, parameters: Any) -> Json:
         """What stands between the parentheses of f(a='x', b=[1, None])."""
-        shapes = objects(self._read(parameters), read_schema(True))
+        shapes = objects(self._read(parameters))
         values = self._literals(_PYTHON)
         keywords = Literals(values.rules, values.strings, _PYTHON_KEYWORDS)
         choices = []

@@ -19,7 +19,7 @@ from unspool.grammars.quoting import Quoting
 from unspool.grammars.raw_values import LOOKS
 from unspool.grammars.strings import Strings, Text
 from unspool.requests.chat_request import Json
-from unspool.stages.calls.schema import read_schema
+from unspool.stages.calls.schema import ANYTHING, read_schema
 from unspool.stages.calls.shapes import Schema, Shape
 
 _SCALARS: Final = ("null", "boolean", "integer", "number")
@@ -43,13 +43,13 @@ class ElementSpelling:
 
 class ElementValues(Literals):
     def __init__(self, rules: Rules, strings: Strings, spelling: ElementSpelling) -> None:
-        self._spelling, self._anything = spelling, read_schema(True)
+        self._spelling = spelling
         self._raw = Quoting("", spelling.closing, excludes=spelling.excludes)
         super().__init__(rules, strings, Notation(quotings=[self._raw]))
 
     def arguments(self, parameters: Schema) -> Json:
         choices = []
-        for shape in objects(parameters, self._anything):
+        for shape in objects(parameters):
             some, may_be_empty = self.members(shape, arguments=True)
             choices += [some] * bool(some) + [tags.const("")] * may_be_empty
         return tags.any_of(filter(None, choices))
@@ -57,8 +57,8 @@ class ElementValues(Literals):
     def any_arguments(self, parameters: Schema) -> Json:
         """Any keys in any order, so long as the parser can type their values."""
         free = self._free_key(Text(), list(parameters.keys))
-        choices = [self.member(free, self.value(self._anything))]
-        for shape in objects(parameters, self._anything):
+        choices = [self.member(free, self.value(ANYTHING))]
+        for shape in objects(parameters):
             for key, schema in members(shape).items():
                 if (types := schema.kinds.types) <= {"string", *_SCALARS}:
                     schema = read_schema({"type": sorted(types)} if types else True)

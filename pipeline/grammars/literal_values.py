@@ -15,6 +15,7 @@ from unspool.grammars.number_ranges import numbers
 from unspool.grammars.quoting import Quoting
 from unspool.grammars.strings import Strings, Text
 from unspool.requests.chat_request import Json
+from unspool.stages.calls.schema import ANYTHING
 from unspool.stages.calls.shapes import UNSTATED, Schema, Shape
 
 KINDS: Final = ("string", "number", "boolean", "null", "object", "array")
@@ -55,9 +56,9 @@ def forms(schema: Schema) -> list[Form]:
     ]
 
 
-def objects(schema: Schema, anything: Schema) -> list[Shape]:
+def objects(schema: Schema) -> list[Shape]:
     """The alternatives of a tool's parameters, which are an object whatever they say."""
-    return [shape for shape, kind in forms(schema) if kind == "object"] or anything.shapes
+    return [shape for shape, kind in forms(schema) if kind == "object"] or ANYTHING.shapes
 
 
 def members(shape: Shape) -> dict[str, Schema]:
@@ -168,10 +169,8 @@ class Literals:
             for key in reversed(keys):
                 first = self._followed(declared[key], rest, needed)
                 skipped = [rest] if rest and key not in shape.required else []
-                rest, needed = (
-                    share(tags.any_of([first, *skipped])),
-                    needed or key in shape.required,
-                )
+                rest = share(tags.any_of([first, *skipped]))
+                needed = needed or key in shape.required
             choices += [rest] if rest else []
         if not choices:
             return None, True

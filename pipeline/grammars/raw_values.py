@@ -24,7 +24,7 @@ from unspool.grammars.quoting import Quoting
 from unspool.grammars.strings import Text
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.kinds import Kinds
-from unspool.stages.calls.schema import read_schema
+from unspool.stages.calls.schema import ANYTHING
 from unspool.stages.calls.shapes import Schema, Shape
 
 LOOKS: Final = {
@@ -58,12 +58,11 @@ class RawValues:
         self._parameters, self._spelling, self._json = parameters, spelling, json
         self._rules = json.rules
         self._raw = Quoting("", "", excludes=tuple(spelling.excludes))
-        self._anything = read_schema(True)
         self._made: dict[tuple[Schema, Kinds | None], dict[str, Json]] = {}
 
     def arguments(self) -> Json:
         choices: list[Json] = []
-        for shape in objects(self._parameters, self._anything):
+        for shape in objects(self._parameters):
             declared = {key: self._named(key, schema) for key, schema in members(shape).items()}
             other = self._other_key(shape, shape.others) if is_open(shape, arguments=True) else None
             if shape.needs_any_key and (other or any(declared.values())):
@@ -83,7 +82,7 @@ class RawValues:
 
     def any_arguments(self) -> Json:
         """Any keys in any order, so long as the parser can type their values."""
-        other = self._other_key(self._anything.shapes[0], self._anything)
+        other = self._other_key(ANYTHING.shapes[0], ANYTHING)
         return self._any_number(other) or tags.sequence()
 
     def _any_number(self, argument: Json | None) -> Json | None:
@@ -147,12 +146,10 @@ class RawValues:
             harmless |= {"integer"} if "number" in harmless else set()
             unlike = "|".join(LOOKS[k] for k in LOOKS if k in looked_for and k not in harmless)
         for shape, kind in choices:
-            yield (
-                kind,
-                self._string(shape, unlike)
-                if kind == "string"
-                else self._other(shape, kind, kinds),
-            )
+            if kind == "string":
+                yield kind, self._string(shape, unlike)
+            else:
+                yield kind, self._other(shape, kind, kinds)
 
     def _string(self, shape: Shape, unlike: str) -> Json:
         free = tags.text(self._raw.excludes)

@@ -125,13 +125,9 @@ class Strings:
         with suppress(Unenforceable):
             if text.unlike or text.bare:
                 kept = Text(unlike=text.unlike, bare=text.bare)
-                return self._states(
-                    _automaton(kept, quoting, None, False, self._work), quoting, rest
-                )
+                automaton = _automaton(kept, quoting, None, False, budget.spend)
+                return self._states(automaton, quoting, rest)
         return rest
-
-    def _work(self, steps: int) -> None:
-        self._budget.spend(steps)
 
     def _limited(self) -> Callable[[int], None]:
         left = _MAX_STEPS
@@ -149,7 +145,7 @@ class Strings:
         if (after, quoting) in self._made:
             return self._made[after, quoting]
         if after:
-            inside = guarded({}, quoting.markers, quoting.allowed, self._work, after=after)
+            inside = guarded({}, quoting.markers, quoting.allowed, self._budget.spend, after=after)
             name = self._states(inside, quoting, self._free(quoting))
         else:
             name = self._rules.name(quoting)

@@ -23,10 +23,6 @@ _PARSED_FIELDS = (
 )
 
 
-def read_capture(lines: Iterator[tuple[int, str]], name: str) -> Recording:
-    return capture_of(_chunks(lines, name), name)
-
-
 def capture_of(chunks: Iterator[tuple[int, Any]], name: str) -> Recording:
     """From decoded chunks and their lines. The steps are read as they are asked for, and once."""
     first = next(chunks, None)
@@ -97,7 +93,7 @@ def _deltas(
         recording.ending, recording.error = "source_failed", f"{name}: {error}"
 
 
-def _chunks(lines: Iterator[tuple[int, str]], name: str) -> Iterator[tuple[int, Any]]:
+def sse_chunks(lines: Iterator[tuple[int, str]], name: str) -> Iterator[tuple[int, Any]]:
     """An event ends once its data is JSON, since editors and filters drop the blank lines."""
     data, began, fault = "", 0, ""
     for number, line in lines:

@@ -7,7 +7,7 @@ from typing import Any
 
 from unspool.events import TokenDelta
 from unspool.model.loading import ModelSource
-from unspool.recordings.capture import read_capture
+from unspool.recordings.capture import capture_of, sse_chunks
 from unspool.recordings.file_kinds import Contents, Kind, identify
 from unspool.recordings.native import read_native
 from unspool.recordings.outputs import read_row
@@ -64,7 +64,7 @@ def read_stream(contents: Contents, name: str) -> Recording:
     if contents.kind is Kind.RECORDING:
         return read_native(contents.lines, name)
     if contents.kind is Kind.CAPTURE:
-        return read_capture(contents.lines, name)
+        return capture_of(sse_chunks(contents.lines, name), name)
     text = "".join(line for _, line in valid(contents.lines, name))
     return Recording([(0.0, TokenDelta(_as_written(text), (), "stop"))])
 

@@ -152,6 +152,9 @@ def read_schema(schema: Any, spend: Callable[[float], None] = _free) -> Schema:
     return _Reader(schema, spend).read([schema])
 
 
+ANYTHING: Final = read_schema(True)
+
+
 def simple_kinds(parameters: Any, key: str) -> Kinds | None:
     """A short cut for most arguments: those that are declared in place, with one type."""
     try:

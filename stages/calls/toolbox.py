@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Final
 
 from unspool.stages.calls.kinds import Kinds
-from unspool.stages.calls.schema import read_schema, simple_kinds
+from unspool.stages.calls.schema import ANYTHING, read_schema, simple_kinds
 from unspool.stages.calls.shapes import Schema
 
 
@@ -27,7 +27,7 @@ class Toolbox:
         """A tool's parameters, read on first use. Those of an unknown tool demand nothing."""
         if tool not in self._read and tool in self.schemas:
             self._read[tool] = read_schema(self.schemas[tool])
-        return self._read.get(tool, _ANYTHING)
+        return self._read.get(tool, ANYTHING)
 
     def kinds(self, tool: str, key: str) -> Kinds:
         return simple_kinds(self.schemas.get(tool), key) or self.schema(tool).member(key).kinds
@@ -46,5 +46,4 @@ class Toolbox:
         return self.schemas if self.offered is None else self.offered | self.schemas.keys()
 
 
-_ANYTHING: Final = read_schema(True)
 UNKNOWN_TOOLS: Final = Toolbox({})
