@@ -14,8 +14,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from unspool.cli.checking.batches import Entry, find_files
-from unspool.cli.checking.report import Finding, Report
-from unspool.cli.checking.survey import survey
+from unspool.cli.checking.survey import Finding, Report, survey
 from unspool.cli.checking.workers import cores
 from unspool.cli.files import open_input
 from unspool.cli.replay import add_pipeline_arguments, pipeline_options

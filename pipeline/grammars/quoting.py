@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Final
 
+from unspool.grammars.automata import END, EVERY, Chars, chars, complement, holds, spans, without
 from unspool.grammars.number_ranges import digits
-from unspool.grammars.patterns import END, EVERY, Chars, chars, complement, holds, spans, without
 
 CONTROLS: Final = "".join(map(chr, range(32)))
 _SURROGATES: Final = spans("\ud800\udfff")

@@ -23,9 +23,8 @@ from unspool.grammars.literal_values import (
 from unspool.grammars.quoting import Quoting
 from unspool.grammars.strings import Text
 from unspool.requests.chat_request import Json
-from unspool.stages.calls.kinds import Kinds
 from unspool.stages.calls.schema import ANYTHING
-from unspool.stages.calls.shapes import Schema, Shape
+from unspool.stages.calls.shapes import Kinds, Schema, Shape
 
 LOOKS: Final = {
     "null": "null",

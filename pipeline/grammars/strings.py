@@ -16,21 +16,25 @@ from functools import cache
 from typing import Final, NamedTuple
 
 from unspool.grammars import tags
-from unspool.grammars.automata import FREE, Automaton, Target, constrained, guarded
-from unspool.grammars.ebnf import Budget, Rules, closed_by_next, literal
-from unspool.grammars.patterns import (
+from unspool.grammars.automata import (
     END,
     EVERY,
+    FREE,
+    Automaton,
     Chars,
     Pattern,
+    Target,
     Unenforceable,
     chars,
     complement,
+    constrained,
+    guarded,
     holds,
     merged,
     spans,
     without,
 )
+from unspool.grammars.ebnf import Budget, Rules, closed_by_next, literal
 from unspool.grammars.quoting import Quoting, character_class
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.shapes import Shape

@@ -9,14 +9,14 @@ import msgspec
 
 from unspool.events import TokenDelta, UsageError
 from unspool.formats import format_for
-from unspool.recordings.recording import Recording
-from unspool.recordings.text_files import BAD_BYTES, NOT_UNICODE, UnreadableFile, json_fault
-from unspool.recordings.whole_responses import (
+from unspool.recordings.capture import (
     ID_FIELDS,
     TEXT_FIELDS,
     is_from_an_engine,
     read_response,
 )
+from unspool.recordings.recording import Recording
+from unspool.recordings.text_files import BAD_BYTES, NOT_UNICODE, UnreadableFile, json_fault
 
 _OPTIONS = {
     "tools": ("tools",),

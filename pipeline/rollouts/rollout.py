@@ -13,8 +13,7 @@ from unspool.requests.chat_body import ENDINGS, read_request
 from unspool.requests.chat_request import ChatRequest, Json
 from unspool.requests.conversation import read_conversation
 from unspool.requests.fields import decode, plain_copy
-from unspool.rollouts.seams import Seams
-from unspool.rollouts.stand_ins import shortened, stand_in
+from unspool.rollouts.seams import Seams, shortened, stand_in
 from unspool.runtime.compose import token_ids
 from unspool.tokenizers.adapt import tokenizer_of
 

@@ -1,19 +1,27 @@
 """The unsampled tokens between one output and the next.
 
 sampled output | what a cut left open | the end token | new messages, the generation prompt
+
+Short stand-ins take the place of sampled turns when a template is asked what comes next.
+A template needs the shape of the history, such as how many calls it has had. It never needs to
+show what was sampled, so it cannot change that, or fail on it.
 """
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
-from unspool.events import Message, RequestError, UsageError
+from unspool.events import Message, RequestError, ToolCall, UsageError
 from unspool.events.stream import NATURAL_REASONS
 from unspool.formats.parts.elements import Elements
 from unspool.formats.parts.headed_messages import Messages
 from unspool.formats.parts.markers import text_of
 from unspool.model.loading import Model
 from unspool.prompts.prompt import Prompt, Segment, TokenSegment, cut, new_landmark
+from unspool.requests.chat_request import Json
+from unspool.requests.conversation import answered_id
 from unspool.tokenizers.model_config import token_in
 from unspool.tokenizers.tokenizer import Tokenizer, any_control
 
@@ -133,3 +141,38 @@ def _unwritten(closing: str, output: str) -> str:
     """`closing`, less the beginning of it with which `output` ends."""
     sizes = range(len(closing), -1, -1)
     return next(closing[size:] for size in sizes if output.endswith(closing[:size]))
+
+
+def stand_in(message: Message, following: Sequence[Json], landmark: str) -> Json:
+    """A turn with the calls that `following` answers. `landmark` is in its text or first call."""
+    calls = [*message.tool_calls, *_failed_calls(message, following)]
+    if not calls:
+        return {"role": "assistant", "content": landmark}
+    calls[0] = ToolCall(calls[0].id, calls[0].name, json.dumps({"text": landmark}))
+    return Message(tool_calls=calls).to_openai()
+
+
+def _failed_calls(message: Message, following: Sequence[Json]) -> list[ToolCall]:
+    """A call for each result that has none: an environment answers a broken call with an error."""
+    answers = takewhile(lambda m: m["role"] != "assistant", following)
+    results = [m for m in answers if m["role"] == "tool"]
+    ids = {call.id for call in message.tool_calls}
+    unmatched = [result for result in results if answered_id(result) not in ids]
+    names = (call.name for call in message.aborted_calls)
+    return [
+        ToolCall(
+            answered_id(result) or f"failed{i}",
+            next(names, None) or result.get("name") or "unknown",
+            "{}",
+        )
+        for i, result in enumerate(unmatched)
+        if i >= len(unmatched) - (len(results) - len(message.tool_calls))
+    ]
+
+
+def shortened(message: Json) -> Json:
+    """A past message without its bulk. A user's text stays, since it can switch thinking off."""
+    if calls := message.get("tool_calls"):
+        empty = [call | {"function": call["function"] | {"arguments": "{}"}} for call in calls]
+        return {"role": "assistant", "content": None, "tool_calls": empty}
+    return message | {"content": "."} if message["role"] in ("assistant", "tool") else message

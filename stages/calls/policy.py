@@ -31,9 +31,8 @@ from unspool.events import (
 )
 from unspool.events.lexical import CALL_CHANNELS, STRAY
 from unspool.events.stream import NATURAL_REASONS, Span
-from unspool.stages.calls.outbox import CallMode, OpenCall, Outbox
+from unspool.stages.calls.outbox import CallMode, OpenCall, Outbox, Recovery, SectionWatch
 from unspool.stages.calls.reader import BadCall, Header, MakeReader, malformed, over_limit
-from unspool.stages.calls.recovery import Recovery, SectionWatch
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.limits import Limits
 from unspool.stages.router import SLIPS

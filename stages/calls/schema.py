@@ -15,12 +15,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, Final, TypeAlias
 from urllib.parse import unquote
 
-from unspool.stages.calls.kinds import ONE_KIND, Kinds
 from unspool.stages.calls.shapes import (
     KEYWORDS,
     LISTS,
     MAX_STEPS,
+    ONE_KIND,
     UNSTATED,
+    Kinds,
     Raw,
     Schema,
     Shape,

@@ -22,7 +22,6 @@ from unspool.stages.calls.json_text import (
     repeated_alike,
     repeated_argument,
 )
-from unspool.stages.calls.kinds import NOT_TEXT, ONE_KIND, Kinds
 from unspool.stages.calls.reader import (
     BadCall,
     Found,
@@ -35,6 +34,7 @@ from unspool.stages.calls.reader import (
     header_from,
     malformed,
 )
+from unspool.stages.calls.shapes import NOT_TEXT, ONE_KIND, Kinds
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.calls.values import TELLING_CHARS, may_be_json, type_value
 from unspool.stages.limits import Limits

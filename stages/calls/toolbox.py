@@ -4,9 +4,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from unspool.stages.calls.kinds import Kinds
 from unspool.stages.calls.schema import ANYTHING, read_schema, simple_kinds
-from unspool.stages.calls.shapes import Schema
+from unspool.stages.calls.shapes import Kinds, Schema
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ import re
 from itertools import product
 
 from unspool.stages.calls.json_text import JSON_SPACE, is_json, quote
-from unspool.stages.calls.kinds import Kinds
+from unspool.stages.calls.shapes import Kinds
 from unspool.stages.calls.transcoder import python_to_json
 
 _integer = re.compile(r"-?(?:0|[1-9][0-9]*)").fullmatch

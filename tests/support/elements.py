@@ -4,7 +4,7 @@ import re
 
 from unspool.formats import Nested
 from unspool.formats.parts.markers import text_of
-from unspool.stages.calls.kinds import json_type
+from unspool.stages.calls.shapes import json_type
 
 
 def is_nested(format):

@@ -18,7 +18,7 @@ from support import tool
 from support.elements import is_nested, schema_of
 from support.own_formats import LEARNED, OWN
 from unspool import Message, ToolCall
-from unspool.stages.calls.kinds import json_type
+from unspool.stages.calls.shapes import json_type
 
 # A variant that differs only in its start or its prompt would repeat the same costly tests.
 _BUILT_IN = {

@@ -9,14 +9,11 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from unspool.events import Message, UsageError
-from unspool.formats.learning.declared_markers import texts_in, tokens_in
-from unspool.formats.learning.fitted_calls import fit_calls
+from unspool.formats.learning.fitted_calls import fit_calls, with_cdata
 from unspool.formats.learning.fitted_channels import Layout, fit_layout
-from unspool.formats.learning.fitted_tags import with_cdata
 from unspool.formats.learning.probe_turns import CONTENT, IDS, NAMES, PLAIN
-from unspool.formats.learning.respelling import new_spellings, respelled
-from unspool.formats.learning.transcript import Transcript
-from unspool.formats.learning.turn_edges import split_stop, start_of, stop_marker
+from unspool.formats.learning.respelling import new_spellings, respelled, texts_in, tokens_in
+from unspool.formats.learning.transcript import Transcript, split_stop, start_of, stop_marker
 from unspool.formats.parts import ChatTemplate, Format
 from unspool.formats.parts.delimited import Delimited
 from unspool.formats.parts.markers import Spelling, marker, text_of

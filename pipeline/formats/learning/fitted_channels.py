@@ -6,8 +6,7 @@ from typing import NamedTuple
 from unspool.events import Message
 from unspool.formats.learning.lexicon import Lexicon, leading_space, trailing_space
 from unspool.formats.learning.probe_turns import CONTENT, NAMES, REASONING
-from unspool.formats.learning.transcript import Sample, Transcript
-from unspool.formats.learning.turn_edges import split_stop
+from unspool.formats.learning.transcript import Sample, Transcript, split_stop
 from unspool.formats.parts.headed_messages import Messages
 from unspool.formats.parts.markers import Spelling, marker, text_of
 from unspool.formats.parts.sides import Channels

@@ -13,8 +13,7 @@ from unspool.events import UsageError
 from unspool.formats.learning.candidates import Candidates, Learned
 from unspool.formats.learning.fitted_channels import hidden_reasoning
 from unspool.formats.learning.self_check import misreading
-from unspool.formats.learning.transcript import Transcript
-from unspool.formats.learning.turn_edges import stops_of
+from unspool.formats.learning.transcript import Transcript, stops_of
 from unspool.formats.parts.format import Format
 from unspool.prompts.prompt import TOKEN_NAMES, Template
 from unspool.tokenizers.model_config import token_in

@@ -11,8 +11,7 @@ from msgspec.structs import replace
 
 from unspool.events import Message, MessageBuilder, ToolCall
 from unspool.formats.learning.probe_turns import CONTENT, KEYS, NAMES, VALUES, tools_named
-from unspool.formats.learning.transcript import Sample, Transcript
-from unspool.formats.learning.turn_edges import split_stop
+from unspool.formats.learning.transcript import Sample, Transcript, split_stop
 from unspool.formats.parts.format import Format
 from unspool.formats.parts.literals import Pythonic
 from unspool.requests.chat_request import ToolChoice

@@ -1,11 +1,11 @@
 """The parts to declare a format with. `unspool.formats` offers them under the same names."""
 
+from unspool.formats.parts.delimited import HeaderJson
 from unspool.formats.parts.dialects import Dialects
 from unspool.formats.parts.elements import Elements
 from unspool.formats.parts.envelope import Envelope, EnvelopeList
 from unspool.formats.parts.format import Format, Start
 from unspool.formats.parts.headed_messages import Messages
-from unspool.formats.parts.header_json import HeaderJson
 from unspool.formats.parts.headers import Attributes, Pattern, Recipient
 from unspool.formats.parts.literals import Braced, Pythonic
 from unspool.formats.parts.markers import either, marker

@@ -7,8 +7,8 @@ from typing import Final
 
 from unspool.events import Code, Marker, ToolCall
 from unspool.events.lexical import CONTENT, JSON
+from unspool.formats.parts.delimited import HeaderJson
 from unspool.formats.parts.envelope import Envelope, EnvelopeList
-from unspool.formats.parts.header_json import HeaderJson
 from unspool.formats.parts.markers import terminal_of
 from unspool.formats.parts.sides import Calls
 from unspool.grammars.grammar_request import Beginning, GrammarRequest

@@ -25,8 +25,8 @@ from unspool.grammars import tags
 from unspool.grammars.grammar_request import GrammarRequest, unwritable
 from unspool.grammars.raw_values import TaggedSpelling
 from unspool.requests.chat_request import Json
-from unspool.stages.calls.kinds import json_type
 from unspool.stages.calls.reader import MakeReader
+from unspool.stages.calls.shapes import json_type
 from unspool.stages.calls.tagged_reader import TaggedReader
 from unspool.stages.lexing.modes import Mode, Rule
 from unspool.stages.lexing.terminals import Terminal

@@ -26,7 +26,7 @@ from unspool.requests.chat_request import (
 )
 from unspool.requests.conversation import refuse_media
 from unspool.requests.fields import one_of
-from unspool.stages.calls.kinds import json_type
+from unspool.stages.calls.shapes import json_type
 
 OPEN, CLOSE, SEP, END_OF_MESSAGE = "<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"
 _IMAGE = "<|kimi_image_placeholder|>"

@@ -15,7 +15,7 @@ import json
 from typing import Any
 
 from unspool.requests.chat_request import Json
-from unspool.stages.calls.kinds import json_type
+from unspool.stages.calls.shapes import json_type
 
 _INDENT = "  "
 _IN_A_UNION = {"integer": "number", "object": "{}", "array": "Array<any>"}

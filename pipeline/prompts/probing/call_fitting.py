@@ -1,8 +1,13 @@
-"""Rewrites the calls and results of a conversation as a template wants them."""
+"""Rewrites the calls and results of a conversation as a template wants them.
+
+One that expects past calls in a message's text is given them as the model wrote them.
+"""
 
 import hashlib
+import json
 import re
-from collections.abc import Callable, Iterator
+import secrets
+from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 
 from unspool.events import RequestError, ToolCall, UsageError
@@ -13,11 +18,13 @@ from unspool.prompts.history import (
     joined,
     one_call_a_message,
 )
+from unspool.prompts.jinja import written_tokens
+from unspool.prompts.own_text import concatenated, own
 from unspool.prompts.probing.habits import Habits
-from unspool.prompts.probing.written_calls import written_calls
 from unspool.prompts.prompt import CallWriter
 from unspool.requests.chat_request import Json
 from unspool.requests.conversation import answered_id
+from unspool.tokenizers.tokenizer import any_control
 
 
 def fit_calls(messages: list[Json], habits: Habits, write: CallWriter | None) -> list[Json]:
@@ -115,3 +122,33 @@ def _move_preambles(messages: list[Json], habits: Habits) -> Iterator[Json]:
             else:
                 yield {"role": "assistant", "content": text}
         yield message
+
+
+def written_calls(calls: Sequence[ToolCall], write: CallWriter) -> str:
+    """The format's markers are the prompt's own. Those that a call quotes stay text."""
+    blank = write([_blank(call) for call in calls])
+    markers = sorted(written_tokens([blank], ()), key=len, reverse=True)
+    stand_ins = {marker: f"x{secrets.token_hex(16)}" for marker in markers}
+    originals = {stand_in: marker for marker, stand_in in stand_ins.items()}
+    hidden = [
+        ToolCall(*(_replaced(text, stand_ins) for text in (call.id, call.name, call.arguments)))
+        for call in calls
+    ]
+    pattern = any_control(markers)
+    parts = pattern.split(write(hidden))
+    if parts[1::2] != pattern.findall(blank):
+        return write(calls)  # a call spells a marker in some other way, so none is trusted
+    return concatenated(own(p) if i % 2 else _replaced(p, originals) for i, p in enumerate(parts))
+
+
+def _blank(call: ToolCall) -> ToolCall:
+    """A call of the same shape, with none of the caller's text."""
+    values = json.loads(call.arguments, strict=False).values()
+    arguments = {f"k{i}": "v" if isinstance(value, str) else 0 for i, value in enumerate(values)}
+    return ToolCall(call.id and "id", "f", json.dumps(arguments))
+
+
+def _replaced(text: str, replacements: dict[str, str]) -> str:
+    for old, new in replacements.items():
+        text = text.replace(old, new)
+    return text
