@@ -100,14 +100,9 @@ class ValueGrammars:
 
     def python_arguments(self, parameters: Any) -> Json:
         """What stands between the parentheses of f(a='x', b=[1, None])."""
-        shapes = objects(self._read(parameters))
-        values = self._literals(_PYTHON)
+        root, values = self._read(parameters), self._literals(_PYTHON)
         keywords = Literals(values.rules, values.strings, _PYTHON_KEYWORDS)
-        choices = []
-        for shape in shapes:
-            some, may_be_empty = keywords.members(shape, values, arguments=True)
-            choices += [some] * bool(some) + [tags.const("")] * may_be_empty
-        return values.rules.grammar(tags.any_of(filter(None, choices)))
+        return values.rules.grammar(keywords.arguments(root, values))
 
     def _read(self, schema: Any, field: str = "tools") -> Schema:
         self._budget.field = field

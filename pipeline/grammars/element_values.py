@@ -8,7 +8,7 @@ any other undeclared key, and the parser then aborts the call.
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final
 
@@ -47,16 +47,9 @@ class ElementValues(Literals):
         self._raw = Quoting("", spelling.closing, excludes=spelling.excludes)
         super().__init__(rules, strings, Notation(quotings=[self._raw]))
 
-    def arguments(self, parameters: Schema) -> Json:
-        choices = []
-        for shape in objects(parameters):
-            some, may_be_empty = self.members(shape, arguments=True)
-            choices += [some] * bool(some) + [tags.const("")] * may_be_empty
-        return tags.any_of(filter(None, choices))
-
     def any_arguments(self, parameters: Schema) -> Json:
         """Any keys in any order, so long as the parser can type their values."""
-        free = self._free_key(Text(), list(parameters.keys))
+        [free] = self._free_keys(Text(), parameters.keys)
         choices = [self.member(free, self.value(ANYTHING))]
         for shape in objects(parameters):
             for key, schema in members(shape).items():
@@ -106,17 +99,10 @@ class ElementValues(Literals):
         self._spelling.check_key(key)
         return [key + self._spelling.tag_end]
 
-    def _other_keys(self, shape: Shape) -> Iterator[Json]:
-        for names in shape.other_keys.shapes:
-            for key in names.constants:
-                yield from map(tags.const, () if key in shape.keys else self._key_spellings(key))
-            if not names.constants:
-                yield self._free_key(Text.of(names), list(shape.keys))
-
-    def _free_key(self, text: Text, declared: list[str]) -> Json:
+    def _free_keys(self, text: Text, declared: Collection[str]) -> Iterator[Json]:
         spelling = self._spelling
         # A key must not turn its opening marker into a closing one, as "/" would.
         first = re.escape(spelling.closing.removeprefix(spelling.opening)[0])
         quoting = Quoting("", spelling.tag_end, spelling.not_in_keys + "\n")
         key = text.as_key([*declared, *spelling.reserved], f"^([^{first}]|$)")
-        return reference(self.strings.rule(key, quoting))
+        yield reference(self.strings.rule(key, quoting))

@@ -145,6 +145,14 @@ class Literals:
         content = tags.optional(content) if content and may_be_empty else content
         return tags.sequence(opening, space, content, closing)
 
+    def arguments(self, parameters: Schema, values: "Literals | None" = None) -> Json:
+        """A tool's arguments, with no brackets around them."""
+        choices = []
+        for shape in objects(parameters):
+            some, may_be_empty = self.members(shape, values, arguments=True)
+            choices += [some] * bool(some) + [tags.const("")] * may_be_empty
+        return tags.any_of(filter(None, choices))
+
     def members(
         self, shape: Shape, values: "Literals | None" = None, arguments: bool = False
     ) -> tuple[Json | None, bool]:
@@ -190,13 +198,15 @@ class Literals:
         for names in shape.other_keys.shapes:
             for key in names.constants:
                 yield from map(tags.const, () if key in shape.keys else self._key_spellings(key))
-            if names.constants:
-                continue
-            for quoting in self.notation.quotings:
-                yield reference(self.strings.rule(Text.of(names).as_key(shape.keys), quoting))
-            if self.notation.bare_keys:
-                quoting, pattern = self.notation.bare_keys
-                yield self.strings.unclosed(Text.of(names).as_key(shape.keys, pattern), quoting)
+            if not names.constants:
+                yield from self._free_keys(Text.of(names), shape.keys)
+
+    def _free_keys(self, text: Text, declared: Collection[str]) -> Iterator[Json]:
+        for quoting in self.notation.quotings:
+            yield reference(self.strings.rule(text.as_key(declared), quoting))
+        if self.notation.bare_keys:
+            quoting, pattern = self.notation.bare_keys
+            yield self.strings.unclosed(text.as_key(declared, pattern), quoting)
 
     def _items(self, shape: Shape) -> tuple[Json | None, bool]:
         """One or more items, if there can be any; and whether none will do."""

@@ -35,8 +35,12 @@ from unspool.prompts.probing.trials import (
 )
 from unspool.requests.chat_request import Json
 
+_AS_OBJECT: Final = {"key": VALUE}
+_AS_TEXT: Final = json.dumps(_AS_OBJECT, separators=(",", " :"))
+"""Spaced as no template would write it, so that it is found only where it was copied."""
 
-class ChatHabits:
+
+class Habits:
     def __init__(self, source: str) -> None:
         self._source = source
         self.thinking = ThinkingControls(lambda variables: self._try([ASKED], **variables))
@@ -112,18 +116,6 @@ class ChatHabits:
             if not self._offering(without(trial_tool(), field), self.tools_place)
         ]
 
-
-_AS_OBJECT: Final = {"key": VALUE}
-_AS_TEXT: Final = json.dumps(_AS_OBJECT, separators=(",", " :"))
-"""Spaced as no template would write it, so that it is found only where it was copied."""
-
-
-@lru_cache(maxsize=32)
-def habits_of(source: str) -> "Habits":
-    return Habits(source)
-
-
-class Habits(ChatHabits):
     def _calling(self, *ids: str) -> Json:
         arguments = _AS_OBJECT if self.takes_objects else _AS_TEXT
         calls = [trial_call(arguments, id) for id in ids] or [trial_call(arguments)]
@@ -259,3 +251,8 @@ class Habits(ChatHabits):
         old = places.with_reasoning(ANSWERED, THOUGHT, places.INLINE)
         strips = THOUGHT not in self._try([ASKED, old, ASKED_AGAIN])
         return places.INLINE if strips or any(opener in prompt for prompt in prompts) else None
+
+
+@lru_cache(maxsize=32)
+def habits_of(source: str) -> Habits:
+    return Habits(source)
