@@ -10,7 +10,6 @@ from typing import Any, Final
 
 from unspool.grammars import tags
 from unspool.grammars.ebnf import Budget, Rules
-from unspool.grammars.element_values import ElementSpelling, ElementValues
 from unspool.grammars.literal_values import (
     MAX_WHITESPACE,
     ORDERS,
@@ -20,7 +19,7 @@ from unspool.grammars.literal_values import (
     objects,
 )
 from unspool.grammars.quoting import CONTROLS, Quoting
-from unspool.grammars.raw_values import RawValues, TaggedSpelling
+from unspool.grammars.raw_values import ElementSpelling, ElementValues, RawValues, TaggedSpelling
 from unspool.grammars.strings import Strings
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.schema import read_schema

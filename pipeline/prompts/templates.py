@@ -9,10 +9,9 @@ from unspool.prompts.jinja import run_template
 from unspool.prompts.model_files import named_template
 from unspool.prompts.probing.fitting import fit
 from unspool.prompts.probing.habits import Habits, habits_of
-from unspool.prompts.probing.image_habits import image_habits_of
 from unspool.prompts.probing.thinking_controls import RANKS
 from unspool.prompts.prompt import TOKEN_NAMES, Prompt, Renderer, Template
-from unspool.prompts.template_images import TemplateImages
+from unspool.prompts.template_images import TemplateImages, image_habits_of
 from unspool.requests.chat_request import IMAGE_PARTS, ChatMessage, ChatRequest, Json, TextPart
 from unspool.requests.conversation import images_of, refuse_media
 from unspool.tokenizers.model_config import token_in

@@ -27,8 +27,8 @@ from unspool.formats.parts.markers import (
     text_of,
 )
 from unspool.grammars import tags
-from unspool.grammars.element_values import ElementSpelling
 from unspool.grammars.grammar_request import GrammarRequest, unwritable
+from unspool.grammars.raw_values import ElementSpelling
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.nested_reader import NestedReader
 from unspool.stages.calls.reader import MakeReader
