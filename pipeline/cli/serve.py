@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import tempfile
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -86,6 +87,7 @@ def run(options: argparse.Namespace) -> int:
         raise UsageError("--port must be from 0 to 65535, and --workers at least 1")
     if options.shutdown_timeout < 0:
         raise UsageError("--shutdown-timeout must not be negative")
+    options.max_requests = _fitted_to_open_files(options.max_requests)
     app = _create(options)  # with several workers too, so that a mistake is reported once
     settings: dict[str, Any] = {"host": options.host, "port": options.port, "access_log": False}
     settings["http"] = partial(WatchedConnection, client_timeout=options.client_timeout)
@@ -110,6 +112,27 @@ def worker() -> Any:
     app = _create(argparse.Namespace(**json.loads(os.environ[_OPTIONS_VARIABLE])))
     calm_the_collector()
     return app
+
+
+def _fitted_to_open_files(requests: int) -> int:
+    """Raise the limit on open files, which workers inherit. Gives how many requests then fit."""
+    if sys.platform == "win32":
+        return requests
+    import resource
+
+    # Each has two sockets. The third is for a recording, or a client that is idle or turned away.
+    each, spare = 3, 64
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in requests * each + spare, hard:  # macOS refuses its own hard limit
+        with suppress(ValueError, OSError):
+            if 0 <= soft < wanted:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+                soft = wanted
+    fitting = requests if soft < 0 else min(requests, max((soft - spare) // each, 1))
+    configure_log()
+    if fitting < requests and (logger := host_logger()):
+        logger.warning("few open files", max_requests=fitting, remedy="raise `ulimit -Hn`")
+    return fitting
 
 
 def calm_the_collector() -> None:

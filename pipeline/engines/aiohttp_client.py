@@ -1,7 +1,6 @@
 """One request through aiohttp, which costs less than httpx2 and needs asyncio."""
 
 import asyncio
-import io
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -71,7 +70,7 @@ async def through_aiohttp(request: Request) -> AsyncIterator[Reply]:
             response = await session.request(
                 request.method,
                 request.url,
-                data=_payload(request.body),
+                data=request.body,
                 headers=request.headers,
                 allow_redirects=False,
             )
@@ -89,8 +88,3 @@ async def through_aiohttp(request: Request) -> AsyncIterator[Reply]:
     finally:
         with anyio.move_on_after(1, shield=True):
             await session.close()
-
-
-def _payload(body: bytes | None) -> bytes | io.BytesIO | None:
-    """A large body is sent in pieces, or it would hold up the event loop."""
-    return io.BytesIO(body) if body and len(body) > 2**16 else body

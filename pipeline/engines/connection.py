@@ -16,9 +16,10 @@ from unspool.engines.http_clients import (
     Unreachable,
     through_httpx,
 )
+from unspool.engines.upload import upload_of
 from unspool.events import UsageError
 from unspool.extras import needs_extra
-from unspool.requests.chat_request import Json, to_json
+from unspool.requests.chat_request import Json
 
 _MAX_REPLY_BYTES: Final = 2**20
 _MAX_LOOKUP_SECONDS: Final = 3
@@ -50,7 +51,7 @@ class Connection:
     @asynccontextmanager
     async def event_stream(self, path: str, body: Json) -> AsyncIterator[Reply]:
         """Post a request, and give the reply if it is a stream of events."""
-        async with self._send("POST", path, to_json(body)) as reply:
+        async with self._send("POST", path, await upload_of(body)) as reply:
             if reply.status != 200:
                 said = error_message(await _read(reply))
                 message = f"the engine refused the request ({reply.status}): {said}"
@@ -80,9 +81,11 @@ class Connection:
         return None
 
     def _send(
-        self, method: str, path: str, body: bytes | None
+        self, method: str, path: str, upload: tuple[int, bytes | AsyncIterator[bytes]] | None
     ) -> AbstractAsyncContextManager[Reply]:
-        request = Request(method, self._url + path, self._headers, body, self._timeout, self._tls)
+        size, body = upload or (0, None)
+        headers = self._headers | ({"content-length": str(size)} if size else {})
+        request = Request(method, self._url + path, headers, body, self._timeout, self._tls)
         if self._client is None and _under_asyncio():
             return self._through_aiohttp(request)
         return through_httpx(request, self._client)

@@ -141,7 +141,7 @@ class Engine(ABC):
             raise UsageError(f"{self.name} takes no structural tags")
         if images and (isinstance(prompt, str) or not self.takes_images):
             raise UsageError("images need a prompt of token ids, and vLLM or SGLang")
-        ids = prompt if isinstance(prompt, str) else list(prompt)
+        ids = prompt if isinstance(prompt, str | list) else list(prompt)  # choices share it
         vocabulary = None if tokenizer is None else vocabulary_of(tokenizer)
         tag = grammar.expected if isinstance(grammar, TurnGrammar) else grammar
         completion = Completion(ids, sampling, tag, markers, detokenizes, vocabulary, tuple(images))

@@ -24,7 +24,7 @@ class Request(NamedTuple):
     method: str
     url: str
     headers: dict[str, str]
-    body: bytes | None
+    body: bytes | AsyncIterator[bytes] | None
     timeout: float
     tls: ssl.SSLContext
 

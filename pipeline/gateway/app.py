@@ -99,6 +99,9 @@ def create_app(
         setup = read_setup(loaded, calls=calls)
         if loaded.template is not None:
             compile_template(loaded.template.source)
+        if loaded.vocabulary is not None:  # making its encoders later would stop every stream
+            for controls in True, False:
+                loaded.vocabulary.encode("a", controls=controls)
         images = ImageRoute(loaded, engine, image_policy)
         backend = EngineBackend(loaded, engine, after_reasoning, calls, images)
     stock_pipeline(setup)  # a mistake should not wait for a client
@@ -106,7 +109,7 @@ def create_app(
     recorder = None if record is None else Recorder(Path(record), record_when, record_max_bytes)
     observer = Observer(recorder, (live._secrets if live else Secrets()).including(api_key))
     gateway = _Gateway(loaded.name, observer, api_key, int(time.time()))
-    preparer = Preparer(loaded.name, backend, BodyLimit(limits), defaults)
+    preparer = Preparer(loaded.name, backend, BodyLimit(limits), defaults, limits.render_timeout)
     service = Service(gateway.admits, preparer, observer, limits)
     stream_calls = calls == "incremental"
     protocols = Chat(reasoning_field, stream_calls), Responses(stream_calls), Messages(stream_calls)

@@ -25,6 +25,7 @@ from unspool.requests.image_policy import ImagePolicy
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.inlet import Source
 from unspool.stages.calls.outbox import CallMode
+from unspool.tokenizers.id_cache import salted
 from unspool.wire.protocol import ClientRequest
 
 _BYTES_A_TOKEN: Final = 3
@@ -90,7 +91,8 @@ class EngineBackend:
         shown, images = self.images.for_engine(turn.prompt)
         prompt: str | list[int] = shown.text
         if self.model.vocabulary is not None:
-            prompt = shown.encode(self.model.vocabulary)
+            with salted(client_request.sampling.get("cache_salt")):
+                prompt = shown.encode(self.model.vocabulary)
         elif quoted := turn.prompt.quoted(turn.markers | turn.prompt.written_tokens):
             # The engine would tokenize the text, and let it forge turns and calls.
             problem = f"spell the control token {quoted[0]}, which is safe only with --tokenizer"

@@ -35,6 +35,8 @@ class GatewayLimits:
     """Of all the large bodies that are still being received."""
     queued_bytes: int = 64 * 2**20
     """Of the large bodies that wait in one lane to be prepared."""
+    render_timeout: float = 10
+    """Of CPU time, for one request's chat template."""
     ready_timeout: float = 3
     """For all the questions that `/ready` asks the engine."""
 

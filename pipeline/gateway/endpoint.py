@@ -1,8 +1,10 @@
 """Takes one request from its arrival to its answer, within the gateway's bounds."""
 
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Final
 
 import anyio.to_thread
@@ -80,4 +82,28 @@ class Endpoint:
             may_have_left = len(data) > SMALL_BYTES or time.monotonic() - arrived > _SHORT_WAIT
             if may_have_left and await request.is_disconnected():
                 raise ClientDisconnect
-            return await anyio.to_thread.run_sync(preparer.prepare, self.protocol, data)
+            left = threading.Event()
+            prepare = partial(preparer.prepare, self.protocol, data, left.is_set)
+            if len(data) <= SMALL_BYTES:
+                return await anyio.to_thread.run_sync(prepare)
+            return await _while_watching(request, left, prepare)
+
+
+async def _while_watching(
+    request: Request, left: threading.Event, prepare: Callable[[], Prepared]
+) -> Prepared:
+    """Prepare in a thread, and set `left` if the client leaves meanwhile."""
+
+    async def watch() -> None:
+        if (await request.receive())["type"] == "http.disconnect":
+            left.set()
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(watch)
+        try:
+            return await anyio.to_thread.run_sync(prepare)
+        except Exception as error:  # the group would wrap it
+            failure = error
+        finally:
+            group.cancel_scope.cancel()
+    raise ClientDisconnect if left.is_set() else failure

@@ -1,7 +1,7 @@
 """Turns a request's body into what an engine is asked. It runs in a thread, whatever its size."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, NoReturn
 
@@ -10,6 +10,7 @@ from unspool.gateway.backends import Backend, Runs
 from unspool.gateway.body_limit import BodyLimit
 from unspool.gateway.request_limits import check_limits
 from unspool.prompts.probing.thinking_controls import RANKS
+from unspool.prompts.time_limit import time_limit
 from unspool.requests.chat_body import read_thinking
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import decode, plain_copy
@@ -67,10 +68,14 @@ class Preparer:
     backend: Backend
     body_limit: BodyLimit
     defaults: Defaults
+    render_timeout: float
 
-    def prepare(self, protocol: Protocol, data: bytes | bytearray) -> Prepared:
+    def prepare(
+        self, protocol: Protocol, data: bytes | bytearray, client_left: Callable[[], bool]
+    ) -> Prepared:
         try:
-            decoded = json.loads(data, parse_constant=_no_constant)
+            # Other threads can run only while a hook does.
+            decoded = json.loads(data, parse_constant=_no_constant, object_hook=lambda read: read)
         except RecursionError:
             raise RequestError("request", "nests too deeply") from None
         except ValueError as error:
@@ -81,7 +86,8 @@ class Preparer:
         self.body_limit.check(len(data), client_request.chat)
         client_request = replace(client_request, chat=self.defaults.filled_in(client_request.chat))
         streaming = body.get("stream") is not None and decode(body["stream"], bool, "stream")
-        return Prepared(client_request, self.backend(client_request), streaming)
+        with time_limit(self.render_timeout, client_left):
+            return Prepared(client_request, self.backend(client_request), streaming)
 
 
 def _no_constant(name: str) -> NoReturn:

@@ -6,7 +6,7 @@ from typing import Any, Final
 from unspool.events import RequestError
 from unspool.requests.chat_request import Json
 
-MAX_MESSAGES: Final = 50_000
+MAX_MESSAGES: Final = 20_000
 MAX_PARTS: Final = 100_000
 """Content parts and past calls, in all the messages together."""
 MAX_TOOLS: Final = 10_000

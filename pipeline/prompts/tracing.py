@@ -15,9 +15,10 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 from unspool.prompts.own_text import concatenated, follow, own, segments_of, spans_of, with_spans
+from unspool.prompts.time_limit import check_time
 
 # No template can spell these names of filters.
-_LITERAL, _WRITTEN = "own literal", "written together"
+_LITERAL, _WRITTEN, _IN_TIME = "own literal", "written together", "in time"
 _own_literal = lru_cache(maxsize=4096)(own)
 
 
@@ -39,6 +40,7 @@ class TracingEnvironment(ImmutableSandboxedEnvironment):
         self.filters["join"] = self._join
         # Asking for the context keeps Jinja from folding these into ordinary constants.
         self.filters[_LITERAL] = pass_context(lambda _, text: _own_literal(text))
+        self.filters[_IN_TIME] = pass_context(lambda *_: check_time())
         self.filters[_WRITTEN] = pass_context(lambda _, values: concatenated(map(_written, values)))
 
     def call(self, context: Context, function: Any, /, *args: Any, **options: Any) -> Any:
@@ -91,6 +93,14 @@ class _Rewriter(NodeTransformer):
 
     def visit_Output(self, node: nodes.Output) -> nodes.Output:
         return nodes.Output([self.visit_Concat(node)], lineno=node.lineno)
+
+    def visit_For(self, node: nodes.For | nodes.Macro) -> nodes.Node:
+        self.generic_visit(node)
+        node.body.insert(0, nodes.ExprStmt(_filtered(nodes.Const(None), _IN_TIME, node)))
+        return node.set_lineno(node.lineno)
+
+    def visit_Macro(self, node: nodes.Macro) -> nodes.Node:
+        return self.visit_For(node)
 
     def _literal(self, text: str, node: nodes.Node) -> nodes.Expr:
         self.literals.add(text)

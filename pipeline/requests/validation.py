@@ -5,7 +5,7 @@ Nothing is ever fetched: a `$ref` that leads outside its schema demands nothing,
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from fractions import Fraction
 from functools import cache, lru_cache
 from itertools import pairwise
@@ -121,6 +121,10 @@ def _extended(kind: Any) -> Any:
         if validator.is_type(value, "number") and _as_written(value) % _as_written(step):
             yield ValidationError("not a multiple")
 
+    def unique(validator: Any, wanted: bool, value: Any, schema: Any) -> Iterator[Any]:
+        if wanted and isinstance(value, list) and len(set(map(_identity, value))) < len(value):
+            yield ValidationError("an item is repeated")
+
     extend: Any = validators.extend
     keywords = {
         "$ref": reference,
@@ -128,8 +132,18 @@ def _extended(kind: Any) -> Any:
         "patternProperties": by_pattern,
         "additionalProperties": additional,
         "multipleOf": multiple,
+        "uniqueItems": unique,  # the library compares every pair
     }
     return extend(kind, keywords)
+
+
+def _identity(value: Any) -> Hashable:
+    """Equal for the values that JSON Schema calls equal: 1 is 1.0, and is not true."""
+    if isinstance(value, dict):
+        return frozenset((key, _identity(member)) for key, member in value.items())
+    if isinstance(value, list):
+        return tuple(map(_identity, value))
+    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _matches(pattern: str, text: str) -> bool:

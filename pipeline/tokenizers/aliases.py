@@ -17,6 +17,15 @@ from unspool.tokenizers.tokenizer import Part, any_control
 _PLAIN = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)
 _CONTEXT = 64
 """Enough characters to hold an alias, and the whitespace after it."""
+_LONG = 10_000
+"""Characters that take some milliseconds to tokenize."""
+
+
+def ids_from(backend: Any, text: str) -> list[int]:
+    """`encode` holds the GIL, which stops all other threads. A batch does not, but starts more."""
+    if len(text) > _LONG and hasattr(backend, "encode_batch_fast"):
+        return list(backend.encode_batch_fast([text], add_special_tokens=False)[0].ids)
+    return list(backend.encode(text, add_special_tokens=False).ids)
 
 
 def private_copy(backend: Any) -> dict[str, Any]:
@@ -71,7 +80,7 @@ class AliasedEncoder:
             texts += split
         while True:
             aliased = [self._alias_of[t] if i in tokens else t for i, t in enumerate(texts)]
-            ids = self._ids("".join(aliased))
+            ids = ids_from(self._backend, "".join(aliased))
             if (
                 self._count(ids) >= len(tokens)
                 or (matched := self._matched(aliased, tokens)) == tokens
@@ -80,19 +89,15 @@ class AliasedEncoder:
             # Some tokens count only after a space. Elsewhere their spelling is text.
             tokens = matched
 
-    def _ids(self, text: str) -> list[int]:
-        ids: list[int] = self._backend.encode(text, add_special_tokens=False).ids
-        return ids
-
     def _count(self, ids: Sequence[int]) -> int:
-        return sum(map(self._alias_ids.__contains__, ids))
+        return sum(i in self._alias_ids for i in ids)  # unlike `map`, this lets other threads run
 
     def _matched(self, texts: Sequence[str], tokens: set[int]) -> set[int]:
         """Which of the aliases among `texts` become tokens. Each is tried in its place."""
         whole, starts = "".join(texts), [0, *accumulate(map(len, texts))]
 
         def count(start: int, end: int) -> int:
-            return self._count(self._ids(whole[max(start - _CONTEXT, 0) : end]))
+            return self._count(ids_from(self._backend, whole[max(start - _CONTEXT, 0) : end]))
 
         return {
             i

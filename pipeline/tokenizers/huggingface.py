@@ -10,6 +10,7 @@ from unspool.tokenizers.aliases import (
     AliasedEncoder,
     added_tokens_of,
     backend_from,
+    ids_from,
     private_copy,
     runnable,
 )
@@ -74,6 +75,7 @@ class FastTokenizer(_Pieces):
         added = added_tokens_of(backend)
         super().__init__(added, config, lambda token: backend.token_to_id(token) is not None)
         self._backend, self._cache = backend, IdCache()
+        self._aliased_cache = IdCache()
         # A control token that reaches back, or that is part of a longer token, is no place to cut.
         loose = [t for t in added.values() if t.lstrip or t.single_word or t.normalized]
         longer = "\0".join(token.content[1:] for token in added.values())
@@ -91,7 +93,19 @@ class FastTokenizer(_Pieces):
         parts = [(_whole(text), controls) for text, controls in parts]
         if is_first and len(parts) == 1 and parts[0][1]:
             return self._encode_in_stretches(parts[0][0])
-        return self._aliased_encoder.encode(parts, is_first)
+        starts = [
+            i for i, (text, own) in enumerate(parts) if i and own and self._at_places.match(text)
+        ]
+        ids: list[int] = []
+        for start, end in pairwise([0, *starts, len(parts)]):
+            ids += self._encode_aliased(parts[start:end], is_first or start > 0)
+        return ids
+
+    def _encode_aliased(self, stretch: Sequence[Part], is_first: bool) -> Sequence[int]:
+        shape = is_first, [(len(text), controls) for text, controls in stretch]
+        key = repr(shape) + "".join(text for text, _ in stretch)
+        encoder = self._aliased_encoder
+        return self._aliased_cache.ids_of(key, lambda _: encoder.encode(stretch, is_first))
 
     def _encode_in_stretches(self, text: str) -> list[int]:
         """Each runs from one control token to the next, and is known again on a later turn."""
@@ -102,7 +116,7 @@ class FastTokenizer(_Pieces):
         return ids
 
     def _encode_whole(self, text: str) -> list[int]:
-        return list(self._encoder.encode(text, add_special_tokens=False).ids)
+        return ids_from(self._encoder, text)
 
     def _decode_alone(self, token_id: int) -> str | None:
         if self._byte_level or not self._has_decoder:

@@ -169,8 +169,8 @@ SCHEMA = {"enum": [0] * request_limits.MAX_SCHEMA_VALUES}
 @pytest.mark.parametrize(
     ("path", "body", "cause"),
     [
-        (CHAT, {"messages": [{}] * 50_001}, "50,000 messages"),
-        (PATHS[1], {"input": [{}] * 50_001}, "50,000 messages"),
+        (CHAT, {"messages": [{}] * 20_001}, "20,000 messages"),
+        (PATHS[1], {"input": [{}] * 20_001}, "20,000 messages"),
         (CHAT, {"messages": [{"tool_calls": [0] * 50_001}] * 2}, "100,000 content parts"),
         (PATHS[2], say([{"content": [0] * 100_001}]), "100,000 content parts"),
         (PATHS[2], say(tools=[TOOL] * 10_001), "10,000 tools"),
