@@ -40,6 +40,7 @@ from unspool.requests.image_policy import MAX_IMAGE_BYTES, MAX_IMAGES, ImagePoli
 from unspool.runtime.logs import host_logger
 from unspool.stages.calls.outbox import CallMode
 from unspool.stages.ids import random_id
+from unspool.tokenizers.adapt import tokenizer_of
 from unspool.wire.chat_reader import Chat
 from unspool.wire.messages_reader import Messages
 from unspool.wire.responses_reader import Responses
@@ -101,7 +102,7 @@ def create_app(
             compile_template(loaded.template.source)
         if loaded.vocabulary is not None:  # making its encoders later would stop every stream
             for controls in True, False:
-                loaded.vocabulary.encode("a", controls=controls)
+                tokenizer_of(loaded.vocabulary).encode("a", controls=controls)
         images = ImageRoute(loaded, engine, image_policy)
         backend = EngineBackend(loaded, engine, after_reasoning, calls, images)
     stock_pipeline(setup)  # a mistake should not wait for a client

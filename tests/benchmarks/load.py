@@ -3,6 +3,7 @@
 This process plays the engine and the clients, so one clock times each token from the one to the
 other. Every stream is paced, as a real engine's is. Half the clients leave midway.
 Before that, `load_cost` compares the CPU of a token with the first release's and a bare relay's.
+After it, `load_limits` tries the largest requests and the most streams.
 """
 
 import argparse
@@ -20,8 +21,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import load_cost
+import load_limits
 import uvloop
 
+PARTS = ("costs", "waves", "prompt", "history", "files")
 CALL = (
     '<|close|>response<|sep|><|open|>tools<|sep|><|open|>call tool="f" index="1"<|sep|>'
     '<|open|>argument key="n" type="number"<|sep|>%d<|close|>argument<|sep|>'
@@ -199,25 +202,35 @@ async def compare_costs(rounds):
         await load_cost.compare(load, ports, state_of, rounds)
 
 
+async def run_part(part, options):
+    """Whether all was well."""
+    if part == "costs":
+        await compare_costs(options.rounds)
+        return True
+    if part == "files":
+        return await load_limits.most_streams()
+    if part != "waves":
+        return await load_limits.pauses(part, options.workers)
+    load = Load(options)
+    engine_port = await listen(load.engine)
+    async with process("gateway", engine_port) as port:
+        return await measure(load, port, engine_port)
+
+
 async def main(options):
     async with asyncio.timeout(900):
-        if options.rounds:
-            await compare_costs(options.rounds)
-        if not options.waves:
-            return True
-        load = Load(options)
-        engine_port = await listen(load.engine)
-        async with process("gateway", engine_port) as port:
-            return await measure(load, port, engine_port)
+        return [part for part in options.only or PARTS if not await run_part(part, options)]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, help="the parts to run")
+    parser.add_argument("--workers", type=int, default=1, help="for `prompt` and `history`")
     parser.add_argument("--streams", type=int, default=1000)
-    parser.add_argument("--tokens", type=int, default=50, help="in each stream")
+    parser.add_argument("--tokens", type=int, default=20, help="in each stream")
     parser.add_argument("--rate", type=float, default=2, help="tokens a second in each stream")
-    parser.add_argument("--ramp", type=float, default=10, help="seconds over which streams begin")
-    parser.add_argument("--waves", type=int, default=3)
+    parser.add_argument("--ramp", type=float, default=6, help="seconds over which streams begin")
+    parser.add_argument("--waves", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3, help="of the comparison of costs")
     parser.add_argument("--serve", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -225,5 +238,5 @@ if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))
     if options.serve:
         serve(int(options.serve[0]), *options.serve[1:])
-    elif not uvloop.run(main(options)):
-        raise SystemExit("a result was wrong, or something was left open")
+    elif failed := uvloop.run(main(options)):
+        raise SystemExit(f"wrong, too slow, or left something open: {', '.join(failed)}")

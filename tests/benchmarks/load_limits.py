@@ -49,7 +49,10 @@ class Engine:
 
 
 def say(*texts, **more):
-    messages = [{"role": ("assistant", "user")[(len(texts) - i) % 2], "content": text} for i, text in enumerate(texts)]
+    messages = [
+        {"role": ("assistant", "user")[(len(texts) - i) % 2], "content": text}
+        for i, text in enumerate(texts)
+    ]
     return json.dumps({"messages": messages, **more}).encode()
 
 
@@ -70,7 +73,12 @@ async def served(engine, *options, **popen):
         port = probe.getsockname()[1]
     command = f"-m unspool serve --engine vllm --upstream {upstream} --port {port}".split()
     child = await asyncio.create_subprocess_exec(
-        sys.executable, *command, "--shutdown-timeout=1", *options, stderr=subprocess.DEVNULL, **popen
+        sys.executable,
+        *command,
+        "--shutdown-timeout=1",
+        *options,
+        stderr=subprocess.DEVNULL,
+        **popen,
     )
     try:
         for _ in range(150):
@@ -91,7 +99,9 @@ def save_tokenizer(folder, words):
     tokenizer, level = Tokenizer(models.BPE()), pre_tokenizers.ByteLevel
     tokenizer.pre_tokenizer, tokenizer.decoder = level(add_prefix_space=False), decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
-        special_tokens=["<|im_start|>", "<|im_end|>"], initial_alphabet=level.alphabet(), show_progress=False
+        special_tokens=["<|im_start|>", "<|im_end|>"],
+        initial_alphabet=level.alphabet(),
+        show_progress=False,
     )
     tokenizer.train_from_iterator([" ".join(words)], trainer)
     tokenizer.save(f"{folder}/tokenizer.json")
@@ -115,7 +125,10 @@ async def longest_pause(port, name, body, statuses):
     watching.cancel()
     stream.close()
     writer.close()
-    print(f"{name}, {len(body) / 1e6:.1f} MB: {status} in {took:.1f} s; another stream's longest pause {pause:.2f} s")
+    print(
+        f"{name}, {len(body) / 1e6:.1f} MB: {status} in {took:.1f} s; "
+        f"another stream's longest pause {pause:.2f} s"
+    )
     return status in statuses and pause < MOST_DELAY
 
 
@@ -144,7 +157,9 @@ async def pauses(part, workers):
         save_tokenizer(folder, words)
         for look, bodies, statuses in templates:
             options = "--model=hermes", f"--tokenizer={folder}", f"--workers={workers}"
-            async with served(Engine(0.01), *options, "--template", TURNS.replace("LOOK", look)) as port:
+            async with served(
+                Engine(0.01), *options, "--template", TURNS.replace("LOOK", look)
+            ) as port:
                 results += [await longest_pause(port, *case, statuses) for case in bodies.items()]
     return all(results)
 
@@ -164,5 +179,8 @@ async def most_streams():
         opened.append(await send(port, body))
         for _, _, writer in opened:
             writer.close()
-    print(f"from a soft limit of {SOFT_FILES} files: statuses {dict(statuses)}, {held} streams at once; the next gets {opened[-1][0]}")
+    print(
+        f"from a soft limit of {SOFT_FILES} files: statuses {dict(statuses)}, "
+        f"{held} streams at once; the next gets {opened[-1][0]}"
+    )
     return statuses[200] == held == STREAMS and opened[-1][0] == 503

@@ -62,11 +62,11 @@ def held(monkeypatch):
     """Requests that say "slow" stay in preparation until `go` is set."""
     prepare, go, begun = Preparer.prepare, threading.Event(), []
 
-    def slowly(self, protocol, data):
+    def slowly(self, protocol, data, client_left):
         if b"slow" in data:
             begun.append(len(data))
             assert go.wait(10)
-        return prepare(self, protocol, data)
+        return prepare(self, protocol, data, client_left)
 
     monkeypatch.setattr(Preparer, "prepare", slowly)
     yield go, begun
