@@ -131,7 +131,7 @@ class SglangText:
         aborted = isinstance(finish, dict) and finish.get("type") == "abort"
         if aborted and finish.get("status_code"):
             raise EngineError(f"the engine gave up: {error_message(finish)}", finish["status_code"])
-        if aborted and ids and total == self._tokens:
+        if aborted and self._tokens and total == self._tokens:
             # In either mode, the notice of an abort repeats the whole text and the last id.
             text, ids = text and text[self._characters :], []
         elif self._repeats(text or "", ids, total):
@@ -174,6 +174,7 @@ class ChunkReader:
         self._last: TokenDelta | None = None
         self._usage: Usage | None = None
         self._sglang_text = SglangText(guesses=True)
+        self._characters = 0  # of the completion chunks so far
 
     def read_plain(self, events: list[bytes]) -> TokenDelta | None:
         """Events that each bring text and ids alone, as one delta. Else None, with nothing read."""
@@ -190,6 +191,7 @@ class ChunkReader:
                 ids += choice.token_ids or ()
         except (msgspec.DecodeError, ValueError, RecursionError):
             return None  # the general way also names what is wrong
+        self._characters += len(text)
         return TokenDelta(text, ids or ()) if text else None
 
     def read_event(self, data: bytes) -> TokenDelta | None:
@@ -201,6 +203,7 @@ class ChunkReader:
                 pass  # any other chunk takes the general way, which also names what is wrong
             else:
                 ids = choice.token_ids
+                self._characters += len(choice.text)
                 return TokenDelta(choice.text, ids or ()) if choice.text or ids else None
         try:
             # Unlike msgspec, `json` takes the -Infinity and lone surrogates that engines write.
@@ -271,6 +274,10 @@ class ChunkReader:
         if logprobs := choice.get("logprobs"):
             entries = logprobs.get("content") or _from_columns(logprobs)
             ids = ids or [entry["id"] for entry in entries if "id" in entry]
+        size = len(text) if isinstance(text, str) else 0
+        if choice.get("finish_reason") == "abort" and 0 < size == self._characters:
+            text = ids = entries = None  # SGLang's notice repeats the whole text and the last id
+        self._characters += size
         stop = choice.get("stop_reason") or choice.get("matched_stop")
         return self._delta(text or "", ids, choice.get("finish_reason"), stop, entries)
 

@@ -9,11 +9,11 @@ from typing import Any, Final
 import anyio
 
 from unspool.chunks import EngineError, error_message
+from unspool.engines.answers import Answers
 from unspool.engines.http_clients import (
     Disconnected,
     Reply,
     Request,
-    Unreachable,
     through_httpx,
 )
 from unspool.engines.upload import upload_of
@@ -23,7 +23,7 @@ from unspool.requests.chat_request import Json
 
 _MAX_REPLY_BYTES: Final = 2**20
 _MAX_LOOKUP_SECONDS: Final = 3
-_NOT_READY: Final = (429, 502, 503, 504)
+_NO_SUCH_PAGE: Final = (400, 403, 404, 405, 501)
 
 
 class NotReady(EngineError):
@@ -47,6 +47,7 @@ class Connection:
         self._timeout = timeout
         self._client, self._through_aiohttp = client, through_aiohttp
         self._tls = httpx2.create_ssl_context()  # slow to make, so made once
+        self.answers = Answers()
 
     @asynccontextmanager
     async def event_stream(self, path: str, body: Json) -> AsyncIterator[Reply]:
@@ -67,18 +68,17 @@ class Connection:
             return reply.status
 
     async def look_up(self, path: str) -> Any:
-        """The JSON at a path, or None if the engine has none to give. May raise `NotReady`."""
-        try:
-            with anyio.move_on_after(_MAX_LOOKUP_SECONDS):
-                async with self._send("GET", path, None) as reply:
-                    if reply.status in _NOT_READY:
-                        raise NotReady("the engine is not ready", reply.status)
-                    return await _read(reply) if reply.status == 200 else None
-        except Unreachable as error:
-            raise NotReady("the engine cannot be reached") from error
-        except Disconnected:
-            pass
-        return None
+        """The JSON at a path, or None if there is none, as first found. May raise `NotReady`."""
+        return await self.answers.get(path, lambda: self._get(path))
+
+    async def _get(self, path: str) -> Any:
+        with suppress(Disconnected), anyio.move_on_after(_MAX_LOOKUP_SECONDS):
+            async with self._send("GET", path, None) as reply:
+                if reply.status == 200:
+                    return await _read(reply)
+                if reply.status < 400 or reply.status in _NO_SUCH_PAGE:
+                    return None
+        raise NotReady(f"the engine gave no answer at {path}")
 
     def _send(
         self, method: str, path: str, upload: tuple[int, bytes | AsyncIterator[bytes]] | None

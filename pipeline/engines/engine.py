@@ -17,6 +17,7 @@ from unspool.engines.context_window import ContextOverflow, fit, is_overflow, re
 from unspool.engines.credentials import Secrets, checked_engine_key
 from unspool.engines.event_stream import Burst, EventSplitter
 from unspool.engines.http_clients import Disconnected
+from unspool.engines.turn_end import TurnEnd
 from unspool.events import RequestError, TokenDelta, UsageError
 from unspool.requests.chat_request import Json
 from unspool.stages.lexing.vocabulary import Vocabulary
@@ -26,6 +27,8 @@ COMMON_OPTIONS: Final = frozenset(
     {"max_tokens", "temperature", "top_p", "top_k", "min_p", "seed", "stop", "logprobs"}
     | {"frequency_penalty", "presence_penalty", "repetition_penalty", "logit_bias", "ignore_eos"}
 )
+REQUEST_OPTIONS: Final = ("priority", "cache_salt")
+"""Options of vLLM and SGLang that say whose request it is, and not how to sample."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Completion:
     detokenizes: bool
     vocabulary: Vocabulary | None = None
     images: Sequence[str] = ()
+    end_tokens: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,8 @@ class Engine(ABC):
     """The sampling options that it honours."""
     takes_grammar: ClassVar[bool] = True
     takes_images: ClassVar[bool] = False
+    knows_model_defaults: ClassVar[bool] = True
+    """Its route for text samples as the model's files say. No route for images does."""
     image_placeholders: ClassVar[Mapping[str, str]] = {}
     """What it wants in an image's place, where that is not the model's own placeholder."""
     retokenizes_images: ClassVar[bool] = False
@@ -103,8 +109,6 @@ class Engine(ABC):
         self._model = {"model": model} if model else {}
         self._max_tokens = max_tokens
         self._context_length = context_length
-        self._must_ask = context_length is None
-        self._asking = anyio.Lock()
 
     @abstractmethod
     def request(self, completion: Completion) -> tuple[str, Json]:
@@ -116,6 +120,7 @@ class Engine(ABC):
         *,
         grammar: Json | TurnGrammar | None = None,
         markers: Collection[str] = (),
+        end_tokens: Collection[str] = (),
         detokenizes: bool = False,
         tokenizer: Any = None,
         images: Sequence[str] = (),
@@ -127,6 +132,7 @@ class Engine(ABC):
         Args:
             grammar: A structural tag, such as `Turn.grammar`.
             markers: The control tokens to keep in the text, such as `Turn.markers`.
+            end_tokens: The tokens that end a turn. An engine that writes on past one is stopped.
             detokenizes: The pipeline has a tokenizer, and so can do without the engine's text.
             tokenizer: Gives logprobs the right bytes for tokens that are part of a character.
             images: A URL for each placeholder in a prompt of ids. They are not checked here.
@@ -144,7 +150,10 @@ class Engine(ABC):
         ids = prompt if isinstance(prompt, str | list) else list(prompt)  # choices share it
         vocabulary = None if tokenizer is None else vocabulary_of(tokenizer)
         tag = grammar.expected if isinstance(grammar, TurnGrammar) else grammar
-        completion = Completion(ids, sampling, tag, markers, detokenizes, vocabulary, tuple(images))
+        ends = () if sampling.get("ignore_eos") else end_tokens
+        completion = Completion(
+            ids, sampling, tag, markers, detokenizes, vocabulary, tuple(images), ends
+        )
         return self._stream(
             completion, grammar if isinstance(grammar, TurnGrammar) else None, burst
         )
@@ -155,15 +164,11 @@ class Engine(ABC):
 
     async def context_length(self) -> int | None:
         """The context window in tokens, or None if the engine cannot say. It is asked once."""
-        if self._must_ask:
-            async with self._asking:
-                if self._must_ask:
-                    with suppress(NotReady):
-                        with suppress(LookupError, TypeError, AttributeError):
-                            found = await self._ask_context_length()
-                            if type(found) is int and found > 1:
-                                self._context_length = found
-                        self._must_ask = False
+        if self._context_length is None:
+            with suppress(NotReady, LookupError, TypeError, AttributeError):
+                found = await self._ask_context_length()
+                if type(found) is int and found > 1:
+                    self._context_length = found
         return self._context_length
 
     async def _check_ready(self) -> None:
@@ -180,6 +185,10 @@ class Engine(ABC):
         # An adapter has no window of its own, and its base model is listed first.
         return (named or models)[0].get("max_model_len") or models[0]["max_model_len"]
 
+    async def _with_adapter(self, completion: Completion) -> Completion:
+        """For an engine that does not find the LoRA adapter in the model's name on every route."""
+        return completion
+
     async def _holds_grammar_back(self, completion: Completion, opening: str) -> bool | None:
         """Whether a grammar would start only after reasoning. None if that cannot be found out."""
         return None
@@ -190,6 +199,7 @@ class Engine(ABC):
         """Ask with a limit that fits, and with a smaller one if the engine counts otherwise."""
         wanted = completion.sampling.get("max_tokens", self._max_tokens)
         limit, started = fit(wanted, completion.prompt, await self.context_length()), False
+        completion = await self._with_adapter(completion)
         if grammar is not None:
             held = await self._holds_grammar_back(completion, grammar.opening)
             completion = dataclasses.replace(completion, grammar=await grammar.starting(held))
@@ -197,20 +207,21 @@ class Engine(ABC):
         entries = LogprobEntries(alternatives, completion.vocabulary)
         ids_alone = self.reads_ids_alone(completion)
         breaks = frozenset(marker[0] for marker in completion.markers)
+        end = TurnEnd(completion.end_tokens, completion.vocabulary)
         while True:
             reader = ChunkReader(alternatives is not None, entries, strict=True)
             path, body = self.request(_limited(completion, limit))
             splitter = EventSplitter()
             try:
                 async with self._connection.event_stream(path, body) as reply:
-                    while not splitter.done and (block := await reply.read()):
+                    while not (splitter.done or end.is_overrun) and (block := await reply.read()):
                         events = splitter.feed(block)
                         if burst is None or len(events) == 1:
                             deltas: Iterable[TokenDelta | None] = map(reader.read_event, events)
                         else:
                             deltas = burst.begin(events, reader, breaks)
                         for delta in deltas:
-                            if delta is not None:
+                            if delta is not None and end.admits(delta):
                                 started = True
                                 yield _without_text(delta) if ids_alone else delta
                         if burst is not None and burst.under_way:
@@ -229,7 +240,9 @@ class Engine(ABC):
             finally:
                 if burst is not None:
                     burst.under_way = False
-        yield _without_text(reader.finish()) if ids_alone else reader.finish()
+        is_counted = not (isinstance(completion.prompt, str) or completion.images)
+        last = end.finish(reader, len(completion.prompt) if is_counted else None)
+        yield _without_text(last) if ids_alone else last
 
     def _openai_body(self, completion: Completion) -> Json:
         """The request to `/v1/completions` that vLLM and SGLang share."""

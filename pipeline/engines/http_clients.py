@@ -16,10 +16,6 @@ class Disconnected(EngineError):
     """The connection stalled or broke, which is harmless once the finish reason has come."""
 
 
-class Unreachable(Disconnected):
-    """No connection could be made."""
-
-
 class Request(NamedTuple):
     method: str
     url: str
@@ -66,12 +62,11 @@ async def through_httpx(request: Request, own_client: Any) -> AsyncIterator[Repl
 
 
 def failure_of(error: Exception, connecting: bool, timed_out: bool) -> Disconnected:
-    kind = Unreachable if connecting else Disconnected
     if timed_out:
-        return kind(
+        return Disconnected(
             f"the engine stalled ({'ConnectTimeout' if connecting else 'ReadTimeout'})", 504
         )
-    return kind(f"the connection to the engine failed: {_cause(error)}")
+    return Disconnected(f"the connection to the engine failed: {_cause(error)}")
 
 
 def _cause(error: BaseException) -> str:

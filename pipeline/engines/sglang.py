@@ -6,10 +6,12 @@ chunk, so it serves only where the text is needed, and for images, which only it
 """
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from types import MappingProxyType
 
-from unspool.engines.engine import COMMON_OPTIONS, Completion, Engine
+from unspool.engines.connection import NotReady
+from unspool.engines.engine import COMMON_OPTIONS, REQUEST_OPTIONS, Completion, Engine
 from unspool.events import RequestError
 from unspool.requests.chat_request import Json
 
@@ -24,7 +26,8 @@ class Sglang(Engine):
     name = "sglang"
     takes_images = retokenizes_images = True
     image_placeholders = MappingProxyType({"<|kimi_image_placeholder|>": "<|media_pad|>"})
-    options = COMMON_OPTIONS | {"min_tokens", "stop_token_ids"}
+    options = COMMON_OPTIONS | {"min_tokens", "stop_token_ids", *REQUEST_OPTIONS}
+    knows_model_defaults = False
 
     def reads_ids_alone(self, completion: Completion) -> bool:
         # A stop string is cut from the text, and not from the ids.
@@ -42,13 +45,26 @@ class Sglang(Engine):
         if not images and (self.reads_ids_alone(completion) or "logprobs" in completion.sampling):
             return "/v1/completions", self._openai_body(completion)
         sampling = {"max_tokens": self._max_tokens} | completion.sampling
+        outer = {n: sampling.pop(n) for n in (*REQUEST_OPTIONS, "lora_path") if n in sampling}
         settings = {_NATIVE_NAMES.get(name, name): value for name, value in sampling.items()}
         settings |= {"skip_special_tokens": False, "spaces_between_special_tokens": False}
         if completion.grammar is not None:
             settings["structural_tag"] = json.dumps(completion.grammar)
         field = "text" if isinstance(completion.prompt, str) else "input_ids"
         body = {field: completion.prompt, "sampling_params": settings, "stream": True}
-        return "/generate", body | images
+        return "/generate", body | outer | images
+
+    async def _with_adapter(self, completion: Completion) -> Completion:
+        """The name is `base:adapter`, but the base's own may have colons, as `s3://m` has."""
+        name = self._model.get("model", "")
+        base = name.partition(":")[0]
+        if base != name:
+            with suppress(NotReady, LookupError, TypeError):
+                served = (await self._connection.look_up("/v1/models"))["data"][0]["id"]
+                base = served if f"{name}:".startswith(f"{served}:") else base
+        if adapter := name[len(base) + 1 :].strip():
+            return replace(completion, sampling=completion.sampling | {"lora_path": adapter})
+        return completion
 
     async def _holds_grammar_back(self, completion: Completion, opening: str) -> bool:
         return False  # it would only under `require_reasoning`, which is never sent

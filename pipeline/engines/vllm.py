@@ -1,14 +1,13 @@
 """vLLM's `/v1/completions`, and its `/inference/v1/generate` for images."""
 
 import json
-from functools import cached_property
+from contextlib import suppress
+from functools import partial
 from typing import Final
-
-import anyio
 
 from unspool.chunks import EngineError
 from unspool.engines.connection import NotReady
-from unspool.engines.engine import COMMON_OPTIONS, Completion, Engine
+from unspool.engines.engine import COMMON_OPTIONS, REQUEST_OPTIONS, Completion, Engine
 from unspool.requests.chat_request import Json
 from unspool.runtime.logs import host_logger
 
@@ -27,8 +26,7 @@ class Vllm(Engine):
         "stop_token_ids",
         "bad_words",
         "allowed_token_ids",
-        "priority",
-        "cache_salt",
+        *REQUEST_OPTIONS,
     }
 
     def request(self, completion: Completion) -> tuple[str, Json]:
@@ -42,42 +40,34 @@ class Vllm(Engine):
 
     async def _holds_grammar_back(self, completion: Completion, opening: str) -> bool | None:
         """A reasoning parser makes it do so, and no route says whether one runs. So try it."""
-        if opening not in self._held:
-            async with self._trying:
-                if opening not in self._held:
-                    try:
-                        self._held[opening] = await self._try_a_grammar(completion.prompt)
-                    except NotReady:
-                        return None
-                    except EngineError as error:
-                        if error.status != 400:
-                            raise
-                        return None  # the request itself will show what is wrong with it
-                    _report(opening, self._held[opening])
-        return self._held[opening]
+        with suppress(NotReady):  # a busy vLLM needs the right grammar too
+            about = await self._connection.look_up("/version")
+            if not (isinstance(about, dict) and "version" in about):
+                return None  # something else speaks vLLM's protocol, and may not expect the trial
+        trial = partial(self._try_a_grammar, completion, opening)
+        try:
+            return await self._connection.answers.get(f"grammar in {opening}", trial)
+        except EngineError as error:
+            if error.status != 400:
+                raise
+            return None  # the request itself will show what is wrong with it
 
-    async def _try_a_grammar(self, prompt: str | list[int]) -> bool | None:
-        about = await self._connection.look_up("/version")
-        if not (isinstance(about, dict) and "version" in about):
-            return None  # something else speaks vLLM's protocol, and may not expect the trial
-        trial = self.complete(prompt, grammar=_TRIAL_GRAMMAR, max_tokens=3, temperature=0)
-        text = "".join([delta.text or "" async for delta in trial]).strip()
-        return not (text and _UNLIKELY_TEXT.startswith(text))
-
-    @cached_property
-    def _held(self) -> dict[str, bool | None]:
-        """What the trial showed, for each thing that a prompt may leave open."""
-        return {}
-
-    @cached_property
-    def _trying(self) -> anyio.Lock:
-        return anyio.Lock()
+    async def _try_a_grammar(self, completion: Completion, opening: str) -> bool:
+        options: Json = {name: completion.sampling.get(name) for name in REQUEST_OPTIONS}
+        options |= {"grammar": _TRIAL_GRAMMAR, "max_tokens": 3, "temperature": 0}
+        deltas = [delta async for delta in self.complete(completion.prompt, **options)]
+        if deltas[-1].finish_reason not in ("stop", "length"):
+            raise EngineError("the engine broke off the trial of a grammar")
+        text = "".join(delta.text or "" for delta in deltas).strip()
+        held = not (text and _UNLIKELY_TEXT.startswith(text))
+        _report(opening, held)
+        return held
 
 
 def _image_body(completion: Completion) -> Json:
     """For the only route that takes images beside a prompt's ids."""
     sampling = dict(completion.sampling)
-    body = {name: sampling.pop(name) for name in ("priority", "cache_salt") if name in sampling}
+    body = {name: sampling.pop(name) for name in REQUEST_OPTIONS if name in sampling}
     sampling |= {"skip_special_tokens": False, "spaces_between_special_tokens": False}
     if completion.grammar is not None:
         sampling["structured_outputs"] = {"structural_tag": json.dumps(completion.grammar)}
@@ -91,7 +81,7 @@ def _image_body(completion: Completion) -> Json:
     }
 
 
-def _report(opening: str, held: bool | None) -> None:
+def _report(opening: str, held: bool) -> None:
     if held and opening != "reasoning" and (logger := host_logger()) is not None:
         logger.warning(
             "grammar held back",

@@ -19,7 +19,7 @@ from unspool.model.turn import Turn, grammar_for, prepare_turn
 from unspool.recordings import Recording
 from unspool.recordings.recording import replay_pipeline
 from unspool.requests.chat_body import read_request
-from unspool.requests.chat_request import IMAGE_PARTS, ChatRequest, to_json
+from unspool.requests.chat_request import IMAGE_PARTS, ChatRequest, Json, to_json
 from unspool.requests.conversation import refuse_media
 from unspool.requests.image_policy import ImagePolicy
 from unspool.runtime.compose import Pipeline
@@ -100,15 +100,18 @@ class EngineBackend:
 
         size = _estimate(prompt) if isinstance(prompt, str) else len(prompt)
         grammar = self._grammar(request, turn)
+        table = self.model.spoken.table
+        ends = table.end_tokens + (() if self.model.vocabulary is None else table.unspoken)
 
         def start(choice: int, burst: Burst | None) -> Source:
-            sampling = dict(client_request.sampling)
+            sampling = self._sampling_defaults(bool(images)) | client_request.sampling
             if "seed" in sampling:
                 sampling["seed"] += choice  # or the choices would all be the same
             source = self.engine.complete(
                 prompt,
                 grammar=grammar,
                 markers=turn.markers,
+                end_tokens=ends,
                 detokenizes=self.model.vocabulary is not None,
                 tokenizer=self.model.vocabulary,
                 images=images,
@@ -128,6 +131,13 @@ class EngineBackend:
             )
             runs.append(Run(turn.pipeline, partial(start, choice), size, again))
         return runs
+
+    def _sampling_defaults(self, has_images: bool) -> Json:
+        if self.engine.knows_model_defaults and not has_images:
+            return {}
+        holders = self.model.vocabulary, self.model.template
+        found = (getattr(holder, "config", {}).get("sampling_defaults") for holder in holders)
+        return next(filter(None, found), {})
 
     def _grammar(self, request: ChatRequest, turn: Turn) -> TurnGrammar | None:
         if turn.grammar is None:

@@ -37,8 +37,8 @@ class GatewayLimits:
     """Of the large bodies that wait in one lane to be prepared."""
     render_timeout: float = 10
     """Of CPU time, for one request's chat template."""
-    ready_timeout: float = 3
-    """For all the questions that `/ready` asks the engine."""
+    ready_timeout: float = 25
+    """For all the questions that `/ready` asks the engine. SGLang's `/health` may take 20 s."""
 
     def __post_init__(self) -> None:
         if not self.keep_alive > 0:

@@ -10,7 +10,7 @@ from unspool.stages.lexing.vocabulary import Vocabulary
 from unspool.tokenizers.huggingface import FastTokenizer, SlowTokenizer
 from unspool.tokenizers.load import file_reader, files_at_hand
 from unspool.tokenizers.mistral_common import adapt_mistral, folder_of, mistral_core
-from unspool.tokenizers.model_config import end_ids, read_settings
+from unspool.tokenizers.model_config import end_ids, read_settings, sampling_settings
 from unspool.tokenizers.tiktoken_model import TiktokenTokenizer
 from unspool.tokenizers.tokenizer import Tokenizer
 
@@ -33,7 +33,9 @@ def tokenizer_of(tokenizer: Any) -> Tokenizer:
     if origin:
         # `transformers` keeps the end tokens with the model, not with its tokenizer.
         with suppress(OSError, ValueError):
-            adapted.name_end_tokens(end_ids(files_at_hand(str(origin))))
+            read = files_at_hand(str(origin))
+            adapted.name_end_tokens(end_ids(read))
+            adapted.config = {**adapted.config, **sampling_settings(read)}
     return adapted
 
 

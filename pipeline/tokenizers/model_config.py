@@ -23,7 +23,7 @@ class _TokenizerFile(msgspec.Struct):
 
 def read_settings(read: ReadFile) -> dict[str, Any]:
     """`tokenizer_config.json`, with the chat templates that are in files of their own."""
-    config = _read_object(read, "tokenizer_config.json")
+    config = _read_object(read, "tokenizer_config.json") | sampling_settings(read)
     if (template := read("chat_template.jinja")) is not None:
         config["chat_template"] = template.decode("utf-8-sig")
     elif not config.get("chat_template") and (older := _read_object(read, "chat_template.json")):
@@ -53,6 +53,14 @@ def end_ids(read: ReadFile) -> list[int]:
     named = _read_object(read, "generation_config.json").get("eos_token_id")
     ids = named if isinstance(named, list) else [named]
     return list(dict.fromkeys(token_id for token_id in ids if type(token_id) is int))
+
+
+def sampling_settings(read: ReadFile) -> dict[str, Any]:
+    """The `sampling_defaults` for a model's settings, if `generation_config.json` has any."""
+    config = _read_object(read, "generation_config.json")
+    names = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+    found = {name: config[name] for name in names if type(config.get(name)) in (int, float)}
+    return {"sampling_defaults": found} if found else {}
 
 
 def listed_spellings(

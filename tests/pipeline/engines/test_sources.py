@@ -84,6 +84,16 @@ def test_an_incremental_stream_is_never_taken_for_a_cumulative_one_again():
     assert "".join(reader.read(chunk).text for chunk in chunks) == "The endThe"
 
 
+@pytest.mark.parametrize(("text", "new"), [("abc", ""), ("d", "d")])
+def test_an_abort_on_sglangs_completions_route_brings_only_what_is_new(text, new):
+    reader = ChunkReader()
+    reader.read_plain([b'{"choices": [{"text": "a"}]}'])
+    reader.read_event(b'{"choices": [{"text": "b"}]}')
+    reader.read({"choices": [{"text": "c"}]})
+    reader.read({"choices": [{"text": text, "token_ids": [3], "finish_reason": "abort"}]})
+    assert (reader.finish().text, len(reader.finish().token_ids)) == (new, len(new))
+
+
 def test_sglangs_notice_of_an_abort_repeats_nothing_of_an_incremental_stream():
     reader, abort = ChunkReader(), {"completion_tokens": 2, "finish_reason": {"type": "abort"}}
     reader.read({"text": "a", "output_ids": [1], "meta_info": {"completion_tokens": 1}})
