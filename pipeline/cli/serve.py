@@ -20,6 +20,7 @@ from unspool.recordings import Recording, open_recording
 from unspool.recordings.recording import replay_model
 from unspool.requests.image_policy import MAX_IMAGE_BYTES, MAX_IMAGES
 from unspool.runtime.logs import host_logger
+from unspool.wire import sealing
 
 _ENGINES = {engine.name: engine for engine in (Vllm, Sglang, LlamaServer)}
 _OPTIONS_VARIABLE = "UNSPOOL_SERVE_OPTIONS"
@@ -43,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=os.environ.get("UNSPOOL_API_KEY"),
         help="or UNSPOOL_API_KEY",
     )
+    add("--allow-anyone-without-key", action="store_true", help="serve whoever reaches the port")
     add(
         "--upstream-key",
         metavar="KEY",
@@ -95,10 +97,11 @@ def run(options: argparse.Namespace) -> int:
     settings["timeout_graceful_shutdown"] = options.shutdown_timeout
     if options.workers == 1:
         calm_the_collector()
-        uvicorn.run(app, **settings)
+        uvicorn.run(app, workers=1, **settings)  # or uvicorn would read WEB_CONCURRENCY
         return 0
     with tempfile.TemporaryDirectory() as shared_metrics:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared_metrics
+        os.environ[sealing.SECRET_VARIABLE] = sealing.secret()
         os.environ[_OPTIONS_VARIABLE] = json.dumps(
             {k: v for k, v in vars(options).items() if k != "run"}
         )
@@ -144,6 +147,19 @@ def calm_the_collector() -> None:
 
 
 def _create(options: argparse.Namespace) -> Any:
+    from unspool.gateway.access import LocalOnly, is_loopback
+
+    if options.api_key is not None or options.allow_anyone_without_key:
+        return _gateway(options)
+    if not is_loopback(options.host):
+        raise UsageError(
+            f"--host {options.host!r} is not loopback, so anyone could use the model: "
+            "give --api-key or UNSPOOL_API_KEY, or else --allow-anyone-without-key"
+        )
+    return LocalOnly(_gateway(options), options.host)
+
+
+def _gateway(options: argparse.Namespace) -> Any:
     from unspool.gateway import create_app
 
     configure_log()

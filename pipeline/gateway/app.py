@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Final, Literal
+from typing import Any, Literal
 
 import anyio
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from unspool.engines import Engine, EngineError
@@ -24,7 +24,7 @@ from unspool.gateway.backends import Backend, EngineBackend, ReplayBackend
 from unspool.gateway.body_limit import BodyLimit
 from unspool.gateway.capacity import GatewayLimits
 from unspool.gateway.endpoint import NO_KEY, Endpoint, Service
-from unspool.gateway.failures import Refusal, root_cause
+from unspool.gateway.failures import Refusal, error_response, root_cause
 from unspool.gateway.image_route import ImageRoute
 from unspool.gateway.observer import Observer
 from unspool.gateway.preparation import Defaults, Preparer
@@ -44,6 +44,7 @@ from unspool.tokenizers.adapt import tokenizer_of
 from unspool.wire.chat_reader import Chat
 from unspool.wire.messages_reader import Messages
 from unspool.wire.responses_reader import Responses
+from unspool.wire.sealing import Seal
 
 
 def create_app(
@@ -84,6 +85,7 @@ def create_app(
     if resample and calls == "incremental":
         calls = "complete"  # a call that the client has begun to see cannot be taken back
     api_key = checked_key(api_key, "the API key")
+    Seal()  # a bad secret should not wait for a client
     defaults = Defaults(effort, template_options)
     image_policy = ImagePolicy(max_images, max_image_bytes, allow_image_urls)
     backend: Backend
@@ -111,7 +113,7 @@ def create_app(
     observer = Observer(recorder, (live._secrets if live else Secrets()).including(api_key))
     gateway = _Gateway(loaded.name, observer, api_key, int(time.time()))
     preparer = Preparer(loaded.name, backend, BodyLimit(limits), defaults, limits.render_timeout)
-    service = Service(gateway.admits, preparer, observer, limits)
+    service = Service(gateway.admits, preparer, observer, limits, live)
     stream_calls = calls == "incremental"
     protocols = Chat(reasoning_field, stream_calls), Responses(stream_calls), Messages(stream_calls)
     return Starlette(
@@ -152,14 +154,16 @@ class _Gateway:
         self.observer.failed(Refusal(status, reason), **fields)
         self.observer.requests.labels("none", status).inc()
 
-    def locked(self, route: str) -> Response:
+    def locked(self, request: Request, route: str) -> Response:
         self._refused(401, NO_KEY, route=route)
-        return _LOCKED
+        return error_response(request, 401, NO_KEY)
 
     async def no_route(self, request: Request, error: Any) -> Response:
         reason = f"{error.detail}: {request.method} {request.scope['path']}"
         self._refused(error.status_code, reason)
-        return PlainTextResponse(error.detail, error.status_code, error.headers)
+        response = error_response(request, error.status_code, error.detail)
+        response.headers.update(error.headers or {})
+        return response
 
     async def health(self, request: Request) -> Response:
         return JSONResponse({"status": "ok"})
@@ -167,17 +171,19 @@ class _Gateway:
     async def models(self, request: Request) -> Response:
         """In OpenAI's fields and Anthropic's. Any id is the served model, as in a request."""
         if not self.admits(request):
-            return self.locked("/v1/models")
+            return self.locked(request, "/v1/models")
         id = request.path_params.get("id") or self.model
         model = {"id": id, "object": "model", "created": self.created, "owned_by": "unspool"}
         created_at = datetime.fromtimestamp(self.created, UTC).isoformat()
         model |= {"type": "model", "display_name": self.model, "created_at": created_at}
+        model["lifecycle"] = "active"
         listing = {"object": "list", "data": [model], "has_more": False}
+        listing |= {"first_id": id, "last_id": id}
         return JSONResponse(model if request.path_params.get("id") else listing)
 
     async def metrics(self, request: Request) -> Response:
         if not self.admits(request):
-            return self.locked("/metrics")
+            return self.locked(request, "/metrics")
         return Response(self.observer.metrics(), media_type=CONTENT_TYPE_LATEST)
 
 
@@ -211,6 +217,3 @@ class Readiness:
             if (logger := host_logger()) is not None:
                 logger.warning("engine not ready", cause=str(error), **root_cause(error))
             return False
-
-
-_LOCKED: Final = JSONResponse(Responses().error(401, NO_KEY, None, None), 401)

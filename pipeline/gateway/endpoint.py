@@ -11,6 +11,7 @@ import anyio.to_thread
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
+from unspool.engines import Engine
 from unspool.gateway.capacity import SMALL_BYTES, Budget, GatewayLimits, Lanes
 from unspool.gateway.exchange import Exchange
 from unspool.gateway.failures import Refusal
@@ -33,8 +34,10 @@ class Service:
         preparer: Preparer,
         observer: Observer,
         limits: GatewayLimits,
+        engine: Engine | None,
     ) -> None:
         self.admits, self.preparer, self.observer, self.limits = admits, preparer, observer, limits
+        self.known_window = lambda: engine._context_length if engine else None
         self.requests = Budget(limits.max_requests, "too many requests are open")
         self.lanes = Lanes(limits.queued_bytes)
 
@@ -64,6 +67,7 @@ class Endpoint:
                 hold(1)
                 client_request, runs, streaming = await self._prepare(request)
                 hold(len(runs))  # each choice is a request to the engine
+                client_request.encoder.note_prompt(runs[0].prompt_tokens, self.service.known_window)
             except ClientDisconnect:
                 pass
             except Exception as error:

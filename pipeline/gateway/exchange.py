@@ -38,8 +38,8 @@ class Exchange:
             if writer.status is None and not writer.unsent:
                 await self.refuse(error, request)
             else:
-                _, message, _, code = self._failed(error, request)
-                failure = encoder.fail(message, code or "engine_error")
+                status, message, _, code = self._failed(error, request)
+                failure = encoder.fail(message, code or "engine_error", status)
                 await writer.write(encoder.sse(failure), last=True)
 
     async def count(self, runs: Runs) -> None:

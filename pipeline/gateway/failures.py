@@ -5,12 +5,17 @@ import re
 import traceback
 from typing import Final, NamedTuple
 
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+
 from unspool.chunks import EngineError
 from unspool.engines.credentials import HIDDEN, Secrets
 from unspool.events import RequestError, SourceError
 from unspool.requests.chat_request import to_json
 from unspool.runtime.logs import host_logger
 from unspool.wire import TurnFailed
+from unspool.wire.messages_reader import Messages
+from unspool.wire.responses_reader import Responses
 
 _PASSED_ON = {400: 400, 413: 400, 422: 400, 429: 429, 503: 503, 504: 504}
 """An engine's statuses that concern the client. Its 401 or 404 is the operator's fault."""
@@ -54,6 +59,13 @@ def describe(error: Exception, secrets: Secrets) -> Description:
         status = _PASSED_ON.get(error.status, 502) if isinstance(error, EngineError) else 502
         return Description(status, secrets.for_client(str(error)), None, error.code)
     return Description(500, "The request failed on the server.", None, "server_error")
+
+
+def error_response(request: Request, status: int, message: str) -> JSONResponse:
+    """A refusal that no protocol's endpoint makes, in the shape that its client reads."""
+    is_anthropic = "anthropic-version" in request.headers or Messages.path in request.scope["path"]
+    protocol = Messages() if is_anthropic else Responses()
+    return JSONResponse(protocol.error(status, message, None, None), status)
 
 
 def log_failure(error: Exception, secrets: Secrets, request: object, **fields: object) -> None:

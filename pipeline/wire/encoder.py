@@ -28,8 +28,15 @@ class Encoder(ABC):
     ) -> None:
         self._callees = Callees(callees or {})
         self._gates = [CallGate(self._callees, stream_calls) for _ in range(choices)]
+        self._failure_status = 500
         self.ended = False
         """The last event has been given, and any later call gives nothing."""
+
+    def note_prompt(self, tokens: int, window: Callable[[], int | None]) -> None:  # noqa: B027
+        """For a protocol that tells of the prompt's size, or that it has filled the window.
+
+        `window` is asked at the end of the turn, since an engine may not have said it before.
+        """
 
     def start(self) -> list[Json]:
         """The events that may be sent before the first frame. `feed` gives them otherwise."""
@@ -79,8 +86,9 @@ class Encoder(ABC):
         self.ended = True
         return self._closing_events(reasons[0])
 
-    def fail(self, message: str, code: str = "engine_error") -> list[Json]:
-        """End the response with the protocol's error."""
+    def fail(self, message: str, code: str = "engine_error", status: int = 500) -> list[Json]:
+        """End the response with the protocol's error, of the kind that this HTTP status has."""
+        self._failure_status = status
         had_ended, self.ended = self.ended, True
         return [] if had_ended else self._error_events(message, code)
 

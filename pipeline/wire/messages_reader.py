@@ -6,12 +6,11 @@ from typing import Any, Final, Literal
 from msgspec import Struct
 
 from unspool.events import RequestError
-from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
 from unspool.requests.chat_request import Json
 from unspool.requests.conversation import text_in
 from unspool.requests.fields import decode, one_of
 from unspool.wire.content import image_part, joined_content, read_content
-from unspool.wire.messages_writer import MessagesEncoder, carried
+from unspool.wire.messages_writer import MessagesEncoder, carried, error_body
 from unspool.wire.offer import Callee, Offer, loaded_note, name_of
 from unspool.wire.protocol import ClientRequest, Protocol, read_sampling
 
@@ -31,7 +30,6 @@ _BLOCKS: Final = {
     "user": ("text", "image", "tool_result"),
     "assistant": ("text", "thinking", "redacted_thinking", "tool_use", *_HOSTED_BLOCKS),
 }
-_ERRORS: Final = {401: "authentication_error", 413: "request_too_large", 429: "rate_limit_error"}
 
 
 class _Thought(Struct):
@@ -62,6 +60,9 @@ class Messages(Protocol):
     path = "/v1/messages"
 
     def read(self, body: Json, model: str) -> ClientRequest:
+        limit = body.get("max_tokens")
+        if type(limit) is int and limit == 0:  # it warms the cache, and engines want one token
+            body = body | {"max_tokens": 1}
         sampling = read_sampling(body, (*_OWN, *_HINTS), "max_tokens", "stop_sequences")
         fields, offer = decode(body, _Body, "request"), Offer()
         for i, tool in enumerate(fields.tools):
@@ -92,17 +93,20 @@ class Messages(Protocol):
             chat["tool_choice"] = mode or offer.choice({"name": choice.get("name")})
             chat["parallel_tool_calls"] = not choice.get("disable_parallel_tool_use")
         chat["tools"] = offer.functions()
-        omits = thinking.get("display") == "omitted"
-        thinks = bool(thinking) and thinking.get("type") != "disabled"
+        disabled = thinking.get("type") == "disabled"
+        shown = thinking.get("display") in (None, "summarized")  # any other word asks for less
         encoder = MessagesEncoder(
-            model, stream_calls=self._stream_calls, omit_thinking=omits, thinking=thinks
+            model,
+            stream_calls=self._stream_calls,
+            omit_thinking=not (shown or disabled),
+            thinking=bool(thinking) and not disabled,
+            drop_thinking=disabled,  # some models think whatever they are told
+            max_tokens=limit,
         )
         return ClientRequest(chat, sampling, encoder)
 
     def error(self, status: int, message: str, field: str | None, code: str | None) -> Json:
-        kind = _ERRORS.get(status, "api_error" if status >= 500 else "invalid_request_error")
-        named = {"code": code} if code == CONTEXT_LENGTH_EXCEEDED else {}
-        return {"type": "error", "error": {"type": kind, "message": message, **named}}
+        return error_body(status, message, code)
 
 
 def _declare(offer: Offer, tool: Json, field: str) -> None:
@@ -155,7 +159,7 @@ def _messages(message: _Message, field: str, offer: Offer) -> list[Json]:
             own["content"].append(image_part(block, at))
         elif kind == "thinking":
             thought = decode(block, _Thought, at)
-            thoughts.append(thought.thinking or carried(thought.signature or "", f"{at}.signature"))
+            thoughts.append(thought.thinking or carried(thought.signature or ""))
         elif kind == "tool_use":
             own["tool_calls"].append(
                 offer.past_call(block, block.get("id"), block.get("input"), at)

@@ -11,6 +11,7 @@ from unspool.wire.content import joined_content, read_content
 from unspool.wire.offer import SEARCH, Callee, Offer, loaded_note, name_of
 from unspool.wire.protocol import ClientRequest, Protocol, read_sampling
 from unspool.wire.responses_writer import ResponsesEncoder
+from unspool.wire.sealing import Seal
 
 _ECHOED: Final = ("instructions", "tools", "tool_choice", "parallel_tool_calls", "metadata")
 _OWN: Final = ("input", "reasoning", "text", "include", "stream_options", "chat_template_kwargs")
@@ -80,7 +81,11 @@ class Responses(Protocol):
         chat |= {k: body.get(k) for k in ("parallel_tool_calls", "chat_template_kwargs")}
         echo = {name: body[name] for name in _ECHOED if body.get(name) is not None}
         encoder = ResponsesEncoder(
-            model, echo=echo, callees=offer.callees, stream_calls=self._stream_calls
+            model,
+            echo=echo,
+            callees=offer.callees,
+            stream_calls=self._stream_calls,
+            encrypted_content="reasoning.encrypted_content" in fields.include,
         )
         return ClientRequest(chat, sampling, encoder, callees=offer.callees)
 
@@ -129,10 +134,15 @@ def _messages(items: str | list[Json], offer: Offer) -> list[Json]:
 
     for i, item in enumerate(items):
         at = f"input[{i}]"
+        if item.get("type") == "item_reference" or [k for k in item if item[k]] == ["id"]:
+            problem = "refers to a stored item, and this server stores none"
+            raise RequestError(at, f"{problem}: set store to false, and send whole items")
         kind = one_of(item.get("type") or "message", _ITEMS, f"{at}.type")
         if kind == "reasoning":
             parts = item.get("content") or item.get("summary") or []
             thought = joined_content(parts, f"{at}.content", ("reasoning_text", "summary_text"))
+            if not item.get("content") and (sealed := item.get("encrypted_content")):
+                thought = Seal().open(decode(sealed, str, f"{at}.encrypted_content")) or thought
             assistant()["reasoning"].append(thought)
         elif kind == "function_call":
             call = offer.past_call(item, item.get("call_id"), item.get("arguments"), at)

@@ -21,6 +21,7 @@ from unspool.requests.chat_request import Json
 from unspool.wire.encoder import Encoder
 from unspool.wire.offer import Callee
 from unspool.wire.outcomes import outcome_of
+from unspool.wire.sealing import Seal
 
 _PREFIXES = {
     "reasoning": "rs",
@@ -69,11 +70,13 @@ class _Item:
             return {"arguments": json.loads(text or "{}")}
         return {"input" if self.kind == "custom_tool_call" else "arguments": text}
 
-    def item(self, status: str) -> Json:
+    def item(self, status: str, seal: Seal | None = None) -> Json:
         item: Json = {"id": self.id, "type": self.kind, "status": status}
         if self.call:
             return item | self.call | self.payload()
         item["content"] = [self.part()] if self.parts else []
+        if seal and self.kind == "reasoning":
+            item["encrypted_content"] = seal.close("".join(self.parts))
         return item | {"role": "assistant"} if self.kind == "message" else item | {"summary": []}
 
 
@@ -81,6 +84,7 @@ class ResponsesEncoder(Encoder):
     """`echo` holds the fields of the request that a response repeats, such as `tools`.
 
     `callees` is for the gateway: the client's tools, by the names that the model knows.
+    `encrypted_content` adds that field to reasoning, for clients that send back nothing else.
     """
 
     def __init__(
@@ -92,6 +96,7 @@ class ResponsesEncoder(Encoder):
         echo: Json | None = None,
         callees: Mapping[str, Callee] | None = None,
         stream_calls: bool = False,
+        encrypted_content: bool = False,
     ) -> None:
         super().__init__(stream_calls, callees)
         self.id = id or f"resp_{secrets.token_hex(12)}"
@@ -103,6 +108,7 @@ class ResponsesEncoder(Encoder):
         }
         self._head |= {"id": self.id, "object": "response", "model": model, "store": False}
         self._head["created_at"] = int(time.time()) if created is None else created
+        self._seal = Seal() if encrypted_content else None
         self._sequence = self._items = 0
         self._text: _Item | None = None
         self._calls: dict[int, _Item] = {}
@@ -155,7 +161,7 @@ class ResponsesEncoder(Encoder):
         for call in message.tool_calls:
             kind, fields = self._call(call.id, call.name)
             items.append(_Item(kind, 0, fields, [self._callees.payload(call.name, call.arguments)]))
-        output = [item.item("completed") for item in items]
+        output = [item.item("completed", self._seal) for item in items]
         if reason in _INCOMPLETE and output and not (message.tool_calls or message.aborted_calls):
             output[-1]["status"] = "incomplete"
         return self._final(reason, output, message.usage)
@@ -195,10 +201,9 @@ class ResponsesEncoder(Encoder):
             out.append(self._event(done, **item.address, text=text, **item.extras))
         if item.kind == "message":
             out.append(self._event("content_part.done", **item.address, part=item.part()))
-        out.append(
-            self._event("output_item.done", output_index=item.position, item=item.item(status))
-        )
-        self._output.append(item.item(status))
+        closed = item.item(status, self._seal)
+        out.append(self._event("output_item.done", output_index=item.position, item=closed))
+        self._output.append(closed)
 
     def _close_all(self, status: str) -> list[Json]:
         """A call that is still open stays so, since Codex runs one that is closed as incomplete."""
