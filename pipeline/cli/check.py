@@ -22,6 +22,7 @@ from unspool.cli.terminal import inert, print_json
 from unspool.events import UsageError
 from unspool.model.build import pipeline_for
 from unspool.model.loading import load
+from unspool.recordings.text_files import create_private
 from unspool.requests.tools import copy_tools, read_choice
 
 _SHOWN = 20
@@ -79,7 +80,7 @@ def _files(paths: list[str], scratch: str) -> list[Entry]:
         if path == "-" or _is_pipe(path):
             source, name = open_input(path)
             path = os.path.join(scratch, str(number))
-            with source, open(path, "wb") as copy:
+            with source, create_private(path) as copy:
                 shutil.copyfileobj(source, copy)
         for file in find_files(path, name):
             found.setdefault(os.path.abspath(file.path), file)

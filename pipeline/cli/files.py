@@ -19,7 +19,7 @@ def open_input(name: str) -> tuple[BufferedIOBase, str]:
 def read_text(name: str) -> str:
     file, label = open_input(name)
     with file:
-        return "".join(line for _, line in valid(read_lines(text_file(file, label)), label))
+        return "".join(line for _, line in valid(read_lines(text_file(file, label), label), label))
 
 
 def read_json(name: str) -> Any:

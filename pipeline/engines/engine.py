@@ -73,6 +73,8 @@ class Engine(ABC):
     options: ClassVar[frozenset[str]]
     """The sampling options that it honours."""
     takes_grammar: ClassVar[bool] = True
+    adds_bos: ClassVar[bool] = False
+    """It may put BOS before a text prompt, and cannot be told not to."""
     takes_images: ClassVar[bool] = False
     knows_model_defaults: ClassVar[bool] = True
     """Its route for text samples as the model's files say. No route for images does."""

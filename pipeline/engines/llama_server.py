@@ -11,6 +11,7 @@ class LlamaServer(Engine):
     name = "llama"
     options = COMMON_OPTIONS | {"typical_p"}
     takes_grammar = False
+    adds_bos = True
 
     def request(self, completion: Completion) -> tuple[str, Json]:
         body = {_NATIVE_NAMES.get(name, name): value for name, value in completion.sampling.items()}

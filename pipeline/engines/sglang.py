@@ -24,6 +24,7 @@ _NATIVE_NAMES = {
 
 class Sglang(Engine):
     name = "sglang"
+    adds_bos = True
     takes_images = retokenizes_images = True
     image_placeholders = MappingProxyType({"<|kimi_image_placeholder|>": "<|media_pad|>"})
     options = COMMON_OPTIONS | {"min_tokens", "stop_token_ids", *REQUEST_OPTIONS}

@@ -7,11 +7,12 @@
 """
 
 import os
-from importlib.util import find_spec
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Final, Literal, NamedTuple
 
 from unspool.events import UsageError
+from unspool.extras import needs_extra
 from unspool.formats.learning.learner import learn
 from unspool.formats.parts.format import Format
 from unspool.formats.registry import format_by_id, named_format
@@ -91,8 +92,8 @@ def choose_format(
             raise UsageError(NO_TEMPLATE)
         why = "The model's id is known, and no template is at hand."
         return Choice(expected, why, files, None if is_folder or download == "never" else name)
-    if expected is not None and find_spec("jinja2") is None:
-        return Choice(expected, "The model's id is known. To read its template takes Jinja.", files)
+    with needs_extra("templates"):
+        import_module("jinja2")  # or the id would decide, whatever the template says
     try:
         return Choice(*learn(files.template, files.controls, expected), files)
     except UsageError:

@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from unspool.engines import Engine
 from unspool.engines.engine import TurnGrammar
 from unspool.engines.event_stream import Burst
-from unspool.events import RequestError
+from unspool.events import RequestError, UsageError
 from unspool.gateway.image_route import ImageRoute
 from unspool.model.loading import Model
 from unspool.model.stream_setup import Setup
 from unspool.model.turn import Turn, grammar_for, prepare_turn
+from unspool.prompts.templates import ChatTemplate
 from unspool.recordings import Recording
 from unspool.recordings.recording import replay_pipeline
 from unspool.requests.chat_body import read_request
@@ -56,6 +57,14 @@ class EngineBackend:
     calls: CallMode
     images: ImageRoute
 
+    def __post_init__(self) -> None:
+        """Whether the engine adds BOS depends on the model, so only ids give exactly one."""
+        if self.engine.adds_bos and self.model.vocabulary is None and _writes_bos(self.model):
+            raise UsageError(
+                f"the chat template writes a BOS token, and {self.engine.name} may add a second "
+                "one to text: give the model's tokenizer (--tokenizer), so that ids are sent"
+            )
+
     def __call__(self, client_request: ClientRequest) -> Runs:
         request = self.images.admit(read_request(client_request.chat))
         refuse_media(request.conversation, IMAGE_PARTS)
@@ -93,7 +102,9 @@ class EngineBackend:
         if self.model.vocabulary is not None:
             with salted(client_request.sampling.get("cache_salt")):
                 prompt = shown.encode(self.model.vocabulary)
-        elif quoted := turn.prompt.quoted(turn.markers | turn.prompt.written_tokens):
+        elif quoted := turn.prompt.quoted(
+            turn.markers.union(turn.prompt.written_tokens, self.model.spoken.table.unspoken)
+        ):
             # The engine would tokenize the text, and let it forge turns and calls.
             problem = f"spell the control token {quoted[0]}, which is safe only with --tokenizer"
             raise RequestError("messages", problem)
@@ -181,6 +192,15 @@ def _with_known_effort(request: ChatRequest, model: Model) -> ChatRequest:
         return request
     word = model.format.prompt.known_effort(request.effort.word, model.files.template)
     return replace(request, effort=None if word is None else request.effort._replace(word=word))
+
+
+def _writes_bos(model: Model) -> bool:
+    renderer, template = model.format.prompt, model.template
+    if not isinstance(renderer, ChatTemplate) or template is None:
+        return False
+    bos = renderer.named_tokens(template).get("bos_token")
+    request = read_request({"messages": [{"role": "user", "content": "Hi"}]})
+    return bos is not None and model.render(request).text.startswith(bos)
 
 
 def _estimate(prompt: object) -> int:

@@ -12,6 +12,7 @@ from typing import Final
 import anyio.to_thread
 
 from unspool.events import UsageError
+from unspool.recordings.text_files import create_private
 
 _RECOUNT_SECONDS: Final = 10
 
@@ -27,7 +28,7 @@ class Recorder:
         self.folder, self.only_abnormal, self._max_bytes = folder, when == "abnormal", max_bytes
         self._was_full, self._recount_at = False, 0.0
         try:
-            folder.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(0o700, parents=True, exist_ok=True)
             self._tally = _Tally(folder)
             self._recount()
         except OSError as error:
@@ -59,7 +60,7 @@ class RecordingFile(io.TextIOWrapper):
     """A file that refuses a line for which the folder has no room."""
 
     def __init__(self, recorder: Recorder, path: Path) -> None:
-        super().__init__(path.open("wb"), encoding="utf-8", newline="\n")
+        super().__init__(create_private(path), encoding="utf-8", newline="\n")
         self._recorder, self._path, self._size = recorder, path, 0
 
     def write(self, text: str) -> int:

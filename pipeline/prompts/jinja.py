@@ -104,7 +104,7 @@ def compile_template(source: str, traced: bool = False) -> Any:
 @cache
 def _environment(traced: bool) -> Any:
     with needs_extra("templates"):
-        from jinja2 import TemplateError, ext, nodes, sandbox
+        from jinja2 import TemplateError, ext, nodes, sandbox, utils
 
         from unspool.prompts.tracing import TracingEnvironment
 
@@ -118,6 +118,20 @@ def _environment(traced: bool) -> Any:
             body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
             return nodes.Scope(body, lineno=line)
 
+    class Namespace(utils.Namespace):
+        """It stores no name with a leading underscore, since Python may look those up itself."""
+
+        def __setitem__(self, name: str, value: Any) -> None:
+            if str(name).startswith("_"):
+                raise TemplateError(f"a namespace cannot hold the name {name}")
+            super().__setitem__(name, value)
+
+    def namespace(*args: Any, **values: Any) -> Namespace:
+        made = Namespace()
+        for name, value in dict(*args, **values).items():
+            made[name] = value
+        return made
+
     def raise_exception(message: str) -> NoReturn:
         raise TemplateError(message)
 
@@ -126,11 +140,21 @@ def _environment(traced: bool) -> Any:
         trim_blocks=True, lstrip_blocks=True, extensions=[Generation, ext.loopcontrols]
     )
     environment.filters["tojson"] = _tojson
+    environment.globals |= {"dict": _DictMaker(), "namespace": namespace}
     environment.globals["raise_exception"] = raise_exception
     environment.globals["strftime_now"] = lambda format: datetime.now().strftime(format)
     if isinstance(environment, TracingEnvironment):
         environment.follow_filters()
     return environment
+
+
+class _DictMaker:
+    """Stands for `dict`, whose own methods would let a template change what it was given."""
+
+    fromkeys = staticmethod(dict.fromkeys)
+
+    def __call__(self, /, *args: Any, **values: Any) -> dict[Any, Any]:
+        return dict(*args, **values)
 
 
 def _tojson(

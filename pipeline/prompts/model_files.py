@@ -1,6 +1,8 @@
 """The one place where a model's tokenizer and chat template are looked for."""
 
+import json
 import os
+import re
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -11,12 +13,21 @@ from unspool.prompts.prompt import Template
 from unspool.requests.chat_request import Json
 from unspool.stages.lexing.vocabulary import Vocabulary
 from unspool.tokenizers.adapt import vocabulary_of
-from unspool.tokenizers.load import file_reader, has_tokenizer, load_tokenizer, read_config
+from unspool.tokenizers.load import (
+    HubOutOfReach,
+    file_reader,
+    has_tokenizer,
+    load_tokenizer,
+    read_config,
+)
 from unspool.tokenizers.tokenizer import Tokenizer
 
 TemplateSource = str | os.PathLike[str]
 
 _TEMPLATE_FILES: Final = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
+_reads_messages = re.compile(r"\{[{%].*\bmessages\b", re.DOTALL).search
+_is_wrapped = re.compile(r'(?i)\s*(<!doctype html|<html|\{\\rtf|```|\{\s*"|"\{|\ufeff)').match
+"""A web page, a document or JSON may hold a template, but would become part of the prompt."""
 
 
 class ModelFiles:
@@ -43,6 +54,8 @@ class ModelFiles:
         if tokenizer is None and place and (not self.is_local or has_tokenizer(place)):
             try:
                 self.vocabulary = load_tokenizer(place)
+            except HubOutOfReach:
+                raise
             except UnspoolError as error:
                 self.tokenizer_error = error if isinstance(error, UsageError) else None
 
@@ -63,7 +76,13 @@ class ModelFiles:
             config |= self._from_place(self.place)
         named = named_template(config, "tool_use") or named_template(config, "default")
         source = named or config.get("chat_template")
-        return Template(source, config) if isinstance(source, str) else None
+        if not isinstance(source, str) or (not source and given is None):
+            return None
+        for text in filter(None, (named_template(config, "default"), source or " ")):
+            if "\0" in text or _is_wrapped(text) or not _reads_messages(text):
+                problem = "the chat template is not plain Jinja, in UTF-8, that shows `messages`"
+                raise UsageError(f"{problem}: it begins {text[:40]!r}")
+        return Template(source, config)
 
     def _from_place(self, place: str) -> Json:
         try:
@@ -112,7 +131,13 @@ def _from_path(path: Path) -> Json:
     try:
         if path.is_dir() or path.name == "tokenizer_config.json":
             return read_config(file_reader(path))
-        return {"chat_template": path.read_text("utf-8-sig")}
+        text = path.read_text("utf-8-sig")
+        if path.suffix.lower() != ".json":
+            return {"chat_template": text}
+        settings = json.loads(text)
+        if not (isinstance(settings, dict) and settings.get("chat_template")):
+            raise ValueError("it has no field chat_template")
+        return settings
     except (OSError, ValueError) as error:
         raise UsageError(f"the template {path} cannot be read: {error}") from None
 

@@ -186,10 +186,6 @@ def _any_of(tokens: tuple[str, ...]) -> re.Pattern[str]:
     return any_control(tokens)
 
 
-TOKEN_NAMES: Final = ("bos_token", "eos_token", "pad_token", "unk_token")
-"""The special tokens of a tokenizer's settings that a template may refer to."""
-
-
 CallWriter = Callable[[Sequence[ToolCall]], str]
 
 

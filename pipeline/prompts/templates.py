@@ -10,11 +10,11 @@ from unspool.prompts.model_files import named_template
 from unspool.prompts.probing.fitting import fit
 from unspool.prompts.probing.habits import Habits, habits_of
 from unspool.prompts.probing.thinking_controls import RANKS
-from unspool.prompts.prompt import TOKEN_NAMES, Prompt, Renderer, Template
+from unspool.prompts.prompt import Prompt, Renderer, Template
 from unspool.prompts.template_images import TemplateImages, image_habits_of
 from unspool.requests.chat_request import IMAGE_PARTS, ChatMessage, ChatRequest, Json, TextPart
 from unspool.requests.conversation import images_of, refuse_media
-from unspool.tokenizers.model_config import token_in
+from unspool.tokenizers.model_config import special_tokens
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,10 @@ class ChatTemplate(Renderer):
 
     Images need not be named, since the template is tried on them.
     """
+
+    def named_tokens(self, template: Template) -> dict[str, str]:
+        usual = {"bos_token": self.bos_token, "eos_token": self.eos_token}
+        return special_tokens(usual | template.config)
 
     def history(self, messages: list[Json]) -> list[Json]:
         parse_arguments(messages)
@@ -79,9 +83,7 @@ class ChatTemplate(Renderer):
         messages = [message for message in history if not message.get("tools")]
         variables = self.variables(request, [tool.given for tool in request.all_tools])
         trusted: Json = {"add_generation_prompt": add_generation_prompt, "documents": None}
-        for name in TOKEN_NAMES:
-            if token := token_in({name: getattr(self, name, None)} | template.config, name):
-                trusted[name] = token
+        trusted |= self.named_tokens(template)
         fitted = fit(messages, variables.pop("tools", None), habits, template.write_calls)
         untrusted = _with_thinking(request, variables, habits) | fitted
         if images is None:

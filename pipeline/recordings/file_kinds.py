@@ -122,7 +122,7 @@ def text_file(file: BufferedIOBase, name: str) -> BufferedReader:
 
 def identify(file: BufferedIOBase, name: str) -> Contents:
     """Reads no further than it must, and raises `UnreadableFile` for a kind that is not read."""
-    lines = read_lines(text_file(file, name))
+    lines = read_lines(text_file(file, name), name)
     seen = _skip_http_headers(lines, name)
     while seen and _sse_other(seen[-1][1]) and (following := next(lines, None)):
         seen.append(following)
@@ -132,9 +132,9 @@ def identify(file: BufferedIOBase, name: str) -> Contents:
     # A live stream is known by its first line, since the next may be long in coming.
     first = seen[-1][1]
     if _own_line(first):
-        return Contents(Kind.RECORDING, valid(chain(seen, lines), name))
+        return Contents(Kind.RECORDING, valid(chain(seen, lines), name, may_be_cut=True))
     if _sse_data(first) or _is_chunk(json_value(first)):
-        return Contents(Kind.CAPTURE, valid(chain(seen, lines), name))
+        return Contents(Kind.CAPTURE, valid(chain(seen, lines), name, may_be_cut=True))
 
     head = [line for _, line in seen if line.strip()]
     while len(head) < _HEAD_LINES and (following := next(lines, None)):

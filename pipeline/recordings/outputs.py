@@ -16,7 +16,7 @@ from unspool.recordings.capture import (
     read_response,
 )
 from unspool.recordings.recording import Recording
-from unspool.recordings.text_files import BAD_BYTES, NOT_UNICODE, UnreadableFile, json_fault
+from unspool.recordings.text_files import NOT_UNICODE, UnreadableFile, has_bad_bytes, json_fault
 
 _OPTIONS = {
     "tools": ("tools",),
@@ -49,7 +49,7 @@ def read_row(line: str, name: str, number: int, with_ids: bool) -> list[Recordin
 
 
 def _decode(line: str) -> dict[str, Any]:
-    if BAD_BYTES in line:
+    if not line.isascii() and has_bad_bytes(line):
         raise ValueError(NOT_UNICODE)
     if not line:
         raise ValueError("the array is cut off here")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from io import BufferedIOBase
 from itertools import islice
@@ -71,16 +72,19 @@ def read_stream(contents: Contents, name: str) -> Recording:
     if contents.kind is Kind.CAPTURE:
         return capture_of(sse_chunks(contents.lines, name), name)
     text = "".join(line for _, line in valid(contents.lines, name))
-    return Recording([(0.0, TokenDelta(_as_written(text), (), "stop"))])
+    return Recording([(0.0, TokenDelta(_as_written(text, name), (), "stop"))])
 
 
-def _as_written(text: str) -> str:
+def _as_written(text: str, name: str) -> str:
     """Undo what saving adds: another line ending throughout, and one at the end."""
-    if "\n" not in text:
-        text = text.replace("\r", "\n")
-    elif text.count("\n") == text.count("\r\n"):
-        text = text.replace("\r\n", "\n")
-    return text.removesuffix("\n")
+    pieces = re.split(r"((?<!\r)\r*\n)" if "\n" in text else r"(\r)", text)
+    if not pieces[-1]:
+        del pieces[-2:]
+    for number, ending in enumerate(pieces[1::2], 1):
+        if ending != pieces[1]:  # the model may have written either, and so may an editor
+            cause = "its line ends are mixed; save it with one kind, or as a JSON string"
+            raise UnreadableFile(name, number, cause)
+    return "\n".join(pieces[::2])
 
 
 def read_native(lines: Iterator[tuple[int, str]], name: str) -> Recording:

@@ -1,5 +1,6 @@
 """Records a stream while it runs."""
 
+import io
 import json
 import os
 import secrets
@@ -14,6 +15,7 @@ import msgspec
 from unspool.events import CallStart, Frame, Stop, TokenDelta
 from unspool.model.stock_stages import snapshot_of
 from unspool.recordings.lines import VERSION, CallId, End, Header, Line, Outcome, Step, Stopped
+from unspool.recordings.text_files import create_private
 from unspool.runtime.closing import close_all
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.inlet import Delta, Source, iterator_of
@@ -33,7 +35,10 @@ def record(
     log_context: Mapping[str, object] | None = None,
     clock: Callable[[], float] = time.monotonic,
 ) -> Stream:
-    """`pipeline(deltas)`, with all that is needed to replay it written to `file` as it happens."""
+    """`pipeline(deltas)`, with all that is needed to replay it written to `file` as it happens.
+
+    A path must be new, or `FileExistsError` is raised. Only its owner can read the file.
+    """
     snapshot = snapshot_of(pipeline)
     response_id = response_id or f"chatcmpl-{secrets.token_hex(12)}"
     tap = _Tap(deltas, file, snapshot.vocabulary, clock)
@@ -89,7 +94,7 @@ class _Tap:
         self._broken = False
         self._owns_file = isinstance(file, str | os.PathLike)
         if isinstance(file, str | os.PathLike):
-            file = open(file, "w", encoding="utf-8", newline="\n")  # noqa: SIM115
+            file = io.TextIOWrapper(create_private(file), encoding="utf-8", newline="\n")
         self._file = file
 
     def __aiter__(self) -> Self:

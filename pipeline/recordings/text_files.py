@@ -1,8 +1,8 @@
-"""Reads text files as people save them: with a BOM, in UTF-16, with any line ending."""
+"""Reads text files as people save them, and creates files that only their owner can read."""
 
-import codecs
 import io
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import cast
@@ -13,9 +13,10 @@ Lines = Iterator[tuple[int, str]]
 """Pieces of a file's text, each with the number of the line on which it begins."""
 
 NOT_UNICODE = "it is not valid UTF-8 or UTF-16; save it as UTF-8"
-BAD_BYTES = "\udcff"
-"""Stands for bytes that are not text. No valid file decodes to it."""
+has_bad_bytes = re.compile("[\udc80-\udcff]").search
+"""Decoding keeps a byte that is not text as one of these, so that its line can be refused."""
 
+_bad_before_the_end = re.compile("[\udc80-\udcff][^\udc80-\udcff]").search
 _space = re.compile(r"\s*")
 
 
@@ -30,14 +31,9 @@ class UnreadableFile(SourceError):
         return f"{name}: {cause}" if line is None else f"{name}, line {line}: {cause}"
 
 
-def _mark(error: UnicodeError) -> tuple[str, int]:
-    """A file that was cut inside its last character is still read up to there."""
-    fault = cast(UnicodeDecodeError, error)
-    cut = fault.reason in ("unexpected end of data", "truncated data")
-    return "\ufffd" if cut else BAD_BYTES, fault.end
-
-
-codecs.register_error("unspool.mark", _mark)
+def create_private(path: str | os.PathLike[str]) -> io.BufferedWriter:
+    """A new file for its owner alone. It raises `FileExistsError` rather than replace one."""
+    return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
 def open_binary(name: str) -> io.BufferedReader:
@@ -47,12 +43,15 @@ def open_binary(name: str) -> io.BufferedReader:
         raise UnreadableFile(name, None, error.strerror or str(error)) from None
 
 
-def read_lines(file: io.BufferedReader) -> Lines:
+def read_lines(file: io.BufferedReader, name: str) -> Lines:
     """Each line with its ending, as soon as it has arrived. Bad bytes spoil only their own line."""
     encoding = json.detect_encoding(file.peek(4))
-    with io.TextIOWrapper(file, encoding, "unspool.mark", newline="") as text:
-        for number, line in enumerate(_join_endings(text), 1):
-            yield number, line.lstrip("\ufeff") if number == 1 else line
+    with io.TextIOWrapper(file, encoding, "surrogateescape", newline="") as text:
+        try:
+            for number, line in enumerate(_join_endings(text), 1):
+                yield number, line.lstrip("\ufeff") if number == 1 else line
+        except UnicodeDecodeError:
+            raise UnreadableFile(name, None, NOT_UNICODE) from None
 
 
 def _join_endings(lines: Iterable[str]) -> Iterator[str]:
@@ -70,10 +69,14 @@ def _join_endings(lines: Iterable[str]) -> Iterator[str]:
         yield held
 
 
-def valid(lines: Iterable[tuple[int, str]], name: str) -> Lines:
-    """The same lines, for a reader that cannot do without one of them."""
+def valid(lines: Iterable[tuple[int, str]], name: str, may_be_cut: bool = False) -> Lines:
+    """The same lines, for a reader that cannot do without one of them.
+
+    A stream that `may_be_cut` can end inside a character. Its reader finds that line unfinished.
+    """
+    is_bad = _bad_before_the_end if may_be_cut else has_bad_bytes
     for number, line in lines:
-        if BAD_BYTES in line:
+        if not line.isascii() and is_bad(line):
             raise UnreadableFile(name, number, NOT_UNICODE)
         yield number, line
 

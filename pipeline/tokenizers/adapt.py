@@ -49,7 +49,8 @@ def _settings_in(folder: Path | None) -> dict[str, Any]:
 def _adapt(tokenizer: Any) -> Tokenizer:
     if hasattr(tokenizer, "id_to_token") or hasattr(tokenizer, "piece_normalizer"):
         return FastTokenizer(tokenizer, {})
-    names = ("chat_template", "bos_token", "eos_token", "pad_token", "unk_token")
+    names = {"chat_template", "bos_token", "eos_token", "pad_token", "unk_token"}
+    names.update(getattr(tokenizer, "special_tokens_map", ()))
     config = {name: value for name in names if (value := getattr(tokenizer, name, None))}
     if hasattr(tokenizer, "backend_tokenizer"):
         return FastTokenizer(tokenizer.backend_tokenizer, config)

@@ -19,6 +19,10 @@ is_hub_id = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?").fullmatch
 """The oldest models on the hub have no owner."""
 
 
+class HubOutOfReach(SourceError):
+    """The hub did not say whether it has a file, so no other file may take its place."""
+
+
 def _read_tokenizer_json(data: bytes, config: Mapping[str, Any]) -> Tokenizer:
     import tokenizers
 
@@ -89,16 +93,27 @@ def _read_local(folder: Path, name: str) -> bytes | None:
 
 def _read_from_hub(repository: str, revision: str | None, name: str) -> bytes | None:
     with needs_extra("tokenizers"):
-        from huggingface_hub import errors, hf_hub_download
+        from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
 
     try:
         return Path(hf_hub_download(repository, name, revision=revision)).read_bytes()
+    except errors.LocalEntryNotFoundError as error:
+        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+        known_absent = try_to_load_from_cache(repository, name, revision=revision) is not None
+        # A mirror's 404 lacks the hub's own header. Offline, the cache is all that there is.
+        if status == 404 or known_absent or constants.HF_HUB_OFFLINE:
+            return None
+        raise HubOutOfReach(
+            f"the hub is out of reach for {name} of {repository} ({status or error.__cause__}): "
+            "try again, or set HF_HUB_OFFLINE=1 to use only what has been downloaded"
+        ) from error
     except errors.EntryNotFoundError:
-        # Offline, or behind a mirror, a file that is absent looks like one that is out of reach.
         return None
     except Exception as error:
         cause = str(error).strip().splitlines()[0]
-        raise SourceError(f"{repository} is no folder, and the hub refused it: {cause}") from error
+        raise HubOutOfReach(
+            f"{repository} is no folder, and the hub refused it: {cause}"
+        ) from error
 
 
 def files_at_hand(name_or_path: str) -> ReadFile:

@@ -24,6 +24,8 @@ class _TokenizerFile(msgspec.Struct):
 def read_settings(read: ReadFile) -> dict[str, Any]:
     """`tokenizer_config.json`, with the chat templates that are in files of their own."""
     config = _read_object(read, "tokenizer_config.json") | sampling_settings(read)
+    if "added_tokens_decoder" not in config:  # the older layout, as transformers tells it
+        config |= _read_object(read, "special_tokens_map.json")
     if (template := read("chat_template.jinja")) is not None:
         config["chat_template"] = template.decode("utf-8-sig")
     elif not config.get("chat_template") and (older := _read_object(read, "chat_template.json")):
@@ -46,6 +48,15 @@ def token_in(config: Mapping[str, Any], name: str) -> str | None:
     """A setting such as `eos_token`, which is either text or an object that has the text."""
     token = config.get(name)
     return (token.get("content") if isinstance(token, dict) else token) or None
+
+
+def special_tokens(config: Mapping[str, Any]) -> dict[str, str]:
+    """The tokens that a template may refer to by name, such as `bos_token` or `image_token`."""
+    named = {name: value for name, value in config.items() if name.endswith("_token")}
+    for group in ("extra_special_tokens", "model_specific_special_tokens"):
+        if isinstance(config.get(group), dict):
+            named |= config[group]
+    return {name: token for name in named if isinstance(token := token_in(named, name), str)}
 
 
 def end_ids(read: ReadFile) -> list[int]:

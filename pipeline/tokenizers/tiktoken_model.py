@@ -2,7 +2,9 @@
 
 import base64
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate, pairwise
 from typing import Any, Final
 
 from unspool.tokenizers.id_cache import IdCache
@@ -46,13 +48,16 @@ class TiktokenTokenizer(Tokenizer):
 
     def encode(self, text: str, *, controls: bool = True) -> list[int]:
         ids: list[int] = []
-        for part in in_blocks(text):
-            # No token reaches across a control token, so the texts between them are known again.
-            for i, piece in enumerate(self._at_controls.split(part) if controls else [part]):
-                if i % 2:
-                    ids.append(self.controls[piece])
-                elif piece:
-                    ids += self._cache.ids_of(piece, self._encoding.encode_ordinary)
+        cuts, end = list(accumulate(map(len, in_blocks(text)))), 0
+        # No token reaches across a control token, so the texts between them are known again.
+        for i, piece in enumerate(self._at_controls.split(text) if controls else [text]):
+            start, end = end, end + len(piece)
+            if i % 2:
+                ids.append(self.controls[piece])  # whole, even where a cut falls inside it
+            elif piece:
+                inside = cuts[bisect_right(cuts, start) : bisect_left(cuts, end)]
+                for a, b in pairwise([start, *inside, end]):
+                    ids += self._cache.ids_of(text[a:b], self._encoding.encode_ordinary)
         return ids
 
 

@@ -22,14 +22,14 @@ from unspool.formats.learning.probe_turns import CONTENT, KEYS, NAMES, VALUES, t
 from unspool.formats.learning.transcript import Sample, Transcript, split_stop, stops_of
 from unspool.formats.parts.format import Format
 from unspool.formats.parts.literals import Pythonic
-from unspool.prompts.prompt import TOKEN_NAMES, Template
+from unspool.prompts.prompt import Template
 from unspool.requests.chat_request import ToolChoice
 from unspool.requests.tools import copy_tools, toolbox_for
 from unspool.runtime.logs import SilentLog
 from unspool.runtime.push import Parser
 from unspool.stages import assign_ids, drain_calls, route_channels, scan, split_reasoning
 from unspool.stages.lexing.modes import start_mode
-from unspool.tokenizers.model_config import token_in
+from unspool.tokenizers.model_config import special_tokens
 
 _ADVICE: Final = (
     "Name a built-in format (`unspool formats` lists them), or declare one as "
@@ -45,7 +45,7 @@ def learn(
     `controls` are the tokenizer's control tokens. `expected` is the format that the model's id
     suggests, which is kept unless the template contradicts it.
     """
-    tokens = tuple(token_in(template.config, name) for name in TOKEN_NAMES)
+    tokens = tuple(special_tokens(template.config).items())
     ends = tuple(template.config.get("end_tokens") or ())
     outcome = _outcome(template.source, tokens, ends, controls, expected)
     if isinstance(outcome, str):
@@ -57,14 +57,14 @@ def learn(
 @lru_cache(maxsize=64)
 def _outcome(
     source: str,
-    tokens: tuple[str | None, ...],
+    tokens: tuple[tuple[str, str], ...],
     end_tokens: tuple[str, ...],
     controls: frozenset[str],
     expected: Format | None,
 ) -> Learned | str:
     """What was learned, or why nothing was: a refusal is remembered too."""
-    config = {name: token for name, token in zip(TOKEN_NAMES, tokens, strict=True) if token}
-    for name in TOKEN_NAMES:
+    config = dict(tokens)
+    for name in ("bos_token", "eos_token"):
         if usual := expected and getattr(expected.prompt, name, None):
             config.setdefault(name, usual)
     try:

@@ -1,12 +1,18 @@
 """What Kimi K2's chat templates need."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from unspool.prompts.history import calls_of, sort_keys, write_arguments
 from unspool.prompts.kimi.typescript import declare
+from unspool.prompts.prompt import Prompt, Template
 from unspool.prompts.templates import ChatTemplate
 from unspool.requests.chat_request import MEDIA_PARTS, ChatRequest, Json
+
+_UNWRITTEN = frozenset(
+    {"[BOS]", "[EOS]", "[EOT]", "[UNK]", "[PAD]", "<|start_header_id|>", "<|end_header_id|>"}
+)
+"""Control tokens that no prompt shows. With no tokenizer, they are known only from here."""
 
 
 @dataclass(frozen=True)
@@ -16,6 +22,16 @@ class KimiTemplate(ChatTemplate):
 
     def thinking(self, request: ChatRequest) -> bool:
         return self.always_thinks or request.thinking is not False
+
+    def render(
+        self,
+        request: ChatRequest,
+        template: Template | None,
+        add_generation_prompt: bool,
+        image_prompts: Sequence[str] | None,
+    ) -> Prompt:
+        prompt = super().render(request, template, add_generation_prompt, image_prompts)
+        return replace(prompt, written_tokens=prompt.written_tokens | _UNWRITTEN)
 
     def history(self, messages: list[Json]) -> list[Json]:
         """The template shows a call's id and never its name, so the ids must be the model's own."""

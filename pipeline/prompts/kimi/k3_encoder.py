@@ -30,6 +30,8 @@ from unspool.stages.calls.shapes import json_type
 
 OPEN, CLOSE, SEP, END_OF_MESSAGE = "<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"
 _IMAGE = "<|kimi_image_placeholder|>"
+_UNWRITTEN = frozenset({"[BOS]", "[EOS]"})
+"""Control tokens that no prompt shows. With no tokenizer, they are known only from here."""
 # Only a value's type and its end are needed, so a very long integer need not be converted.
 _decode = json.JSONDecoder(strict=False, parse_int=lambda digits: 0).raw_decode
 _punctuation = re.compile(r"[ \t\n\r]*([{}:,])[ \t\n\r]*").match
@@ -97,7 +99,7 @@ class _Writer:
             raise UsageError(
                 f"image_prompts has {len(self._images)} entries for {self._shown} images"
             )
-        return Prompt(self._segments)
+        return Prompt(self._segments, written_tokens=_UNWRITTEN)
 
     def ordinary(self, *pieces: str) -> None:
         self._segments += [Segment(piece, False) for piece in pieces if piece]

@@ -34,6 +34,7 @@ async def test_a_recording_replays_to_the_same_frames_with_no_tokenizer(format, 
         format, tools=SAMPLE_TOOLS, thinking=True, tokenizer=tokenizer, calls="complete"
     )
     for deltas in deliveries(tokenizer, ids):
+        path.unlink(missing_ok=True)
         live = [frame async for frame in record(pipeline, deltas, path)]
         assert [frame async for frame in replay(path, format)] == live
 
