@@ -50,6 +50,8 @@ def read_request(request: Mapping[str, Any]) -> ChatRequest:
 
     options = fields.chat_template_kwargs
     thinking, effort = read_thinking(options, body)
+    if thinking is None and effort is not None and effort.word not in ("none", "no_think"):
+        thinking = True  # many templates heed an effort only when their switch is on
     if isinstance(body.get("thinking"), dict) and body["thinking"].get("keep") == "all":
         options.setdefault("preserve_thinking", True)
     adds_prompt, is_continued = _read_ending(decode(options, _Ending, _KWARGS), fields)

@@ -87,7 +87,7 @@ class Messages(Protocol):
             kind = one_of(thinking.get("type"), _THINKING, "thinking.type")
             chat["thinking"] = kind != "disabled"
             if kind == "disabled":
-                chat["reasoning_effort"] = None  # here an effort does not imply thinking
+                chat["reasoning_effort"] = None  # where it is the only switch, it would outrank
         if choice := fields.tool_choice:
             mode = _CHOICES[one_of(choice.get("type"), _CHOICES, "tool_choice.type")]
             chat["tool_choice"] = mode or offer.choice({"name": choice.get("name")})

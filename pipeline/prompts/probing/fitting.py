@@ -45,8 +45,7 @@ def fit(
         messages = fit_calls(messages, habits, write_calls)
     if any(message["role"] == "tool" for message in messages) and not habits.shows_results:
         messages = [_as_user(m) if m["role"] == "tool" else m for m in messages]
-    if any(m["role"] == "system" for m in messages[1:]) and not habits.many_systems:
-        messages = _one_system(messages)
+    messages = _place_systems(_with_a_user(messages, habits), habits)
     variables = habits.no_tools
     if tools:
         tools = [completed(tool, habits.needed_tool_fields) for tool in tools]
@@ -70,11 +69,45 @@ def _as_user(result: Json) -> Json:
     return {"role": "user", "content": joined("The tool returned:", result["content"], "\n")}
 
 
-def _one_system(messages: list[Json]) -> list[Json]:
-    first, *others = (message for message in messages if message["role"] == "system")
-    for other in others:
-        first = first | {"content": joined(first["content"], other["content"])}
-    return [first, *(message for message in messages if message["role"] != "system")]
+def _with_a_user(messages: list[Json], habits: Habits) -> list[Json]:
+    """An agent that trims its history may cut the user's message that a template counts on."""
+    roles = [message["role"] for message in messages]
+    at = next((i for i, role in enumerate(roles) if role != "system"), len(roles))
+    if roles[at : at + 1] == ["user"]:
+        return messages
+    if habits.needs_user_first(at > 0, at < len(roles), "user" in roles):
+        return [*messages[:at], {"role": "user", "content": "(Continue.)"}, *messages[at:]]
+    return messages
+
+
+def _place_systems(messages: list[Json], habits: Habits) -> list[Json]:
+    """No system message moves up, since an engine's cache of all that it passed would be lost."""
+    placed: list[Json] = []
+    for message in _results_first(messages):
+        if message["role"] != "system" or not placed:
+            placed.append(message)
+        elif role := habits.late_system_role(placed[0]["role"] == "system", placed[-1]["role"]):
+            placed.append(message | {"role": role})
+        elif text := message["content"]:
+            if placed[-1]["role"] == "tool":
+                text = joined("System message:", text, "\n")
+            placed[-1] = placed[-1] | {"content": joined(placed[-1]["content"], text)}
+    return placed
+
+
+def _results_first(messages: list[Json]) -> Iterator[Json]:
+    """A system message waits for the results that follow it, which must stay beside their calls."""
+    waiting: list[Json] = []
+    has_called = False
+    for message in messages:
+        if message["role"] == "system" and has_called:
+            waiting.append(message)
+        elif message["role"] == "tool":
+            yield message
+        else:
+            yield from (*waiting, message)
+            waiting, has_called = [], bool(calls_of(message))
+    yield from waiting
 
 
 def _fit_system(messages: list[Json], habits: Habits) -> list[Json]:
@@ -83,10 +116,10 @@ def _fit_system(messages: list[Json], habits: Habits) -> list[Json]:
     role = habits.system_role
     if role and (messages[-1]["role"] == "user" or not habits.system_needs_user_last):
         return [m | {"role": role} if m["role"] == "system" else m for m in messages]
-    system, *rest = _one_system(messages)
+    system, *rest = (m | {"role": "user"} if m["role"] == "system" else m for m in messages)
     users = [i for i, message in enumerate(rest) if message["role"] == "user"]
     if not users:
-        return [system | {"role": "user"}, *rest]
+        return [system, *rest]
     at = users[-1 if role else 0]
     rest[at] = rest[at] | {"content": joined(system["content"], rest[at]["content"])}
     return rest
@@ -208,10 +241,14 @@ def _short_id(id: str | None) -> str:
     return hashlib.sha256(ascii(id).encode()).hexdigest()[:9]
 
 
+def _ends_a_loop(message: Json) -> bool:
+    return message["role"] in ("user", "assistant") and not calls_of(message)
+
+
 def _move_preambles(messages: list[Json], habits: Habits) -> Iterator[Json]:
     """For templates that show no text beside a call."""
     place, note = habits.preamble_place, ""
-    outside_calls = (i for i, m in enumerate(messages) if m["role"] != "tool" and not calls_of(m))
+    outside_calls = (i for i, m in enumerate(messages) if _ends_a_loop(m))
     turn_start = max(outside_calls, default=0)
     for i, (message, following) in enumerate(zip_longest(messages, messages[1:])):
         if note:

@@ -6,7 +6,7 @@ template that needs variables of its own, the usual one is kept.
 
 import json
 import re
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Final, Literal
 
 from unspool.prompts.probing import places
@@ -29,6 +29,7 @@ from unspool.prompts.probing.trials import (
     attempt,
     said,
     shows,
+    shows_in_order,
     trial_call,
     trial_result,
     trial_tool,
@@ -44,6 +45,8 @@ class Habits:
     def __init__(self, source: str) -> None:
         self._source = source
         self.thinking = ThinkingControls(lambda variables: self._try([ASKED], **variables))
+        self.late_system_role = cache(self._late_system_role)
+        self.needs_user_first = cache(self._needs_user_first)
 
     def _try(self, messages: list[Json], **variables: object) -> str:
         """Render with one tool on offer."""
@@ -83,14 +86,56 @@ class Habits:
 
     @cached_property
     def many_systems(self) -> bool:
-        """Whether a second system message is shown, wherever it stands."""
+        """Whether a later system message is shown where it stands, wherever that is."""
         first, second = (said(self.system_role or "system", rule) for rule in (RULE, OTHER_RULE))
         conversations = (
             [first, second, ASKED],
             [first, ASKED, ANSWERED, second, ASKED_AGAIN],
             [first, ASKED, second],
         )
-        return all(shows(self._try(c), RULE, OTHER_RULE, QUESTION) for c in conversations)
+        return all(shows_in_order(self._try(c), c) for c in conversations)
+
+    def _opening(self, has_system: bool) -> list[Json]:
+        return [said(self.system_role, RULE)] if has_system and self.system_role else []
+
+    def _late_system_role(self, has_system: bool, after: str) -> str | None:
+        """The role in which a late system message changes nothing before it.
+
+        None if it must join the message that it follows, whose role is `after`.
+        """
+        if after == "system":
+            return "system" if self.many_systems else None
+        steps, last = ([ANSWERED], ANSWER) if after == "assistant" else ([], QUESTION)
+        if after == "tool":
+            calling = self._calling() if self.shows_calls else ANSWERED
+            steps = [places.with_reasoning(calling, THOUGHT, self.reasoning_beside_calls)]
+            steps, last = [*steps, self._result()], RESULT
+        options = self.thinking.variables(True, None) | {"add_generation_prompt": False}
+        earlier = [*self._opening(has_system), ASKED, *steps]
+        before = self._try(earlier, **options)
+
+        def keeps(role: str, start: str) -> bool:
+            text = self._try([*earlier, said(role, OTHER_RULE)], **options)
+            return text.startswith(start) and OTHER_RULE in text[len(start) :]
+
+        if self.many_systems and keeps(self.system_role or "system", before.partition(last)[0]):
+            return "system"
+        # A user's message ends the turn, and many templates then drop the turn's reasoning.
+        ends_reasoning = after == "tool" and self.reasoning_beside_calls == places.INLINE
+        is_safe = keeps("user", before) and not ends_reasoning
+        return "user" if is_safe or after == "assistant" else None
+
+    def _needs_user_first(self, has_system: bool, has_steps: bool, has_later_user: bool) -> bool:
+        """Whether such a conversation loses something if no user's message begins it."""
+        opening, end = self._opening(has_system), [ASKED_AGAIN] * has_later_user
+        loop = [self._calling(), self._result()] if self.shows_calls else []
+        for steps in ([ANSWERED], loop) if has_steps else ([],):
+            whole, cut = (self._try([*opening, *first, *steps, *end]) for first in ([ASKED], []))
+            if any(word in whole and word not in cut for word in (RULE, FUNCTION, VALUE, ANSWER)):
+                return True
+        # Some templates take the first message for the user's, whatever its role.
+        as_said, as_user = (self._try([*opening, said(r, ANSWER)]) for r in ("assistant", "user"))
+        return has_steps and as_said == as_user
 
     @cached_property
     def no_tools(self) -> Json:

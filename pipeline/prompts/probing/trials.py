@@ -40,6 +40,11 @@ def shows(text: str, *words: str) -> bool:
     return all(word in text for word in words)
 
 
+def shows_in_order(text: str, messages: list[Json]) -> bool:
+    places = [text.find(message["content"]) for message in messages]
+    return -1 not in places and places == sorted(places)
+
+
 def said(role: str, content: Any, **fields: Any) -> Json:
     return {"role": role, "content": content, **fields}
 

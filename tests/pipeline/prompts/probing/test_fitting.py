@@ -151,13 +151,13 @@ def test_the_nearest_effort(known, asked, given):
     ("check", "expected"),
     [
         ("", "|system:S|user:Q|system:D"),
-        (refuses("m.role == 'system' and not loop.first"), "|system:S\n\nD|user:Q"),
+        (refuses("m.role == 'system' and not loop.first"), "|system:S|user:Q|user:D"),
         (
             "{% if m.role == 'system' and not loop.first %}{% continue %}{% endif %}",
-            "|system:S\n\nD|user:Q",
+            "|system:S|user:Q|user:D",
         ),
         (refuses("m.role == 'system'"), "|developer:S|user:Q|developer:D"),
-        (refuses("m.role in ('system', 'developer')"), "|user:S\n\nD\n\nQ"),
+        (refuses("m.role in ('system', 'developer')"), "|user:S\n\nQ|user:D"),
     ],
 )
 def test_every_system_message_is_shown(check, expected):
@@ -183,6 +183,44 @@ def test_every_system_message_is_shown(check, expected):
 def test_calls_and_results(changes, expected):
     messages = USER, calling("{}", "{}"), result(1, "S"), result(0)
     assert expected in prompt(template(**changes), *messages)
+
+
+FIRST_ONLY = refuses("m.role == 'system' and not loop.first")
+THIS_TURNS = "{{ m.reasoning if 'user' not in messages[loop.index:] | map(attribute='role') }}"
+
+
+@pytest.mark.parametrize(
+    ("reasoning", "expected"),
+    [("{{ m.reasoning }}", "|user:D"), (THIS_TURNS, "\n\nSystem message:\nD")],
+)
+def test_a_system_message_after_a_result_keeps_the_turns_reasoning(reasoning, expected):
+    source = template(check=FIRST_ONLY, text=reasoning + "{{ m.content }}")
+    messages = USER, calling("{}", reasoning="T"), result(), said("system", "D")
+    assert prompt(source, *messages) == "|user:Q|assistant:T@{}|tool:R" + expected
+
+
+def test_a_user_is_added_only_for_a_template_that_needs_one():
+    messages = said("system", "S"), calling("{}"), result()
+    needing = template(head=refuses("'user' not in messages | map(attribute='role')"))
+    assert prompt(needing, *messages) == "|system:S|user:(Continue.)|assistant:@{}|tool:R"
+    assert prompt(template(), *messages) == "|system:S|assistant:@{}|tool:R"
+
+
+@pytest.mark.parametrize(
+    ("fields", "thinks"),
+    [
+        ({"reasoning_effort": "high"}, True),
+        ({"chat_template_kwargs": {"thinking_effort": "low"}}, True),
+        ({"reasoning_effort": "high", "thinking": False}, False),
+        ({"reasoning_effort": "none"}, False),
+        ({"reasoning_effort": "no_think"}, False),
+        ({}, False),
+    ],
+)
+@pytest.mark.parametrize("is_on", ["thinking", "reasoning", "thinking_mode == 'enabled'"])
+def test_an_effort_turns_the_switch_on(is_on, fields, thinks):
+    source = template(tail=f"{{{{ ' on' if {is_on} }}}}")
+    assert prompt(source, **fields).endswith(" on") == thinks
 
 
 def test_an_id_that_is_used_again_loses_no_result():
