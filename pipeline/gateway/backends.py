@@ -21,7 +21,7 @@ from unspool.recordings import Recording
 from unspool.recordings.recording import replay_pipeline
 from unspool.requests.chat_body import read_request
 from unspool.requests.chat_request import IMAGE_PARTS, ChatRequest, Json, to_json
-from unspool.requests.conversation import refuse_media
+from unspool.requests.conversation import without_media
 from unspool.requests.image_policy import ImagePolicy
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.inlet import Source
@@ -67,7 +67,7 @@ class EngineBackend:
 
     def __call__(self, client_request: ClientRequest) -> Runs:
         request = self.images.admit(read_request(client_request.chat))
-        refuse_media(request.conversation, IMAGE_PARTS)
+        request = without_media(request, IMAGE_PARTS)
         request = _with_known_effort(request, self.model)
         return self._runs(request, client_request, range(client_request.n))
 
@@ -169,7 +169,7 @@ class ReplayBackend:
     def __call__(self, client_request: ClientRequest) -> Runs:
         request = ImagePolicy().admit(read_request(client_request.chat), "a replay takes no images")
         request, setup = _with_known_effort(request, self.setup.model), self.setup
-        refuse_media(request.conversation)
+        request = without_media(request)
         if request.functions:
             setup = replace(setup, tools=request.all_tools)
         if request.tool_choice.mode == "none":

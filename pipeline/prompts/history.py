@@ -74,8 +74,10 @@ def joined(first: Any, second: Any, gap: str = "\n\n") -> Any:
         return first or second
     if isinstance(first, str) and isinstance(second, str):
         return own_text.concatenated((first, gap, second))
-    parts = (c if isinstance(c, list) else [{"type": "text", "text": c}] for c in (first, second))
-    return list(itertools.chain.from_iterable(parts))
+    a, b = (c if isinstance(c, list) else [{"type": "text", "text": c}] for c in (first, second))
+    if a[-1]["type"] == b[0]["type"] == "text":  # a template would glue two parts together
+        return [*a[:-1], a[-1] | {"text": joined(a[-1]["text"], b[0]["text"], gap)}, *b[1:]]
+    return a + b
 
 
 class _ParsedArguments(dict[str, Any]):

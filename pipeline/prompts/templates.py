@@ -1,19 +1,22 @@
 """Prompts that come from the model's own chat template."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from unspool.events import UsageError
+from unspool.events import RequestError, UsageError
 from unspool.prompts.history import calls_of, in_call_order, parse_arguments
 from unspool.prompts.jinja import run_template
 from unspool.prompts.model_files import named_template
 from unspool.prompts.probing.fitting import fit
 from unspool.prompts.probing.habits import Habits, habits_of
 from unspool.prompts.probing.thinking_controls import RANKS
+from unspool.prompts.probing.trials import attempt
 from unspool.prompts.prompt import Prompt, Renderer, Template
 from unspool.prompts.template_images import TemplateImages, image_habits_of
 from unspool.requests.chat_request import IMAGE_PARTS, ChatMessage, ChatRequest, Json, TextPart
-from unspool.requests.conversation import images_of, refuse_media
+from unspool.requests.conversation import images_of, without_media
+from unspool.requests.fields import decode
 from unspool.tokenizers.model_config import special_tokens
 
 
@@ -72,24 +75,39 @@ class ChatTemplate(Renderer):
             raise UsageError("image_prompts is not for this format: its template shows images")
         source = named_template(template.config, "default") if not request.all_tools else None
         habits = habits_of(source := source or template.source)
-        conversation: Sequence[ChatMessage] = request.conversation
-        images = None
-        if images_of(conversation) and (image_habits := image_habits_of(habits)):
-            images = TemplateImages(image_habits, self.media)
+        image_habits = image_habits_of(habits) if images_of(request.conversation) else None
+        kinds = dict.fromkeys((*(IMAGE_PARTS if image_habits else ()), *self.media))
+        conversation: Sequence[ChatMessage] = without_media(request, kinds).conversation
+        if images := image_habits and TemplateImages(image_habits, self.media):
             conversation = images.placed(conversation)
-        refuse_media(conversation, dict.fromkeys((*(IMAGE_PARTS if images else ()), *self.media)))
         # A template knows only one list of tools, so dynamic ones join it.
         history = self.history([_tidy(message) for message in conversation])
         messages = [message for message in history if not message.get("tools")]
         variables = self.variables(request, [tool.given for tool in request.all_tools])
-        trusted: Json = {"add_generation_prompt": add_generation_prompt, "documents": None}
+        trusted: Json = {"add_generation_prompt": add_generation_prompt}
         trusted |= self.named_tokens(template)
         fitted = fit(messages, variables.pop("tools", None), habits, template.write_calls)
         untrusted = _with_thinking(request, variables, habits) | fitted
+        if untrusted.setdefault("documents", None):
+            _check_documents(source, trusted | untrusted)
         if images is None:
             return run_template(source, trusted, untrusted)
         untrusted["messages"] = images.reshaped(untrusted["messages"])
         return images.marked(run_template(source, trusted, untrusted))
+
+
+def _check_documents(source: str, variables: Json) -> None:
+    """Each must show. Where one has no `text`, its longest value is taken for that."""
+    marked = list(decode(variables["documents"], list[str | Json], "documents"))
+    for i, document in enumerate(marked):
+        marked[i] = word = f"zq{i}Document"
+        if isinstance(document, dict):
+            sizes = {key: len(str(value)) for key, value in document.items()}
+            body = "text" if "text" in sizes else max(sizes, key=sizes.__getitem__, default="text")
+            marked[i] = document | {body: word}
+    text = attempt(source, variables["messages"], variables | {"documents": marked})
+    if len(set(re.findall(r"zq\d+Document", text))) < len(marked):
+        raise RequestError("documents", "are not shown by the chat template: put them in a message")
 
 
 def _with_thinking(request: ChatRequest, variables: Json, habits: Habits) -> Json:

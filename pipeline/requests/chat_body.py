@@ -49,6 +49,8 @@ def read_request(request: Mapping[str, Any]) -> ChatRequest:
             raise RequestError(legacy, f"is not supported: use {field}")
 
     options = fields.chat_template_kwargs
+    if body.get("documents"):  # vLLM's spelling
+        options.setdefault("documents", body["documents"])
     thinking, effort = read_thinking(options, body)
     if thinking is None and effort is not None and effort.word not in ("none", "no_think"):
         thinking = True  # many templates heed an effort only when their switch is on

@@ -15,6 +15,11 @@ Json: TypeAlias = dict[str, Any]
 
 IMAGE_PARTS: Final = ("image", "image_url")
 MEDIA_PARTS: Final = (*IMAGE_PARTS, "video", "video_url")
+FILE_PARTS: Final = (
+    *("file", "input_file", "document", "container_upload"),
+    *("audio", "audio_url", "input_audio", "output_audio", "input_video"),
+)
+"""What the three protocols can carry and no prompt takes."""
 
 _encode = msgspec.json.Encoder().encode
 

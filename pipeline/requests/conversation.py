@@ -1,15 +1,18 @@
 """Decodes the `messages` of an OpenAI chat body."""
 
 from collections.abc import Collection, Iterable
+from itertools import groupby, pairwise
 from typing import Any, Final, Literal, get_args
 
 import msgspec
 
 from unspool.events import RequestError
 from unspool.requests.chat_request import (
+    FILE_PARTS,
     IMAGE_PARTS,
     MEDIA_PARTS,
     ChatMessage,
+    ChatRequest,
     ContentPart,
     ImagePart,
     Json,
@@ -52,14 +55,50 @@ def read_conversation(messages: Any) -> tuple[ChatMessage, ...]:
     return tuple(_read_message(m, messages[i], f"messages[{i}]") for i, m in enumerate(decoded))
 
 
-def refuse_media(conversation: Iterable[ChatMessage], allowed: Collection[str] = ()) -> None:
-    """A template would silently drop a part that it does not know."""
-    for message in conversation:
-        for part in message.content:
+def without_media(request: ChatRequest, allowed: Collection[str] = ()) -> ChatRequest:
+    """`request` with only text and the `allowed` parts, as a template silently drops others.
+
+    Such a part is an error while its sender can still take it back. In the history it becomes a
+    note, since a client sends its history again with every turn.
+    """
+    conversation, newest = list(request.conversation), unanswered(request)
+    for i, message in enumerate(conversation):
+        parts = list(message.content)
+        for j, part in enumerate(parts):
             if isinstance(part, MediaPart) and part.type not in allowed:
-                kinds = ", ".join(("text", *allowed))
-                problem = f"is {part.type}, and this model's prompt takes only: {kinds}"
-                raise RequestError(f"{part.field}.type", problem)
+                if i == newest:
+                    kinds = ", ".join(("text", *allowed))
+                    problem = f"is {part.type}, and this model's prompt takes only: {kinds}"
+                    raise RequestError(f"{part.field}.type", problem)
+                parts[j] = TextPart(f"[Omitted: this model takes no {part.type} part.]")
+        if tuple(parts) != message.content:
+            conversation[i] = with_content(message, parts)
+    return msgspec.structs.replace(request, conversation=tuple(conversation))
+
+
+def unanswered(request: ChatRequest) -> int | None:
+    """The index of the newest user message, unless the assistant has spoken since."""
+    past = len(request.conversation) - (request.continues is not None)
+    for i in reversed(range(past)):
+        if (role := request.conversation[i].role) in ("user", "assistant"):
+            return i if role == "user" else None
+    return None
+
+
+def joined_texts(texts: Iterable[str]) -> str:
+    """One text, with a line break between two that would touch: 17 and 25 are not 1725."""
+    seams = pairwise([" ", *filter(None, texts)])
+    return "".join(b if a[-1].isspace() or b[0].isspace() else f"\n{b}" for a, b in seams)
+
+
+def _merged(parts: Iterable[ContentPart]) -> list[ContentPart]:
+    """Each run of texts becomes one part, so that no template can glue them together."""
+    merged: list[ContentPart] = []
+    for _, group in groupby(parts, type):
+        run = list(group)
+        texts = [part.text for part in run if isinstance(part, TextPart)]
+        merged += [TextPart(joined_texts(texts))] if texts else run
+    return merged
 
 
 def images_of(conversation: Iterable[ChatMessage]) -> list[ImagePart]:
@@ -67,7 +106,7 @@ def images_of(conversation: Iterable[ChatMessage]) -> list[ImagePart]:
 
 
 def with_content(message: ChatMessage, parts: Iterable[ContentPart]) -> ChatMessage:
-    content = tuple(parts)
+    content = tuple(_merged(parts))
     given = message.given | {"content": list(map(_part_as_json, content))}
     return msgspec.structs.replace(message, content=content, given=given)
 
@@ -80,7 +119,8 @@ def _read_message(fields: _Message, message: Json, field: str) -> ChatMessage:
         )
     given = message | {"role": role}
     if isinstance(fields.content, list):
-        parts = [_read_part(p, f"{field}.content[{i}]") for i, p in enumerate(fields.content)]
+        at = f"{field}.content"
+        parts = _merged(_read_part(p, f"{at}[{i}]") for i, p in enumerate(fields.content))
         given["content"] = list(map(_part_as_json, parts))
     else:
         parts = [TextPart(fields.content)] if fields.content else []
@@ -114,7 +154,7 @@ def _read_part(part: str | Json, field: str) -> ContentPart:
     kind = part.get("type", "text")
     if kind in IMAGE_PARTS:
         return ImagePart(kind, field, part, _image_url(part))
-    if kind in MEDIA_PARTS:
+    if kind in MEDIA_PARTS or kind in FILE_PARTS:
         return MediaPart(kind, field, part)
     return TextPart(text_in(part, field))
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from unspool.events import RequestError, UsageError
 from unspool.requests.chat_request import ChatRequest, ImagePart, TextPart
-from unspool.requests.conversation import with_content
+from unspool.requests.conversation import unanswered, with_content
 
 MAX_IMAGES: Final = 20
 MAX_IMAGE_BYTES: Final = 10 * 2**20
@@ -58,7 +58,7 @@ class ImagePolicy:
         """`request` with only images that may go. `obstacle` is a reason why none can."""
         if not self.max_images:
             obstacle = "this server takes no images"
-        newest, room = _unanswered(request), self.max_images
+        newest, room = unanswered(request), self.max_images
         conversation = list(request.conversation)
         for i, message in reversed(list(enumerate(conversation))):
             parts = list(message.content)
@@ -102,12 +102,3 @@ class ImagePolicy:
             if signature.match(data):
                 return f"data:image/{kind};base64,{encoded}"
         raise _Unusable("it is not a PNG, JPEG, GIF or WebP file")
-
-
-def _unanswered(request: ChatRequest) -> int | None:
-    """The index of the newest user message, unless the assistant has spoken since."""
-    past = len(request.conversation) - (request.continues is not None)
-    for i in reversed(range(past)):
-        if (role := request.conversation[i].role) in ("user", "assistant"):
-            return i if role == "user" else None
-    return None

@@ -16,7 +16,7 @@ MAX_CHOICES: Final = 32
 _PROMPT: Final = (
     *("messages", "tools", "tool_choice", "parallel_tool_calls", "response_format", "functions"),
     *("thinking", "enable_thinking", "reasoning_effort", "thinking_effort", "chat_template_kwargs"),
-    *("add_generation_prompt", "continue_final_message"),
+    *("add_generation_prompt", "continue_final_message", "documents"),
 )
 _TOOLS: Final = ("function", "custom")
 _OWN: Final = ("n", "stream_options", "logprobs", "top_logprobs", "max_tokens")

@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from unspool.events import RequestError
 from unspool.requests.chat_request import Json
-from unspool.requests.conversation import text_in
+from unspool.requests.conversation import joined_texts, text_in
 from unspool.requests.fields import decode, one_of
-from unspool.wire.content import image_part, joined_content, read_content
+from unspool.wire.content import MEDIA_BLOCKS, joined_content, media_parts, read_content
 from unspool.wire.messages_writer import MessagesEncoder, carried, error_body
 from unspool.wire.offer import Callee, Offer, loaded_note, name_of
 from unspool.wire.protocol import ClientRequest, Protocol, read_sampling
@@ -27,7 +27,7 @@ _HOSTED_BLOCKS: Final = (
 """Another server ran these. They are passed over, and the text after them says what came of it."""
 _BLOCKS: Final = {
     "system": ("text",),
-    "user": ("text", "image", "tool_result"),
+    "user": ("text", "tool_result", "image", "document", "search_result", "container_upload"),
     "assistant": ("text", "thinking", "redacted_thinking", "tool_use", *_HOSTED_BLOCKS),
 }
 
@@ -140,6 +140,12 @@ def _load_references(content: Any, field: str, offer: Offer) -> Any:
     return blocks
 
 
+def _as_failure(result: str | list[Json]) -> str | list[Json]:
+    if isinstance(result, list):
+        return [{"type": "text", "text": "Error: "}, *result]
+    return f"Error: {result}" if result else "Error"
+
+
 def _messages(message: _Message, field: str, offer: Offer) -> list[Json]:
     """One message, and before it a tool message for each result that it carries."""
     role, content = message.role, message.content
@@ -155,8 +161,8 @@ def _messages(message: _Message, field: str, offer: Offer) -> list[Json]:
             text = text_in(block, at)
             if text or role != "assistant":  # an empty block was opened for a keep-alive
                 own["content"].append(text)
-        elif kind == "image":
-            own["content"].append(image_part(block, at))
+        elif kind in MEDIA_BLOCKS:
+            own["content"] += media_parts(block, at)
         elif kind == "thinking":
             thought = decode(block, _Thought, at)
             thoughts.append(thought.thinking or carried(thought.signature or ""))
@@ -166,11 +172,11 @@ def _messages(message: _Message, field: str, offer: Offer) -> list[Json]:
             )
         elif kind == "tool_result":
             result = _load_references(block.get("content"), f"{at}.content", offer)
-            # No prompt has a place for the flag, and an empty result would read as a success.
-            result = result or "Error" * bool(block.get("is_error"))
-            said = joined_content(result, f"{at}.content", images=True)
+            said = joined_content(result or "", f"{at}.content", media=True)
+            if block.get("is_error"):  # no prompt has a place for the flag, so the text says it
+                said = _as_failure(said)
             results.append(
                 {"role": "tool", "tool_call_id": block.get("tool_use_id"), "content": said}
             )
-    own["reasoning"] = "".join(thoughts)
+    own["reasoning"] = joined_texts(thoughts)
     return results if results and not own["content"] else [*results, own]

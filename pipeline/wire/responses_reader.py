@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from unspool.events import RequestError
 from unspool.requests.chat_request import Json
+from unspool.requests.conversation import joined_texts
 from unspool.requests.fields import Name, decode, one_of
 from unspool.wire.content import joined_content, read_content
 from unspool.wire.offer import SEARCH, Callee, Offer, loaded_note, name_of
@@ -164,18 +165,15 @@ def _messages(items: str | list[Json], offer: Offer) -> list[Json]:
         elif kind in _HOSTED_ITEMS:
             pass  # another server ran it, and the messages after it say what came of that
         elif kind in _OUTPUTS:
-            add_result(
-                item, joined_content(item.get("output"), f"{at}.output", _TEXTS, images=True)
-            )
+            add_result(item, joined_content(item.get("output"), f"{at}.output", _TEXTS, media=True))
         elif item.get("role") == "assistant":
-            assistant()["content"].append(
-                joined_content(item.get("content"), f"{at}.content", _TEXTS)
-            )
+            content = read_content(item.get("content"), f"{at}.content", _TEXTS, media=True)
+            assistant()["content"] += [content] if isinstance(content, str) else content
         else:
             role = one_of(item.get("role"), _ROLES, f"{at}.role")
-            content = read_content(item.get("content"), f"{at}.content", _TEXTS, images=True)
+            content = read_content(item.get("content"), f"{at}.content", _TEXTS, media=True)
             messages.append({"role": role, "content": content})
     for message in messages:
         if "reasoning" in message:
-            message["reasoning"] = "".join(message["reasoning"])
+            message["reasoning"] = joined_texts(message["reasoning"])
     return messages

@@ -24,7 +24,7 @@ from unspool.requests.chat_request import (
     PastCall,
     TextPart,
 )
-from unspool.requests.conversation import refuse_media
+from unspool.requests.conversation import without_media
 from unspool.requests.fields import one_of
 from unspool.stages.calls.shapes import json_type
 
@@ -61,7 +61,9 @@ class KimiEncoder(Renderer):
         add_generation_prompt: bool,
         image_prompts: Sequence[str] | None,
     ) -> Prompt:
-        refuse_media(request.conversation, IMAGE_PARTS)
+        request = without_media(request, IMAGE_PARTS)
+        if request.template_options.get("documents"):
+            raise RequestError("documents", "have no place in this prompt: put them in a message")
         thinking = self.thinking(request)
         out = _Writer(image_prompts)
         if request.tools:

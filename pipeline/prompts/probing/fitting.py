@@ -25,10 +25,10 @@ from unspool.prompts.probing.places import (
     INLINE,
     all_as_parts,
     as_parts,
-    completed,
     with_reasoning,
     with_tools,
 )
+from unspool.prompts.probing.schemas import fit_tool
 from unspool.prompts.prompt import CallWriter
 from unspool.requests.chat_request import Json
 from unspool.requests.conversation import answered_id
@@ -48,7 +48,7 @@ def fit(
     messages = _place_systems(_with_a_user(messages, habits), habits)
     variables = habits.no_tools
     if tools:
-        tools = [completed(tool, habits.needed_tool_fields) for tool in tools]
+        tools = [fit_tool(tool, habits) for tool in tools]
         messages, variables = with_tools(messages, tools, habits.tools_place)
     messages = _fit_system(messages, habits)
     if habits.roles_alternate:

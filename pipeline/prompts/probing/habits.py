@@ -144,13 +144,13 @@ class Habits:
         messages = places.all_as_parts([ASKED]) if self.wants_parts else [ASKED]
         return next((c for c in choices if attempt(self._source, messages, c)), choices[0])
 
-    def _offering(self, tool: Json, place: str) -> str:
+    def offering(self, tool: Json, place: str) -> str:
         messages, variables = with_tools([ASKED], [tool], place)
         return self._try(messages, **variables)
 
     @cached_property
     def tools_place(self) -> str:
-        working = (p for p in TOOL_PLACES if FUNCTION in self._offering(trial_tool(), p))
+        working = (p for p in TOOL_PLACES if FUNCTION in self.offering(trial_tool(), p))
         return next(working, "system text")
 
     @cached_property
@@ -158,7 +158,7 @@ class Habits:
         return [
             field
             for field in OPTIONAL_FIELDS
-            if not self._offering(without(trial_tool(), field), self.tools_place)
+            if not self.offering(without(trial_tool(), field), self.tools_place)
         ]
 
     def _calling(self, *ids: str) -> Json:

@@ -37,7 +37,7 @@ def test_images_follow_the_results_that_cannot_hold_them():
     source = template("<img>", lists="m.role == 'user'")
     prompt = render(screenshots("a"), "hermes", template=source)
     assert prompt.text.endswith(
-        "<tool>Seen:[Image 1 follows the results.]<user>Image 1 of the results:<img>"
+        "<tool>Seen:\n[Image 1 follows the results.]<user>Image 1 of the results:<img>"
     )
     assert [i.part.field for i in prompt.images] == ["messages[2].content[1]"]
 

@@ -68,7 +68,7 @@ def test_medium_is_for_k3_1_alone():
         (request({"role": "function"}), "messages[0].role", "system, developer, user"),
         (request({"role": "user", "content": 3}), "messages[0].content", "a string or a list"),
         (
-            request({"role": "user", "content": [{"type": "audio"}]}),
+            request({"role": "user", "content": [{"type": "txet"}]}),
             "messages[0].content[0].text",
             "string",
         ),
@@ -160,7 +160,7 @@ def test_messages_are_decoded_into_typed_values():
     body = request({"role": "developer", "content": parts}, turn, {"role": "tool", "id": "a"})
     system, called, result = read_request(body).conversation
     media = MediaPart("video_url", "messages[0].content[2]", video)
-    assert (system.role, system.content) == ("system", (TextPart("a"), TextPart("b"), media))
+    assert (system.role, system.content) == ("system", (TextPart("a\nb"), media))
     assert (called.reasoning, called.content) == ("Hm.", ())
     assert called.calls == (PastCall(result.call_id, "f", "{oops"),)
 
