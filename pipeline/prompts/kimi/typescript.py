@@ -93,6 +93,8 @@ class _Function:
             _check_enum(schema)
             return " | ".join(f'"{v}"' if isinstance(v, str) else str(v) for v in schema["enum"])
         kind = schema["type"]
+        if "prefixItems" in schema or (isinstance(kind, list) and "properties" in schema):
+            raise ValueError(kind)  # its keys would be lost
         if isinstance(kind, list):
             return " | ".join(_IN_A_UNION.get(word) or word for word in kind)
         if kind == "object":
@@ -114,6 +116,8 @@ class _Function:
         return name
 
     def _object(self, schema: Json, indent: str) -> str:
+        if lost := schema.keys() & {"$ref", "anyOf", "oneOf", "allOf"}:
+            raise ValueError(lost)
         required, deeper = schema.get("required", ()), indent + _INDENT
         keys = sorted(schema.get("properties", {}), key=lambda key: (key not in required, key))
         members = [self._member(schema, key, deeper) for key in keys]

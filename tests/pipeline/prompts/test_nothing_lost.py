@@ -121,3 +121,19 @@ def test_real_templates_that_walk_a_schema_show_its_keys(name):
         pytest.skip("the real templates are absent")
     for schema in (*SIMPLE, UNION, RECURSIVE):
         assert "postcode" in offering(schema, path.read_text("utf-8"))
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "object", "anyOf": [ADDRESS]},
+        keys(to={"type": "object", "oneOf": [ADDRESS]}),
+        keys(to=ADDRESS | {"type": ["object", "null"]}),
+        keys(to={"type": "array", "prefixItems": [ADDRESS]}),
+    ],
+)
+def test_kimi_is_shown_json_where_its_typescript_would_lose_keys(schema):
+    tool = {"type": "function", "function": {"name": "f", "parameters": schema}}
+    template = "{{ tools_ts_str or tools }}" + CHAT
+    body = {"messages": [ASKED], "tools": [tool]}
+    assert "postcode" in unspool.render(body, "kimi_k2", template=template).text
