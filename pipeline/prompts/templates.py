@@ -89,6 +89,7 @@ class ChatTemplate(Renderer):
         fitted = fit(messages, variables.pop("tools", None), habits, template.write_calls)
         untrusted = _with_thinking(request, variables, habits) | fitted
         if untrusted.setdefault("documents", None):
+            untrusted["tools"] = untrusted.get("tools") or []  # Cohere's then loop over them
             _check_documents(source, trusted | untrusted)
         if images is None:
             return run_template(source, trusted, untrusted)

@@ -74,7 +74,9 @@ def test_a_file_is_refused_only_in_the_newest_user_message(kind):
 
 def test_documents_are_shown_or_refused():
     given = {"documents": [{"title": "A title", "text": "4711"}]}
-    template = "{% for d in documents or [] %}{{ d.text }}{% endfor %}" + CHAT
+    template = (
+        "{% for d in (documents + tools if documents else []) %}{{ d.text }}{% endfor %}" + CHAT
+    )
     for body in (given, {"chat_template_kwargs": given}):
         assert "4711" in prompt({"messages": [ASKED]} | body, template)
         with pytest.raises(RequestError, match="documents"):
