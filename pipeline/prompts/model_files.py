@@ -78,7 +78,7 @@ class ModelFiles:
         source = named or config.get("chat_template")
         if not isinstance(source, str) or (not source and given is None):
             return None
-        for text in filter(None, (named_template(config, "default"), source or " ")):
+        for text in (source, named_template(config, "default") or source):
             if "\0" in text or _is_wrapped(text) or not _reads_messages(text):
                 problem = "the chat template is not plain Jinja, in UTF-8, that shows `messages`"
                 raise UsageError(f"{problem}: it begins {text[:40]!r}")

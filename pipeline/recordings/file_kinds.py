@@ -195,6 +195,8 @@ def _document(seen: list[tuple[int, str]], name: str) -> Contents | None:
         if named:
             raise UnreadableFile(name, None, "it is an empty array")
         return None
+    if isinstance(rows[0], dict) and rows[0].get("type") == TAG:  # as `jq` leaves a recording
+        return Contents(Kind.RECORDING, valid(chain(head, items), name))
     if _is_chunk(rows[0]) or _is_one_response(rows):
         flat = ((number, item.replace("\n", " ")) for number, item in chain(head, items))
         return Contents(Kind.CAPTURE, valid(flat, name))

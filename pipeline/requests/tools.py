@@ -17,6 +17,7 @@ from unspool.stages.calls.toolbox import Toolbox
 
 _CHOICES = '"auto", "none", "required", a named function or allowed_tools'
 
+_type_name = re.compile(r"[a-z]\w*", re.ASCII).fullmatch
 _dynamic_name = re.compile(r"[A-Za-z_][\w.-]{0,255}", re.ASCII).fullmatch
 
 
@@ -57,7 +58,9 @@ def _plain(value: Any) -> Any:
 
 def _function(tool: Any, field: str) -> Json | None:
     """The function that a tool declares, wrapped or not; None for a tool of another type."""
-    if decode(tool, dict, field).get("type", "function") != "function":
+    if (kind := decode(tool, dict, field).get("type", "function")) != "function":
+        if kind != "builtin_function" and ("function" in tool or not _type_name(str(kind))):
+            raise RequestError(f"{field}.type", f'must be "function", not {kind!r:.80}')
         return None
     function = tool.get("function", tool)
     name = function.get("name") if isinstance(function, dict) else None

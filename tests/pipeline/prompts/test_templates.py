@@ -166,7 +166,7 @@ def test_the_environment_is_that_of_transformers():
     [
         ("{{ raise_exception('no ' + messages[0].content) }}", "no a < b"),
         ("{{ messages.pop() }}", "unsafe"),
-        ("{{ ''.__class__.mro() }}", "unsafe"),
+        ("{{ messages.__class__.mro() }}", "unsafe"),
     ],
 )
 def test_a_template_that_fails_or_leaves_its_sandbox(source, cause):
@@ -183,13 +183,13 @@ def test_where_a_template_comes_from(tmp_path):
     with pytest.raises(UsageError, match="template="):
         render(body, "kimi_k2")
     (folder / "tokenizer_config.json").write_text('{"bos_token": {"content": "B"}}')
-    (folder / "chat_template.jinja").write_text("{{ bos_token }}T")
+    (folder / "chat_template.jinja").write_text("{{ bos_token }}{{ 'T' if messages }}")
     assert render(body, str(folder)).text == "BT"
     assert render(body, "kimi_k2", tokenizer=unspool.load_tokenizer(folder)).text == "BT"
     assert render(body, "kimi_k2", template=folder).text == "BT"
     assert render(body, "kimi_k2", template=str(folder / "chat_template.jinja")).text == "T"
     with pytest.raises(UsageError, match="line 1"):
-        render(body, "kimi_k2", template="{% if %}")
+        render(body, "kimi_k2", template="{% if messages is %}")
 
 
 def test_a_marker_in_a_prefill_does_not_decide_where_the_output_starts():

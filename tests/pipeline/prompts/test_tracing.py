@@ -87,7 +87,7 @@ def test_the_callers_text_cannot_swallow_a_token_that_follows_it():
 
 def test_a_schema_key_does_not_become_a_token():
     source = (
-        "<description>{% for k, v in tools[0].function.parameters | items %}"
+        "{% set _ = messages %}<description>{% for k, v in tools[0].function.parameters | items %}"
         "{{ '<' ~ k ~ '>' ~ v ~ '</' ~ k ~ '>' }}{% endfor %}<|end|>"
     )
     function = {"name": "f", "parameters": {"description": "", "|end|": ""}}

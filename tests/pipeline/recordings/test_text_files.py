@@ -1,5 +1,7 @@
 """Files are read as they were meant or refused, and written without loss or leak."""
 
+import json
+
 import pytest
 
 import unspool
@@ -38,6 +40,18 @@ async def test_a_recording_that_is_cut_inside_a_character_is_read_up_to_there(tm
     await recorded(file := tmp_path / "turn.jsonl")
     file.write_bytes(file.read_bytes().partition(b"caf")[0] + b"caf\xc3")
     assert [delta.text for _, delta in unspool.recordings.open_recording(file).steps] == ["Un "]
+
+
+async def test_a_recording_that_was_made_an_array_still_replays(tmp_path):
+    await recorded(file := tmp_path / "turn.jsonl")
+    rows = list(map(json.loads, file.read_bytes().splitlines()))
+    assert await replayed(json.dumps(rows, indent=2).encode(), tmp_path) == "Un café"
+
+
+@pytest.mark.parametrize("kind", ["FUNCTION", " function ", "functions", None])
+def test_a_function_with_a_misspelled_type_does_not_lose_its_schema(kind):
+    with pytest.raises(unspool.RequestError, match=r"tools\[0\].type"):
+        unspool.pipeline_for("hermes", tools=[{"type": kind, "function": {"name": "f"}}])
 
 
 async def test_a_recording_is_private_and_never_replaced(tmp_path):
