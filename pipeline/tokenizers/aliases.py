@@ -10,7 +10,7 @@ import json
 import secrets
 from collections.abc import Collection, Mapping, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 from unspool.tokenizers.tokenizer import Part, any_control
 
@@ -24,8 +24,10 @@ _LONG = 10_000
 def ids_from(backend: Any, text: str) -> list[int]:
     """`encode` holds the GIL, which stops all other threads. A batch does not, but starts more."""
     if len(text) > _LONG and hasattr(backend, "encode_batch_fast"):
-        return list(backend.encode_batch_fast([text], add_special_tokens=False)[0].ids)
-    return list(backend.encode(text, add_special_tokens=False).ids)
+        encoding = backend.encode_batch_fast([text], add_special_tokens=False)[0]
+    else:
+        encoding = backend.encode(text, add_special_tokens=False)
+    return cast(list[int], encoding.ids)
 
 
 def private_copy(backend: Any) -> dict[str, Any]:

@@ -31,7 +31,7 @@ class Engine:
         self.interval, self.open = interval, 0
 
     async def __call__(self, reader, writer):
-        with suppress(ConnectionError, RuntimeError, asyncio.IncompleteReadError):
+        with suppress(ConnectionError, RuntimeError, EOFError, asyncio.CancelledError):
             head = await reader.readuntil(b"\r\n\r\n")
             if head.startswith(b"GET"):
                 writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
