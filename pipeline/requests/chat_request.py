@@ -57,6 +57,8 @@ class Effort(NamedTuple):
 
 class TextPart(msgspec.Struct, frozen=True):
     text: str
+    pieces: tuple[str, ...] = ()
+    """The parts that it was joined from, for a reference encoder that takes them one by one."""
 
 
 class MediaPart(msgspec.Struct, frozen=True):

@@ -96,8 +96,8 @@ def _merged(parts: Iterable[ContentPart]) -> list[ContentPart]:
     merged: list[ContentPart] = []
     for _, group in groupby(parts, type):
         run = list(group)
-        texts = [part.text for part in run if isinstance(part, TextPart)]
-        merged += [TextPart(joined_texts(texts))] if texts else run
+        texts = [t for p in run if isinstance(p, TextPart) for t in p.pieces or [p.text]]
+        merged += [TextPart(joined_texts(texts), tuple(texts))] if len(texts) > 1 else run
     return merged
 
 

@@ -18,11 +18,12 @@ def read_content(
     """Content as a chat body has it. `kinds` are the types that a part of text may have."""
     if not isinstance(content, list):
         return content if isinstance(content, str) else decode(content, _CONTENT, field)
-    parts = []
+    parts: list[Json] = []
     for i, part in enumerate(content):
         at = f"{field}[{i}]"
         if (kind := decode(part, dict, at).get("type")) in kinds:
-            parts.append({"type": "text", "text": text_in(part, at)})
+            before = [parts.pop()["text"]] if parts and parts[-1]["type"] == "text" else []
+            parts.append({"type": "text", "text": joined_texts([*before, text_in(part, at)])})
         elif media and kind in MEDIA_BLOCKS:
             parts += media_parts(part, at)
         else:

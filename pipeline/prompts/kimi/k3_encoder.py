@@ -125,7 +125,8 @@ class _Writer:
     def content(self, parts: Sequence[ContentPart]) -> None:
         for part in parts:
             if isinstance(part, TextPart):
-                self.body(part.text)
+                for text in part.pieces or [part.text]:
+                    self.body(text)
             elif isinstance(part, ImagePart):
                 self.image(part)
 

@@ -29,12 +29,8 @@ def test_the_golden_prompts():
     assert len(cases) == 20
     for case in cases:
         prompt = render(case["request"], "moonshotai/Kimi-K3", **case["options"])
-        pieces = [list(piece) for segment in prompt.segments for piece in segment.spelling]
-        if case["id"] == "markers_in_text":  # Moonshot's encoder lets text parts touch
-            assert prompt.text.replace("\n", "") == case["prompt"].replace("\n", "")
-            assert [p for p in pieces if p[1]] == [p for p in case["segments"] if p[1]]
-            continue
         assert prompt.text == case["prompt"], case["id"]
+        pieces = [list(piece) for segment in prompt.segments for piece in segment.spelling]
         assert pieces == case["segments"], case["id"]
         assert prompt.encode(kimi("kimi_k3")) == case["token_ids"], case["id"]
 

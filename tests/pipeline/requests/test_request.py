@@ -160,7 +160,7 @@ def test_messages_are_decoded_into_typed_values():
     body = request({"role": "developer", "content": parts}, turn, {"role": "tool", "id": "a"})
     system, called, result = read_request(body).conversation
     media = MediaPart("video_url", "messages[0].content[2]", video)
-    assert (system.role, system.content) == ("system", (TextPart("a\nb"), media))
+    assert (system.role, system.content) == ("system", (TextPart("a\nb", ("a", "b")), media))
     assert (called.reasoning, called.content) == ("Hm.", ())
     assert called.calls == (PastCall(result.call_id, "f", "{oops"),)
 
