@@ -41,6 +41,7 @@ def fit(
     """The variables that hold the messages and the tools. It may change `messages` in place."""
     if not habits.shows_a_chat:
         return {"messages": messages, "tools": tools}
+    messages = list(_with_lone_results_shown(messages, habits))
     if any(map(calls_of, messages)):
         messages = fit_calls(messages, habits, write_calls)
     if any(message["role"] == "tool" for message in messages) and not habits.shows_results:
@@ -67,6 +68,16 @@ def fit(
 
 def _as_user(result: Json) -> Json:
     return {"role": "user", "content": joined("The tool returned:", result["content"], "\n")}
+
+
+def _with_lone_results_shown(messages: list[Json], habits: Habits) -> Iterator[Json]:
+    """A trimmed history may have a result without its call."""
+    has_called = False
+    for message in messages:
+        if message["role"] in ("user", "assistant"):
+            has_called = bool(calls_of(message))
+        is_lone = message["role"] == "tool" and not has_called
+        yield _as_user(message) if is_lone and not habits.shows_lone_results else message
 
 
 def _with_a_user(messages: list[Json], habits: Habits) -> list[Json]:
@@ -176,7 +187,7 @@ def fit_calls(messages: list[Json], habits: Habits, write: CallWriter | None) ->
             result.setdefault("name", call["function"]["name"])
     if habits.short_ids:
         _shorten_ids(messages)
-    if any(calls_of(m) and m["content"] for m in messages) and habits.preamble_place != "beside":
+    if any(calls_of(m) and m["content"] for m in messages):
         messages = list(_move_preambles(messages, habits))
     return one_call_a_message(messages) if habits.one_call_a_message else messages
 
@@ -246,12 +257,15 @@ def _ends_a_loop(message: Json) -> bool:
 
 
 def _move_preambles(messages: list[Json], habits: Habits) -> Iterator[Json]:
-    """For templates that show no text beside a call."""
+    """For templates that show no text beside a call, or only beside the first."""
     place, note = habits.preamble_place, ""
     outside_calls = (i for i, m in enumerate(messages) if _ends_a_loop(m))
     turn_start = max(outside_calls, default=0)
+    first = next(i for i, message in enumerate(messages) if calls_of(message))
     for i, (message, following) in enumerate(zip_longest(messages, messages[1:])):
-        if note:
+        if place == "beside" and (i <= first or not habits.hides_later_preambles):
+            pass
+        elif note:
             message, note = message | {"content": joined(note, message["content"])}, ""
         elif calls_of(message) and isinstance(text := message["content"], str) and text:
             message = message | {"content": ""}

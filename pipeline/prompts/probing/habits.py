@@ -218,6 +218,12 @@ class Habits:
         return RESULT in self._after_a_call(self._result())
 
     @cached_property
+    def shows_lone_results(self) -> bool:
+        """Whether a result is shown even if no call comes before it, and so it has no name."""
+        lone = {key: value for key, value in self._result("call_zq-cut").items() if key != "name"}
+        return RESULT in self._try([ASKED, lone])
+
+    @cached_property
     def unique_ids(self) -> bool:
         """Whether a result is lost if an earlier one had its id."""
         text = self._after_a_call(self._result(), self._calling(), self._result())
@@ -258,6 +264,12 @@ class Habits:
             return "reasoning"
         apart = [ASKED, ANSWERED, self._calling(), self._result(), said("assistant", "Done.")]
         return "before" if shows(self._try([*apart, ASKED_AGAIN]), ANSWER, VALUE) else "result"
+
+    @cached_property
+    def hides_later_preambles(self) -> bool:
+        speaking = self._calling("zqCall002") | {"content": ANSWER}
+        text = self._after_a_call(self._result(), speaking, self._result("zqCall002"))
+        return bool(text) and ANSWER not in text
 
     @cached_property
     def keeps_old_reasoning(self) -> bool:
