@@ -30,8 +30,10 @@ CALL = (
     '<|open|>argument key="n" type="number"<|sep|>%d<|close|>argument<|sep|>'
     "<|close|>call<|sep|><|close|>tools<|sep|><|close|>message<|sep|>"
 )
+SCHEMA = {"type": "object", "properties": {"n": {"type": "number"}}}
+TOOL = {"type": "function", "function": {"name": "f", "parameters": SCHEMA}}
 HEADERS = "host: -\r\nconnection: close\r\n"
-TOKEN = re.compile(rb'"(?:text|content)": ?" (\d+)"')
+TOKEN = re.compile(rb'"(?:text|content)": ?"((?: \d+)+)"')
 
 
 def serve(port, upstream, kind):
@@ -95,7 +97,8 @@ class Load:
         """Whether all that it read was right."""
         await asyncio.sleep(stream * self.options.ramp / self.options.streams)
         messages = [{"role": "user", "content": f"stream-{stream}"}]
-        body = json.dumps({"messages": messages, "stream": True, "reasoning_effort": "none"})
+        request = {"messages": messages, "tools": [TOOL], "reasoning_effort": "none"}
+        body = json.dumps(request | {"stream": True})
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         head = f"POST /v1/chat/completions HTTP/1.1\r\n{HEADERS}content-length: {len(body)}"
         writer.write(f"{head}\r\n\r\n{body}".encode())
@@ -103,8 +106,9 @@ class Load:
         seen, rest = [], b""
         while len(seen) != wanted and (line := await reader.readline()):
             if found := TOKEN.search(line):
-                seen.append(int(found[1]))
-                self.delays.append(time.perf_counter() - self.sent.pop((stream, seen[-1])))
+                for token in found[1].split()[: wanted and wanted - len(seen)]:
+                    seen.append(int(token))
+                    self.delays.append(time.perf_counter() - self.sent.pop((stream, seen[-1])))
             elif len(seen) == self.options.tokens:
                 rest += line
         writer.close()
