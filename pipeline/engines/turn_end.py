@@ -15,7 +15,7 @@ class TurnEnd:
     def __init__(self, tokens: Collection[str], vocabulary: Vocabulary | None) -> None:
         controls = {} if vocabulary is None else vocabulary.controls
         self._ids = {controls[token] for token in tokens if token in controls}
-        self._texts = tokens if vocabulary is None else ()
+        self._texts = tuple(tokens) if vocabulary is None else ()
         self._count, self._has_come, self.is_overrun = 0, False, False
 
     def admits(self, delta: TokenDelta) -> bool:
@@ -25,7 +25,8 @@ class TurnEnd:
             return False
         self._count += len(delta.token_ids)
         if self._texts:
-            self._has_come = any(map((delta.text or "").__contains__, self._texts))
+            # Several tokens may spell it too, as in an answer or a file that quotes it.
+            self._has_come = len(delta.token_ids) <= 1 and (delta.text or "").endswith(self._texts)
         else:
             self._has_come = not self._ids.isdisjoint(delta.token_ids)
         return True

@@ -112,7 +112,7 @@ class EngineBackend:
         size = _estimate(prompt) if isinstance(prompt, str) else len(prompt)
         grammar = self._grammar(request, turn)
         table = self.model.spoken.table
-        ends = table.end_tokens + (() if self.model.vocabulary is None else table.unspoken)
+        ends = table.final_tokens + (() if self.model.vocabulary is None else table.unspoken)
 
         def start(choice: int, burst: Burst | None) -> Source:
             sampling = self._sampling_defaults(bool(images)) | client_request.sampling

@@ -205,6 +205,14 @@ class Table:
         return [opener.tokens[0] for opener in openers if len(opener.tokens) == 1]
 
     @cached_property
+    def final_tokens(self) -> tuple[str, ...]:
+        """The end tokens after which nothing may follow. Others also close a call or a message."""
+        rules = (rule for mode in self.modes.values() for rule in mode.rules)
+        closers = (r for r in rules if r.role in (Role.CALL_CLOSE, Role.FRAMING))
+        used = {token for rule in closers for token in rule.terminal.tokens}
+        return tuple(token for token in self.end_tokens if token not in used)
+
+    @cached_property
     def tokens(self) -> frozenset[str]:
         return frozenset(token for mark in self.marks for token in mark.tokens)
 

@@ -19,7 +19,7 @@ _SHOWS_IMAGES = (
 _MODELS = (
     ("kimi_k3", None),
     ("kimi_k2", "{{ messages }}"),
-    ("hy_v3", "{{ tools }}"),
+    ("hy_v3", "{{ tools }}{{ messages }}"),
     ("hermes", _SHOWS_IMAGES),
 )
 

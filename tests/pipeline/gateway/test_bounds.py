@@ -42,7 +42,9 @@ async def post(url, body, path=CHAT):
 
 def raw(body, missing=0):
     data = json.dumps(body).encode()
-    head = f"POST {CHAT} HTTP/1.1\r\nhost: a\r\ncontent-length: {len(data) + missing}\r\n\r\n"
+    head = (
+        f"POST {CHAT} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(data) + missing}\r\n\r\n"
+    )
     return head.encode() + data
 
 

@@ -116,8 +116,8 @@ async def test_a_typed_placeholder_takes_no_images_place(kind, placeholder):
         assert (await post(asking(*typed, "Mine:", image(png())))).status_code == 200
         assert (await post(asking(*typed))).status_code == 200
     assert engine.prompt(0).count(placeholder) == engine.prompt(0).count(f"Mine:{placeholder}") == 1
-    assert "\n".join(typed) in engine.prompt(0).replace("\u200b", "")
-    assert "\n".join(typed) in engine.prompt(1)
+    assert "".join(typed) in engine.prompt(0).replace("\u200b", "")
+    assert "".join(typed) in engine.prompt(1)
 
 
 async def test_sglang_cannot_find_a_control_token_when_it_tokenizes_the_prompt_again():
