@@ -5,13 +5,19 @@ BIN := $(VENV)/bin
 ENGINES := .venv-engines
 CLIENTS := .venv-clients
 LLAMA_SERVER ?= .venv-llama/bin/llama-server
+REAL_MODEL ?= $(ENGINES)/granite.gguf
 
 # An editable install in strict mode is a tree of links, which mypy can follow. It must be
 # made again when a source file comes or goes, so its stamp is named after the list of files.
 SOURCES := $(shell find pipeline stages events -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 INSTALL := -m pip install --quiet --config-settings editable_mode=strict --editable
 
-.PHONY: demo test test-engines test-clients test-lowest lint format bench costs fuzz load clean
+# The engines contact outside hosts by default, so they run with loopback alone.
+ISOLATED := $(ENGINES)/bin/python tests/support/namespace.py \
+	env LLAMA_SERVER=$(LLAMA_SERVER) REAL_MODEL=$(REAL_MODEL) \
+	HF_HUB_CACHE=$(abspath $(ENGINES)/hub) HF_HUB_OFFLINE=1 $(ENGINES)/bin/python
+
+.PHONY: demo test test-engines test-clients test-lowest lint format bench answers costs fuzz load clean
 
 demo: $(VENV)/core-$(SOURCES)
 	@$(BIN)/unspool replay --pace docs/examples/demo.jsonl
@@ -21,12 +27,9 @@ demo: $(VENV)/core-$(SOURCES)
 test: $(VENV)/dev-$(SOURCES)
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --dist worksteal $(if $(FULL),--full)
 
-# The engines contact outside hosts by default, so the tests run with loopback alone.
 # Each file stays with one worker, so its servers start once. Two workers keep the memory in bounds.
-test-engines: $(ENGINES)/unspool-$(SOURCES) $(ENGINES)/hub/ready $(LLAMA_SERVER)
-	$(ENGINES)/bin/python tests/support/namespace.py \
-		env LLAMA_SERVER=$(LLAMA_SERVER) HF_HUB_CACHE=$(abspath $(ENGINES)/hub) HF_HUB_OFFLINE=1 \
-		$(ENGINES)/bin/python -m pytest -q --full -n 2 --dist loadfile tests/engines
+test-engines: $(ENGINES)/unspool-$(SOURCES) $(ENGINES)/hub/ready $(LLAMA_SERVER) $(REAL_MODEL)
+	$(ISOLATED) -m pytest -q --full -n 2 --dist loadfile tests/engines
 
 test-clients: $(CLIENTS)/unspool-$(SOURCES)
 	$(CLIENTS)/bin/python tests/support/namespace.py $(CLIENTS)/bin/python -m pytest -q tests/clients
@@ -48,6 +51,9 @@ format: $(VENV)/dev-$(SOURCES)
 
 bench: $(ENGINES)/unspool-$(SOURCES)
 	$(ENGINES)/bin/python tests/benchmarks/speed.py $(OPTIONS)
+
+answers: $(ENGINES)/unspool-$(SOURCES) $(LLAMA_SERVER) $(REAL_MODEL)
+	$(ISOLATED) tests/benchmarks/answers.py $(OPTIONS)
 
 costs: $(VENV)/dev-$(SOURCES)
 	$(BIN)/python tests/benchmarks/costs.py
@@ -77,8 +83,9 @@ $(ENGINES)/ready: tests/benchmarks/setup.sh
 	PYTHON=$(PYTHON) sh tests/benchmarks/setup.sh $(ENGINES)
 	@touch $@
 
-$(ENGINES)/unspool-$(SOURCES): pyproject.toml $(ENGINES)/ready
-	$(ENGINES)/bin/python $(INSTALL) '.[serve]' anthropic gguf hypothesis pytest pytest-asyncio pytest-xdist 'ray[data]==2.61.0' sentencepiece
+$(ENGINES)/unspool-$(SOURCES): pyproject.toml Makefile $(ENGINES)/ready
+	$(ENGINES)/bin/python $(INSTALL) '.[serve]' anthropic gguf hypothesis pytest pytest-asyncio pytest-xdist \
+		'pydantic-ai-slim[openai]==2.82.0' 'ray[data]==2.61.0' sentencepiece
 	@rm -f $(ENGINES)/unspool-* && touch $@
 
 $(CLIENTS)/ready: tests/clients/setup.sh
@@ -95,6 +102,12 @@ $(ENGINES)/hub/ready: | $(ENGINES)/ready
 		config.json generation_config.json tokenizer.json tokenizer_config.json model.safetensors
 	@touch $@
 
+$(ENGINES)/granite.gguf: tests/support/to_gguf.py | $(ENGINES)/unspool-$(SOURCES)
+	$(ENGINES)/bin/hf download --quiet --local-dir $(ENGINES)/granite ibm-granite/granite-4.0-350m \
+		chat_template.jinja config.json tokenizer.json tokenizer_config.json model.safetensors
+	$(ENGINES)/bin/python $< $(ENGINES)/granite $@.part
+	@mv $@.part $@
+
 # Without micromamba, name a build of your own: make test-engines LLAMA_SERVER=/path/to/llama-server
 .venv-llama/bin/llama-server:
-	micromamba create --yes --quiet --prefix ./.venv-llama --channel conda-forge llama.cpp
+	micromamba create --yes --quiet --prefix ./.venv-llama --channel conda-forge 'llama.cpp=9222=cpu*'
