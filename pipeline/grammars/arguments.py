@@ -116,6 +116,13 @@ class ValueGrammars:
         return node
 
 
+def json_as_declared(schema: Any) -> Json:
+    """Rules in place of a `json_schema` node, which has its keys in the declared order only."""
+    values = ValueGrammars()
+    json = values._literals(replace(_json(()), orders=ORDERS[:1]))
+    return json.rules.grammar(json.value(values._read(schema)))
+
+
 def _json(excludes: Sequence[str]) -> Notation:
     return Notation(quotings=[replace(_JSON_STRING, excludes=tuple(excludes))], indented=True)
 

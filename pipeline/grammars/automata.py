@@ -142,7 +142,7 @@ class Pattern:
                 case "AT" | "ASSERT" | "ASSERT_NOT":
                     pass
                 case _:
-                    then = self._node(_set(operator, value), then)
+                    then = self._node(characters_of(operator, value), then)
         return then
 
     def _repeat(self, least: int, most: int, items: Any, then: int) -> int:
@@ -156,7 +156,7 @@ class Pattern:
         return first
 
 
-def _set(operator: Any, value: Any) -> Chars:
+def characters_of(operator: Any, value: Any) -> Chars:
     match str(operator):
         case "LITERAL":
             return ((value, value + 1),)
@@ -173,7 +173,7 @@ def _set(operator: Any, value: Any) -> Chars:
             return complement(members) if "NOT" in str(value) else members
         case "IN":
             negated = str(value[0][0]) == "NEGATE"
-            members = merged(span for item in value[negated:] for span in _set(*item))
+            members = merged(span for item in value[negated:] for span in characters_of(*item))
             return complement(members) if negated else members
     raise Unenforceable
 

@@ -133,7 +133,7 @@ class Rules:
                 most = "" if node["max"] < 0 else node["max"]
                 return f"({self._write(node['content'])}){{{node['min']},{most}}}"
             case "sequence" | "tag" | "closed_by_next":
-                return " ".join(self._row(list(_flatten(node))))
+                return " ".join(self._row(list(flatten(node))))
         raise ValueError(f"a {node['type']} node cannot stand in a value's grammar")
 
     def _row(self, parts: list[Json]) -> Iterator[str]:
@@ -147,17 +147,17 @@ class Rules:
                 yield part["rule"](parts.pop()["value"] if closed else "")
 
 
-def _flatten(node: Json) -> Iterator[Json]:
+def flatten(node: Json) -> Iterator[Json]:
     if node["type"] == "sequence":
         for element in node["elements"]:
-            yield from _flatten(element)
+            yield from flatten(element)
     elif node["type"] == "tag":
         content, end = node["content"], node["end"]
         # As in xgrammar, the text of a tag cannot hold the tag's end.
         if content["type"] == "any_text" and end and not any(e in end for e in content["excludes"]):
             content = content | {"excludes": [*content["excludes"], end]}
         yield {"type": "const_string", "value": node["begin"]}
-        yield from _flatten(content)
+        yield from flatten(content)
         yield {"type": "const_string", "value": end}
     else:
         yield node

@@ -17,6 +17,7 @@ from unspool.formats.parts.second_shape import both_shapes, can_be_told_apart
 from unspool.formats.parts.sides import Calls, Channels, Opening, modes_of
 from unspool.formats.parts.think_tags import ThinkTags
 from unspool.formats.parts.versions import VERSION, upgraded
+from unspool.grammars.gbnf import StructuralTag
 from unspool.grammars.grammar_request import GrammarRequest
 from unspool.part import Part, from_data, to_data
 from unspool.prompts.prompt import Renderer
@@ -114,7 +115,7 @@ class Format(Part):
         return format.channels.write(message, format.calls, self.start.opening(thinking))
 
     def structural_tag(self, request: GrammarRequest) -> Json:
-        """The grammar of a turn, for xgrammar."""
+        """The grammar of a turn, for xgrammar. Its `gbnf` is the same for llama.cpp."""
         if self.dialects is not None:
             dialect = self.dialects.default if request.dialect is None else request.dialect
             return self.in_dialect(dialect).structural_tag(request)
@@ -125,7 +126,7 @@ class Format(Part):
             request, markers=self._telltales, opens_reasoning=opens_reasoning
         )
         node = self.channels.grammar(request, both_shapes(self.calls))
-        return {"type": "structural_tag", "format": node}
+        return StructuralTag(type="structural_tag", format=node)
 
     @property
     def reasoning_markers(self) -> tuple[str, str] | None:
