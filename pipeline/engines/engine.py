@@ -72,7 +72,6 @@ class Engine(ABC):
     name: ClassVar[str]
     options: ClassVar[frozenset[str]]
     """The sampling options that it honours."""
-    takes_grammar: ClassVar[bool] = True
     adds_bos: ClassVar[bool] = False
     """It may put BOS before a text prompt, and cannot be told not to."""
     takes_images: ClassVar[bool] = False
@@ -145,8 +144,6 @@ class Engine(ABC):
         for name in sampling:
             if name not in self.options:
                 raise RequestError(name, f"is not an option that can be passed to {self.name}")
-        if grammar is not None and not self.takes_grammar:
-            raise UsageError(f"{self.name} takes no structural tags")
         if images and (isinstance(prompt, str) or not self.takes_images):
             raise UsageError("images need a prompt of token ids, and vLLM or SGLang")
         ids = prompt if isinstance(prompt, str | list) else list(prompt)  # choices share it

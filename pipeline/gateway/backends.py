@@ -74,9 +74,9 @@ class EngineBackend:
     def _again(
         self, request: ChatRequest, client_request: ClientRequest, choice: int, failures: int
     ) -> Run:
-        """The model meant to call, so where there is a grammar it now must, and validly."""
+        """The model meant to call, so now it must, and validly."""
         seeds = [choice + failures * client_request.n]
-        if self.engine.takes_grammar and not request.tool_choice.forces_a_call:
+        if not request.tool_choice.forces_a_call:
             required = request.tool_choice._replace(mode="required")
             with suppress(RequestError):  # no grammar can be made for these tools
                 return self._runs(replace(request, tool_choice=required), client_request, seeds)[0]
@@ -93,7 +93,7 @@ class EngineBackend:
         turn = prepare_turn(
             request,
             self.model,
-            constrain=self.engine.takes_grammar,
+            constrain=True,
             after_reasoning=self.after_reasoning,
             calls=self.calls,
         )

@@ -64,6 +64,7 @@ class Turn:
         self.pieces, compiler = vocabulary(syntax)
         tag = unspool.structural_tag(body, self.format)
         self.grammar = compiler.compile_structural_tag(json.dumps(tag))
+        self.gbnf = compiler.compile_grammar(tag.gbnf)
 
     def write(self, arguments, **options):
         text = json.dumps(arguments, **options)
@@ -75,8 +76,13 @@ class Turn:
         return self.format.write(message, thinking=False)
 
     def accepts(self, text):
-        matcher = xgrammar.GrammarMatcher(self.grammar)
-        return matcher.accept_string(text) and matcher.accept_token(len(self.pieces))
+        """Whether the structural tag accepts `text`. Its GBNF must agree."""
+        as_tag, as_gbnf = (
+            matcher.accept_string(text) and matcher.accept_token(len(self.pieces))
+            for matcher in map(xgrammar.GrammarMatcher, (self.grammar, self.gbnf))
+        )
+        assert as_gbnf == as_tag, text
+        return as_tag
 
     def read(self, text):
         """The value, or None if a key was repeated, which no grammar can prevent."""

@@ -73,6 +73,11 @@ def compiled(model, tag):
     return xgrammar.GrammarCompiler(vocabulary(model)[1]).compile_structural_tag(tag)
 
 
+@cache
+def compiled_gbnf(model, text):
+    return xgrammar.GrammarCompiler(vocabulary(model)[1], max_threads=1).compile_grammar(text)
+
+
 def matcher(model, body, **options):
     return xgrammar.GrammarMatcher(
         compiled(model, json.dumps(unspool.structural_tag(body, model, **options)))
@@ -80,8 +85,17 @@ def matcher(model, body, **options):
 
 
 def accepts(model, text, after_reasoning=False, **fields):
-    found = matcher(model, body_of(**fields), after_reasoning=after_reasoning)
-    return found.accept_string(text) and found.accept_token(len(vocabulary(model)[0]))
+    """Whether the structural tag accepts `text`. Its GBNF must agree."""
+    tag = unspool.structural_tag(body_of(**fields), model, after_reasoning=after_reasoning)
+    as_tag, as_gbnf = (
+        found.accept_string(text) and found.accept_token(len(vocabulary(model)[0]))
+        for found in map(
+            xgrammar.GrammarMatcher,
+            (compiled(model, json.dumps(tag)), compiled_gbnf(model, tag.gbnf)),
+        )
+    )
+    assert as_gbnf == as_tag, text
+    return as_tag
 
 
 @pytest.mark.parametrize("thinking", [True, False])

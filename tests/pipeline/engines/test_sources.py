@@ -66,7 +66,7 @@ async def test_the_grammar_goes_where_the_engine_takes_it():
         json.loads((await run(Sglang, grammar=grammar))[2]["sampling_params"]["structural_tag"])
         == grammar
     )
-    with pytest.raises(unspool.UsageError, match="no structural tags"):
+    with pytest.raises(unspool.UsageError, match="just as prepare"):
         await run(LlamaServer, grammar=grammar)
 
 

@@ -75,13 +75,11 @@ async def test_sampling_again_is_bounded():
     assert len(engine.requests) == 2
 
 
-async def test_with_no_grammar_a_strict_tool_is_validated():
+async def test_llama_server_gets_a_strict_tools_grammar():
     strict = [{"type": "function", "function": TOOLS[0]["function"] | {"strict": True}}]
-    wrong = Message(tool_calls=[ToolCall("", "weather", '{"days": "three"}')])
-    async with gateway(wrong, GOOD, kind=LlamaServer, resample=1) as (url, engine):
-        reply = await chat(url).create(**ASK | {"tools": strict})
-    assert reply.choices[0].message.tool_calls[0].function.arguments == '{"days": 3}'
-    assert len(engine.requests) == 2
+    async with gateway(GOOD, kind=LlamaServer) as (url, engine):
+        await chat(url).create(**ASK | {"tools": strict})
+    assert engine.requests[0][1]["grammar"].startswith("root ::= ")
 
 
 @pytest.mark.parametrize(

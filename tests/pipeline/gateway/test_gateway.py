@@ -83,8 +83,6 @@ async def test_a_stop_string_is_named_to_anthropics_clients():
 
 async def test_what_cannot_be_honoured_is_refused_by_name(http):
     cases = [
-        (CHAT, HI | {"tools": [tool("f")], "tool_choice": "required"}, "tool_choice"),
-        (CHAT, HI | {"response_format": {"type": "json_object"}}, "response_format"),
         (CHAT, HI | {"min_tokens": 3}, "min_tokens"),
         (CHAT, HI | {"audio": {}}, "audio"),
         (CHAT, HI | {"temperature": "hot"}, "temperature"),
