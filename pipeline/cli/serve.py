@@ -11,10 +11,10 @@ from functools import partial
 from typing import Any
 
 from unspool.cli.serve_log import configure_log
-from unspool.engines import Engine, LlamaServer, Sglang, Vllm
+from unspool.engines import Engine, LlamaServer, Sglang, Vllm, find_engine
 from unspool.events import UsageError
 from unspool.extras import needs_extra
-from unspool.model.loading import load
+from unspool.model.served import load_served
 from unspool.model.stream_setup import CALL_MODES
 from unspool.recordings import Recording, open_recording
 from unspool.recordings.recording import replay_model
@@ -28,11 +28,11 @@ _OPTIONS_VARIABLE = "UNSPOOL_SERVE_OPTIONS"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", metavar="M", help="a model id, path or format")
+    add("--model", metavar="M", help="a model id, path or format; default: ask the engine")
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--upstream", metavar="URL", help="the engine's address")
     source.add_argument("--replay", metavar="FILE", help="answer every request from this file")
-    add("--engine", choices=_ENGINES, help="what runs at --upstream")
+    add("--engine", choices=_ENGINES, help="what runs at --upstream; default: ask it")
     add("--tokenizer", metavar="DIR", help="a tokenizer's folder or hub id")
     add("--template", metavar="F", help="a Jinja chat template")
     add("--host", default="127.0.0.1", help="default: %(default)s")
@@ -164,7 +164,7 @@ def _gateway(options: argparse.Namespace) -> Any:
 
     configure_log()
     source = _source(options)
-    if not (options.model or (isinstance(source, Recording) and source.model)):
+    if isinstance(source, Recording) and not (options.model or source.model):
         raise UsageError("give --model")
     passed = (
         "after_reasoning",
@@ -188,7 +188,7 @@ def _gateway(options: argparse.Namespace) -> Any:
     given = options.tokenizer or None, options.template
     if isinstance(source, Recording):
         return create_app(replay_model(source, options.model, *given), source, **settings)
-    model = load(options.model, *given).with_files
+    model = load_served(source, options.model, *given)
     app = create_app(model, source, **settings)
     if model.vocabulary is None and (logger := host_logger()):
         logger.warning(
@@ -203,9 +203,7 @@ def _gateway(options: argparse.Namespace) -> Any:
 def _source(options: argparse.Namespace) -> Engine | Recording:
     if options.replay is not None:
         return open_recording(options.replay)
-    if options.engine is None:
-        raise UsageError(f"give --engine: {', '.join(_ENGINES)}")
-    return _ENGINES[options.engine](
+    return (find_engine if options.engine is None else _ENGINES[options.engine])(
         options.upstream,
         model=options.upstream_model,
         api_key=options.upstream_key,

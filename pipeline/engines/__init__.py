@@ -1,6 +1,7 @@
 """Sources of `TokenDelta`s: inference engines, over HTTP or in this process."""
 
 from unspool.chunks import EngineError
+from unspool.engines.discovery import find_engine
 from unspool.engines.engine import Engine
 from unspool.engines.llama_server import LlamaServer
 from unspool.engines.sglang import Sglang
@@ -15,6 +16,7 @@ __all__ = [
     "LlamaServer",
     "Sglang",
     "Vllm",
+    "find_engine",
     "from_sglang",
     "from_transformers",
     "from_vllm",

@@ -3,10 +3,12 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, Final
 
 import anyio
+import anyio.from_thread
 
 from unspool.chunks import EngineError, error_message
 from unspool.engines.answers import Answers
@@ -22,6 +24,8 @@ from unspool.extras import needs_extra
 from unspool.requests.chat_request import Json
 
 _MAX_REPLY_BYTES: Final = 2**20
+_MAX_ANSWER_BYTES: Final = 2**27
+"""Enough for a whole vocabulary, or for the ids of the longest prompt."""
 _MAX_LOOKUP_SECONDS: Final = 3
 _NO_SUCH_PAGE: Final = (400, 403, 404, 405, 501)
 
@@ -80,11 +84,43 @@ class Connection:
                     return None
         raise NotReady(f"the engine gave no answer at {path}")
 
+    def ask(self, path: str, body: Json | None = None) -> Json:
+        """GET a JSON object, or POST for one, and block. It is empty if there is no such page."""
+        try:
+            anyio.from_thread.run_sync(int)
+        except RuntimeError:  # no event loop started this thread, and one may be running in it
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(anyio.run, self._ask, path, body, True).result()
+        return anyio.from_thread.run(self._ask, path, body, False)
+
+    async def _ask(self, path: str, body: Json | None, loop_ends: bool) -> Json:
+        method, upload = ("GET", None) if body is None else ("POST", await upload_of(body))
+        patience, cause = self._timeout if body else _MAX_LOOKUP_SECONDS, "it is silent"
+        try:
+            with anyio.move_on_after(patience):
+                async with self._send(method, path, upload, closes=loop_ends) as reply:
+                    found, status = await _read(reply, _MAX_ANSWER_BYTES), reply.status
+                if status == 401:
+                    problem = "the engine's key is wrong or missing (401): give --upstream-key"
+                    raise EngineError(problem, status)
+                if status < 400 or status in _NO_SUCH_PAGE:
+                    return found if status == 200 and isinstance(found, dict) else {}
+                cause = f"its status is {status}"
+        except Disconnected as error:
+            cause = str(error)
+        raise NotReady(f"the engine gave no answer at {path}: {cause}", 503)
+
     def _send(
-        self, method: str, path: str, upload: tuple[int, bytes | AsyncIterator[bytes]] | None
+        self,
+        method: str,
+        path: str,
+        upload: tuple[int, bytes | AsyncIterator[bytes]] | None,
+        closes: bool = False,
     ) -> AbstractAsyncContextManager[Reply]:
         size, body = upload or (0, None)
         headers = self._headers | ({"content-length": str(size)} if size else {})
+        if closes:  # or the caller's client would keep a connection of a loop that has ended
+            headers["connection"] = "close"
         request = Request(method, self._url + path, headers, body, self._timeout, self._tls)
         if self._client is None and _under_asyncio():
             return self._through_aiohttp(request)
@@ -98,10 +134,10 @@ def _under_asyncio() -> bool:
         return False
 
 
-async def _read(reply: Reply) -> Any:
+async def _read(reply: Reply, limit: int = _MAX_REPLY_BYTES) -> Any:
     """A body as JSON, or else as text."""
     data = bytearray()
-    while len(data) <= _MAX_REPLY_BYTES and (block := await reply.read()):
+    while len(data) <= limit and (block := await reply.read()):
         data += block
     text = data.decode(errors="replace")
     with suppress(ValueError, RecursionError):

@@ -1,16 +1,28 @@
 """llama-server's `/completion`, which unlike its `/v1` gives ids and the matched stop string."""
 
+from urllib.parse import urlencode
+
+from unspool.engines.connection import NotReady
 from unspool.engines.engine import COMMON_OPTIONS, Completion, Engine
 from unspool.events import UsageError
 from unspool.requests.chat_request import Json
 from unspool.tokenizers.known_markers import known_markers
 
 _NATIVE_NAMES = {"max_tokens": "n_predict", "repetition_penalty": "repeat_penalty"}
+_OWN_OPTIONS = frozenset(
+    {"typical_p", "top_n_sigma", "min_keep", "samplers", "repeat_penalty", "repeat_last_n"}
+    | {"dry_multiplier", "dry_base", "dry_allowed_length", "dry_penalty_last_n"}
+    | {"dry_sequence_breakers", "dynatemp_range", "dynatemp_exponent", "xtc_probability"}
+    | {"xtc_threshold", "mirostat", "mirostat_tau", "mirostat_eta", "adaptive_target"}
+    | {"adaptive_decay", "cache_prompt", "id_slot", "n_cache_reuse", "n_keep", "n_discard"}
+    | {"t_max_predict_ms"}
+)
+"""None of these replaces the prompt or the grammar, loads an adapter or writes a file."""
 
 
 class LlamaServer(Engine):
     name = "llama"
-    options = COMMON_OPTIONS | {"typical_p"}
+    options = COMMON_OPTIONS | _OWN_OPTIONS
     adds_bos = True
 
     def request(self, completion: Completion) -> tuple[str, Json]:
@@ -30,8 +42,19 @@ class LlamaServer(Engine):
     async def _holds_grammar_back(self, completion: Completion, opening: str) -> bool:
         return False
 
+    @property
+    def _props_path(self) -> str:
+        """A router answers only for the model that is named."""
+        return f"/props?{urlencode(self._model)}" if self._model else "/props"
+
     async def _ask_context_length(self) -> object:
-        return (await self._connection.look_up("/props"))["default_generation_settings"]["n_ctx"]
+        props = await self._connection.look_up(self._props_path)
+        return props["default_generation_settings"]["n_ctx"]
+
+    async def _check_ready(self) -> None:
+        await super()._check_ready()
+        if await self._connection.status_of(self._props_path) == 401:  # its models need no key
+            raise NotReady("the engine's key is wrong or missing (401)", 401)
 
 
 def _gbnf(grammar: Json) -> str:

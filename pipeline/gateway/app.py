@@ -6,10 +6,12 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import anyio
+import anyio.to_thread
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -17,10 +19,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from unspool.engines import Engine, EngineError
+from unspool.engines import Engine, EngineError, find_engine
 from unspool.engines.credentials import Secrets, checked_key
-from unspool.events import UsageError
-from unspool.gateway.backends import Backend, EngineBackend, ReplayBackend
+from unspool.gateway.backends import Backend, EngineBackend, ReplayBackend, Runs
 from unspool.gateway.body_limit import BodyLimit
 from unspool.gateway.capacity import GatewayLimits
 from unspool.gateway.endpoint import NO_KEY, Endpoint, Service
@@ -30,6 +31,7 @@ from unspool.gateway.observer import Observer
 from unspool.gateway.preparation import Defaults, Preparer
 from unspool.gateway.recorder import Recorder
 from unspool.model.loading import ModelSource, load
+from unspool.model.served import SetupCheck, load_served
 from unspool.model.stock_stages import stock_pipeline
 from unspool.model.stream_setup import read_setup
 from unspool.prompts.jinja import compile_template
@@ -43,13 +45,14 @@ from unspool.stages.ids import random_id
 from unspool.tokenizers.adapt import tokenizer_of
 from unspool.wire.chat_reader import Chat
 from unspool.wire.messages_reader import Messages
+from unspool.wire.protocol import ClientRequest
 from unspool.wire.responses_reader import Responses
 from unspool.wire.sealing import Seal
 
 
 def create_app(
     model: ModelSource | None,
-    engine: Engine | Recording,
+    engine: Engine | Recording | str,
     *,
     tokenizer: Any = None,
     template: TemplateSource | None = None,
@@ -73,7 +76,8 @@ def create_app(
 ) -> Starlette:
     """The gateway as an ASGI app, to serve or to mount. docs/gateway.md describes the options.
 
-    In front of a recording, `model` may be None, which stands for the one that wrote it.
+    `engine` may be a URL, and `model` may be None, for the one that the engine serves or that wrote
+    the recording. The engine is then asked, and this call waits until it is up.
     """
     limits = GatewayLimits(
         keep_alive=keep_alive,
@@ -89,14 +93,19 @@ def create_app(
     defaults = Defaults(effort, template_options)
     image_policy = ImagePolicy(max_images, max_image_bytes, allow_image_urls)
     backend: Backend
+    check = None
+    if isinstance(engine, str):
+        engine = find_engine(engine)
+        model, tokenizer, template = load_served(engine, model, tokenizer, template), None, None
     if isinstance(engine, Recording):
         loaded = replay_model(engine, model, tokenizer, template)
         setup = replay_setup(engine, loaded, calls=calls, new_id=random_id)
         backend = ReplayBackend(engine, setup)
-    elif model is None:
-        raise UsageError("give the model: only a recording names its own")
     else:
-        loaded = load(model, tokenizer, template).with_files
+        if model is None:
+            loaded = load_served(engine, None, tokenizer, template)
+        else:
+            loaded = load(model, tokenizer, template).with_files
         if loaded.files.tokenizer_error is not None:
             raise loaded.files.tokenizer_error
         setup = read_setup(loaded, calls=calls)
@@ -107,6 +116,8 @@ def create_app(
                 tokenizer_of(loaded.vocabulary).encode("a", controls=controls)
         images = ImageRoute(loaded, engine, image_policy)
         backend = EngineBackend(loaded, engine, after_reasoning, calls, images)
+        check = SetupCheck(engine, loaded)
+        backend = partial(_after, check, backend)
     stock_pipeline(setup)  # a mistake should not wait for a client
     live = None if isinstance(engine, Recording) else engine
     recorder = None if record is None else Recorder(Path(record), record_when, record_max_bytes)
@@ -128,10 +139,15 @@ def create_app(
             Route("/v1/models/{id:path}", gateway.models),
             Route("/metrics", gateway.metrics),
             Route("/health", gateway.health),
-            Route("/ready", Readiness(live, limits.ready_timeout).answer),
+            Route("/ready", Readiness(live, limits.ready_timeout, check).answer),
         ],
         exception_handlers={HTTPException: gateway.no_route},
     )
+
+
+def _after(check: SetupCheck, backend: Backend, request: ClientRequest) -> Runs:
+    check()
+    return backend(request)
 
 
 @dataclass(frozen=True)
@@ -190,8 +206,10 @@ class _Gateway:
 class Readiness:
     """Tells whether the engine can take requests. It needs no key, so probes share one question."""
 
-    def __init__(self, engine: Engine | None, timeout: float) -> None:
-        self._engine, self._timeout = engine, timeout
+    def __init__(
+        self, engine: Engine | None, timeout: float, check: SetupCheck | None = None
+    ) -> None:
+        self._engine, self._timeout, self._check = engine, timeout, check
         self._asking = anyio.Lock()
         self._answers, self._ready = 0, True
 
@@ -211,6 +229,8 @@ class Readiness:
             with anyio.CancelScope(deadline=deadline):
                 if self._engine is not None:
                     await self._engine._check_ready()
+                if self._check is not None:
+                    await anyio.to_thread.run_sync(self._check, abandon_on_cancel=True)
                 return True
             raise EngineError(f"the engine did not answer in {self._timeout} seconds")
         except EngineError as error:

@@ -38,12 +38,18 @@ class IdCache:
         return IdCache, (self._capacity,)
 
     def ids_of(self, text: str, encode: Callable[[str], list[int]]) -> Sequence[int]:
+        known = self.get(text)
+        return self.put(text, encode(text)) if known is None else known
+
+    def get(self, text: str) -> Sequence[int] | None:
         key = text, _salt.get()
         with self._lock:
             if (known := self._ids.get(key)) is not None:
                 self._ids.move_to_end(key)
-                return known
-        ids = encode(text)
+            return known
+
+    def put(self, text: str, ids: list[int]) -> list[int]:
+        key = text, _salt.get()
         # One huge text must not push out all the rest.
         if (size := _size_of(key, ids)) <= self._capacity // 4:
             packed = array("I", ids)

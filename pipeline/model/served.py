@@ -1,0 +1,109 @@
+"""Loads the model that a running engine serves, and checks one that the caller chose."""
+
+import os
+from contextlib import suppress
+from typing import Any, Final
+
+from unspool.chunks import EngineError
+from unspool.engines import Engine, LlamaServer, Sglang
+from unspool.engines.connection import NotReady
+from unspool.engines.discovery import kind_of, served_model, when_up
+from unspool.engines.llama_tokenizer import LlamaTokenizer
+from unspool.events import UsageError
+from unspool.model.loading import Model, ModelSource, load
+from unspool.prompts.model_files import TemplateSource
+from unspool.tokenizers.tokenizer import Tokenizer
+
+_SAMPLE: Final = "The weather in Paris is 21 degrees, according to get_weather(city)."
+
+
+def load_served(
+    engine: Engine,
+    model: ModelSource | None = None,
+    tokenizer: Any = None,
+    template: TemplateSource | None = None,
+    *,
+    wait: float | None = None,
+) -> Model:
+    """`load`, with the engine's own for whatever is not given. It blocks.
+
+    Args:
+        wait: For how many seconds to wait for an engine that must be asked and is not up yet.
+            By default there is no limit.
+    """
+    if isinstance(model, str | os.PathLike) and os.path.isdir(os.path.expanduser(model)):
+        in_folder = load(model, tokenizer, template)
+        if in_folder.vocabulary is not None or in_folder.files.tokenizer_error:
+            model, tokenizer, template = in_folder, None, None
+        elif in_folder.files.template is not None:
+            template = template or model
+    lends = isinstance(engine, LlamaServer) and tokenizer is None and not isinstance(model, Model)
+    if model is None or lends:
+        is_known = when_up(lambda: _is_known(engine), wait)
+        if isinstance(engine, LlamaServer) and lends and (is_known or model is None):
+            tokenizer = when_up(lambda: LlamaTokenizer(engine), wait)
+    name = model or when_up(lambda: _name(engine), wait)
+    try:
+        loaded = load(name, tokenizer, template).with_files
+    except UsageError as error:
+        if model is not None:
+            raise
+        raise UsageError(f"the engine serves {name}; give --model, since {error}") from None
+    with suppress(NotReady):
+        _check(engine, loaded)
+    return loaded
+
+
+class SetupCheck:
+    """Raises `EngineError` if the engine is not what the model was loaded for. It passes once."""
+
+    def __init__(self, engine: Engine, model: Model) -> None:
+        self._engine, self._model, self._passed = engine, model, False
+
+    def __call__(self) -> None:
+        try:
+            with suppress(EngineError):  # a request will show that better
+                if not self._passed:
+                    _check(self._engine, self._model)
+                    self._passed = True
+        except UsageError as error:
+            raise EngineError(str(error)) from None
+
+
+def _name(engine: Engine) -> str:
+    """The model's folder or hub id, where the engine tells that, and not only an alias."""
+    entry = served_model(engine)
+    about = engine._connection.ask("/get_model_info") if isinstance(engine, Sglang) else {}
+    place = str(about.get("tokenizer_path") or entry.get("root") or entry.get("id"))
+    is_elsewhere = os.path.isabs(place) and not os.path.isdir(place)
+    return str(entry.get("id")) if is_elsewhere else place
+
+
+def _is_known(engine: Engine) -> bool:
+    """Whether the server says what it is. It raises if that is another kind of engine."""
+    kind = kind_of(engine._connection)
+    if kind is not None and kind.name != engine.name and not isinstance(engine, kind):
+        raise UsageError(f"the engine is {kind.name}, not {engine.name}: leave out --engine")
+    return kind is not None
+
+
+def _check(engine: Engine, model: Model) -> None:
+    """The engine's ids must mean the same to our tokenizer, though it may cut a text otherwise."""
+    ours = model.vocabulary
+    if not _is_known(engine) or not isinstance(ours, Tokenizer):
+        return
+    template = model.files.template.source if model.files.template else ""
+    markers = [t for t in ours.controls if t in model.spoken.table.tokens or t in template]
+    text = " ".join([_SAMPLE, *(marker for marker in markers if marker.strip())])
+    body: dict[str, Any] = {"prompt": text, "add_special_tokens": False}
+    if isinstance(engine, LlamaServer):
+        body = {"content": text}
+    ids = engine._connection.ask("/tokenize", body | engine._model).get("tokens")
+    if isinstance(ids, list) and (
+        "".join(ours.decode(ids).split()) != "".join(text.split())
+        or not set(ours.encode(text)).intersection(ours.controls.values()).issubset(ids)
+    ):
+        raise UsageError(
+            "the tokenizer is not the engine's, so the model would read nonsense: "
+            "leave out --tokenizer and --model, or give those of the model that the engine serves"
+        )
