@@ -68,7 +68,7 @@ def kind_of(connection: Connection) -> type[Engine] | None:
         if field in page:
             raise UsageError(
                 f"the server is {name}, whose raw routes lose control tokens: run the model on "
-                "llama-server, or clean this server's chat streams with unspool.clean_chat"
+                "llama-server, or keep it and give your SDK `unspool.http_client()`"
             )
     return None
 

@@ -242,7 +242,7 @@ async def test_the_command_with_two_workers(http, recording):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (["--model", "kimi_k3"], "--engine"),
+        (["--model", "no-such-model", "--engine", "vllm"], "no-such-model"),
         (["--model", "kimi_k2", "--engine", "vllm"], "--template"),
     ],
 )
