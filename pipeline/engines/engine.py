@@ -192,6 +192,9 @@ class Engine(ABC):
         """Whether a grammar would start only after reasoning. None if that cannot be found out."""
         return None
 
+    async def _convert_grammar(self, grammar: Json) -> None:  # noqa: B027
+        """For an engine with another notation, so that `request` need not block on the work."""
+
     async def _stream(
         self, completion: Completion, grammar: TurnGrammar | None, burst: Burst | None
     ) -> AsyncGenerator[TokenDelta, None]:
@@ -202,6 +205,8 @@ class Engine(ABC):
         if grammar is not None:
             held = await self._holds_grammar_back(completion, grammar.opening)
             completion = dataclasses.replace(completion, grammar=await grammar.starting(held))
+        if completion.grammar is not None:
+            await self._convert_grammar(completion.grammar)
         alternatives = completion.sampling.get("logprobs")
         entries = LogprobEntries(alternatives, completion.vocabulary)
         ids_alone = self.reads_ids_alone(completion)

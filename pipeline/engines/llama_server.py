@@ -2,6 +2,8 @@
 
 from urllib.parse import urlencode
 
+import anyio.to_thread
+
 from unspool.engines.connection import NotReady
 from unspool.engines.engine import COMMON_OPTIONS, Completion, Engine
 from unspool.events import UsageError
@@ -38,6 +40,9 @@ class LlamaServer(Engine):
         return "/completion", body | {
             "preserved_tokens": sorted(completion.markers or _any_markers(completion))
         }
+
+    async def _convert_grammar(self, grammar: Json) -> None:
+        await anyio.to_thread.run_sync(_gbnf, grammar)  # the grammar keeps the result
 
     async def _holds_grammar_back(self, completion: Completion, opening: str) -> bool:
         return False

@@ -7,6 +7,7 @@ from typing import Any
 from unspool.events import RequestError
 from unspool.formats import Format
 from unspool.formats.parts.sides import Opening
+from unspool.grammars.gbnf import StructuralTag
 from unspool.grammars.grammar_request import GrammarRequest, needs_grammar
 from unspool.model.loading import Model, ModelSource, load
 from unspool.model.stock_stages import stock_pipeline
@@ -26,8 +27,8 @@ class Turn:
     """All that a server needs to answer one request."""
 
     prompt: Prompt
-    grammar: Json | None
-    """A structural tag for xgrammar, or None if nothing needs constraining."""
+    grammar: StructuralTag | None
+    """A structural tag for xgrammar with its `gbnf`, or None if nothing needs constraining."""
     pipeline: Pipeline
     markers: frozenset[str]
     """The format's control tokens, for an engine that must be told which to keep."""
@@ -123,7 +124,7 @@ def structural_tag(
     after_reasoning: bool = False,
     tokenizer: Any = None,
     template: TemplateSource | None = None,
-) -> Json | None:
+) -> StructuralTag | None:
     """A grammar for xgrammar, or None if nothing needs constraining.
 
     Args:
@@ -137,7 +138,7 @@ def structural_tag(
 
 def grammar_for(
     request: OutputRules, model: Model, opening: Opening, after_reasoning: bool = False
-) -> Json | None:
+) -> StructuralTag | None:
     """`structural_tag`, for a caller who knows what the prompt left open."""
     format, dialect = model.format, model.dialect
     if not needs_grammar(request):

@@ -21,7 +21,6 @@ from unspool.grammars.gbnf import StructuralTag
 from unspool.grammars.grammar_request import GrammarRequest
 from unspool.part import Part, from_data, to_data
 from unspool.prompts.prompt import Renderer
-from unspool.requests.chat_request import Json
 from unspool.stages.calls.reader import MakeReader, Reader
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.lexing.modes import Table
@@ -114,7 +113,7 @@ class Format(Part):
         format = self._readable
         return format.channels.write(message, format.calls, self.start.opening(thinking))
 
-    def structural_tag(self, request: GrammarRequest) -> Json:
+    def structural_tag(self, request: GrammarRequest) -> StructuralTag:
         """The grammar of a turn, for xgrammar. Its `gbnf` is the same for llama.cpp."""
         if self.dialects is not None:
             dialect = self.dialects.default if request.dialect is None else request.dialect
