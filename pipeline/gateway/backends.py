@@ -13,6 +13,7 @@ from unspool.engines.engine import TurnGrammar
 from unspool.engines.event_stream import Burst
 from unspool.events import RequestError, UsageError
 from unspool.gateway.image_route import ImageRoute
+from unspool.gateway.obedience import checked
 from unspool.model.loading import Model
 from unspool.model.stream_setup import Setup
 from unspool.model.turn import Turn, grammar_for, prepare_turn
@@ -136,11 +137,12 @@ class EngineBackend:
             return source
 
         runs: Runs = []
+        pipeline = checked(turn.pipeline, request)
         for choice in choices:
             again = (
                 partial(self._again, request, client_request, choice) if request.functions else None
             )
-            runs.append(Run(turn.pipeline, partial(start, choice), size, again))
+            runs.append(Run(pipeline, partial(start, choice), size, again))
         return runs
 
     def _sampling_defaults(self, has_images: bool) -> Json:

@@ -24,7 +24,6 @@ CASES = [
     ({"tools": STRICT}, 2),
     ({"tool_choice": NAMED}, 1),
     ({"parallel_tool_calls": False}, 1),
-    ({"tool_choice": "none"}, 0),
 ]
 
 
@@ -41,7 +40,8 @@ def template_for(format):
 async def test_each_constraint_is_sent_and_its_output_read(format):
     name, answer = format.name, Message("Hm." * bool(format.reasoning_markers), '{"a": 1}')
     calling = Message(answer.reasoning, "", CALLING.tool_calls)
-    outputs = [written(calling, name)] * len(CASES) + [written(answer, name)]
+    outputs = [written(calling, name)] * len(CASES) + [written(answer, name)] * 2
+    outputs.append(written(calling, name))
     async with (
         gateway(*outputs, model=name, template=template_for(format)) as (url, engine),
         httpx2.AsyncClient(trust_env=False, verify=False) as http,
@@ -59,5 +59,7 @@ async def test_each_constraint_is_sent_and_its_output_read(format):
             calls = (await ask(fields)).get("tool_calls") or []
             arguments = [json.loads(call["function"]["arguments"]) for call in calls]
             assert arguments == [json.loads(c.arguments) for c in CALLING.tool_calls[:count]]
-        message = await ask({"response_format": {"type": "json_object"}})
-        assert message["content"] == answer.content
+        for fields in ({"response_format": {"type": "json_object"}}, {"tool_choice": "none"}):
+            assert (await ask(fields))["content"] == answer.content
+        reply = await http.post(f"{url}/v1/chat/completions", json=BODY | {"tool_choice": "none"})
+        assert (reply.status_code, reply.json()["error"]["code"]) == (502, "grammar_ignored")
