@@ -46,6 +46,15 @@ def fit(limit: int, prompt: str | list[int], window: int | None) -> int:
     return min(limit, window - used)
 
 
+def raise_if_crowded(error: EngineError) -> None:
+    """llama-server's slots share one window, and this is what it says when together they fill it.
+
+    Its words are not passed on, since agents would read them as a reason to compact.
+    """
+    if "Context size has been exceeded" in str(error):
+        raise EngineError("the engine is busy: other requests fill its cache", 503) from error
+
+
 def is_overflow(error: EngineError) -> bool:
     return error.status in (400, 413, 422, 500, 502) and bool(_OVERFLOW.search(str(error)))
 

@@ -39,20 +39,26 @@ def find_engine(url: str, *, wait: float | None = None, **options: Any) -> Engin
             "the server does not say that it is vLLM, SGLang or llama-server: check its address, "
             "or give --engine and --model"
         )
-    return kind(url, **options)
+    engine = kind(url, **options)
+    if kind is LlamaServer and not engine._model:
+        entry = when_up(lambda: served_model(engine), wait)
+        if "status" in entry:  # a router, which must be told even of its only model
+            return kind(url, **options | {"model": entry["id"]})
+    return engine
 
 
 def when_up(ask: Callable[[], T], wait: float | None) -> T:
     """Ask until the engine answers, for `wait` seconds at most."""
-    start, said = time.monotonic(), None
+    start, logger = time.monotonic(), host_logger()
     while True:
         try:
             return ask()
         except NotReady as error:
             if wait is not None and time.monotonic() - start >= wait:
                 raise
-            if str(error) != said and (logger := host_logger()):
-                logger.warning("waiting for the engine", cause=(said := str(error)))
+            if logger is not None:
+                logger.warning("waiting for the engine", cause=str(error))
+                logger = None  # once is enough
         time.sleep(0.5)
 
 
@@ -83,8 +89,9 @@ def served_model(engine: Engine) -> Json:
     models, name = listed_models(engine._connection), engine._model.get("model")
     named = [model for model in models if name in (model.get("id"), *model.get("aliases", ()))]
     entries = named or [model for model in models if not model.get("parent")]
+    is_refused = name and not named and isinstance(engine, Vllm)  # the others ignore a wrong name
     # vLLM lists one model under each of its names.
-    if len({model.get("root") or model.get("id") for model in entries}) != 1:
+    if is_refused or len({model.get("root") or model.get("id") for model in entries}) != 1:
         names = ", ".join(str(model.get("id")) for model in models) or "none"
         raise UsageError(f"give --upstream-model one of the engine's models: it lists {names}")
     bases = (model for model in models if model.get("id") == entries[0].get("parent", ...))

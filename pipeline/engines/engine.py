@@ -13,7 +13,13 @@ from msgspec.structs import replace
 
 from unspool.chunks import ChunkReader, EngineError, LogprobEntries
 from unspool.engines.connection import Connection, NotReady
-from unspool.engines.context_window import ContextOverflow, fit, is_overflow, refit
+from unspool.engines.context_window import (
+    ContextOverflow,
+    fit,
+    is_overflow,
+    raise_if_crowded,
+    refit,
+)
 from unspool.engines.credentials import Secrets, checked_engine_key
 from unspool.engines.event_stream import Burst, EventSplitter
 from unspool.engines.http_clients import Disconnected
@@ -236,6 +242,7 @@ class Engine(ABC):
                 if isinstance(error, Disconnected) and reader.finished:
                     break
                 error.args = (self._secrets.without_keys(str(error)),)  # it may echo the key
+                raise_if_crowded(error)
                 if not is_overflow(error):
                     raise
                 if started:

@@ -1,11 +1,14 @@
 """Loads the model that a running engine serves, and checks one that the caller chose."""
 
+import math
 import os
+import threading
+import time
 from contextlib import suppress
 from typing import Any, Final
 
 from unspool.chunks import EngineError
-from unspool.engines import Engine, LlamaServer, Sglang
+from unspool.engines import Engine, LlamaServer, Sglang, Vllm
 from unspool.engines.connection import NotReady
 from unspool.engines.discovery import kind_of, served_model, when_up
 from unspool.engines.llama_tokenizer import LlamaTokenizer
@@ -14,7 +17,8 @@ from unspool.model.loading import Model, ModelSource, load
 from unspool.prompts.model_files import TemplateSource
 from unspool.tokenizers.tokenizer import Tokenizer
 
-_SAMPLE: Final = "The weather in Paris is 21 degrees, according to get_weather(city)."
+_SAMPLE: Final = "The weather in Paris is 21 degrees, says get_weather(city). Größe, погода, 天气"
+"""Related vocabularies agree on the ids of common English."""
 
 
 def load_served(
@@ -55,25 +59,47 @@ def load_served(
 
 
 class SetupCheck:
-    """Raises `EngineError` if the engine is not what the model was loaded for. It passes once."""
+    """Raises `EngineError` while the engine is not what the model was loaded for. It blocks.
 
-    def __init__(self, engine: Engine, model: Model) -> None:
-        self._engine, self._model, self._passed = engine, model, False
+    An engine may be restarted with another model, so a verdict holds only for `interval` seconds.
+    """
+
+    def __init__(self, engine: Engine, model: Model, interval: float = 5) -> None:
+        self._engine, self._model, self._interval = engine, model, interval
+        self._asking = threading.Lock()
+        self._due, self._has_passed = 0.0, False
+        self._problem: str | None = None
 
     def __call__(self) -> None:
+        # Once it has passed, no request waits for another's question.
+        if time.monotonic() >= self._due and self._asking.acquire(blocking=not self._has_passed):
+            try:
+                if time.monotonic() >= self._due:
+                    self._ask()
+            finally:
+                self._asking.release()
+        if self._problem is not None:
+            raise EngineError(self._problem)
+
+    def _ask(self) -> None:
+        start, rest = time.monotonic(), self._interval
         try:
-            with suppress(EngineError):  # a request will show that better
-                if not self._passed:
-                    _check(self._engine, self._model)
-                    self._passed = True
+            if not _check(self._engine, self._model):
+                rest = math.inf
+            self._problem, self._has_passed = None, True
         except UsageError as error:
-            raise EngineError(str(error)) from None
+            self._problem, self._has_passed = str(error), False
+        except EngineError:  # a request will show that better
+            rest = min(rest, time.monotonic() - start)  # a silent engine must not hold up each one
+        self._due = time.monotonic() + rest
 
 
 def _name(engine: Engine) -> str:
     """The model's folder or hub id, where the engine tells that, and not only an alias."""
     entry = served_model(engine)
-    about = engine._connection.ask("/get_model_info") if isinstance(engine, Sglang) else {}
+    about = {}
+    if isinstance(engine, Sglang):
+        about = engine._connection.ask("/model_info") or engine._connection.ask("/get_model_info")
     place = str(about.get("tokenizer_path") or entry.get("root") or entry.get("id"))
     is_elsewhere = os.path.isabs(place) and not os.path.isdir(place)
     return str(entry.get("id")) if is_elsewhere else place
@@ -87,23 +113,35 @@ def _is_known(engine: Engine) -> bool:
     return kind is not None
 
 
-def _check(engine: Engine, model: Model) -> None:
+def _check(engine: Engine, model: Model) -> bool:
+    """Raise `UsageError` if they do not fit. False for a server that does not say what it is."""
+    ours, is_known = model.vocabulary, _is_known(engine)
+    if isinstance(ours, LlamaTokenizer):
+        if ours.is_outdated():
+            raise UsageError("the engine now serves another model: restart the gateway")
+        return True
+    if is_known and isinstance(engine, Vllm) and engine._model:
+        served_model(engine)
+    if is_known and isinstance(ours, Tokenizer) and not _reads_alike(engine, model, ours):
+        raise UsageError(
+            "the tokenizer is not the engine's, so the model would read nonsense: "
+            "leave out --tokenizer and --model, or give those of the model that the engine serves"
+        )
+    return is_known
+
+
+def _reads_alike(engine: Engine, model: Model, ours: Tokenizer) -> bool:
     """The engine's ids must mean the same to our tokenizer, though it may cut a text otherwise."""
-    ours = model.vocabulary
-    if not _is_known(engine) or not isinstance(ours, Tokenizer):
-        return
     template = model.files.template.source if model.files.template else ""
     markers = [t for t in ours.controls if t in model.spoken.table.tokens or t in template]
+    if "[INST]" in ours.controls and not isinstance(engine, LlamaServer):
+        markers = []  # Mistral's own tokenizer, which an engine may use, finds none in a text
     text = " ".join([_SAMPLE, *(marker for marker in markers if marker.strip())])
     body: dict[str, Any] = {"prompt": text, "add_special_tokens": False}
     if isinstance(engine, LlamaServer):
         body = {"content": text}
     ids = engine._connection.ask("/tokenize", body | engine._model).get("tokens")
-    if isinstance(ids, list) and (
-        "".join(ours.decode(ids).split()) != "".join(text.split())
-        or not set(ours.encode(text)).intersection(ours.controls.values()).issubset(ids)
-    ):
-        raise UsageError(
-            "the tokenizer is not the engine's, so the model would read nonsense: "
-            "leave out --tokenizer and --model, or give those of the model that the engine serves"
-        )
+    if not isinstance(ids, list):
+        return True  # a proxy may not pass that route on
+    control_ids = set(ours.encode(text)).intersection(ours.controls.values())
+    return "".join(ours.decode(ids).split()) == "".join(text.split()) and control_ids <= set(ids)

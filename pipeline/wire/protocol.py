@@ -21,8 +21,24 @@ SAMPLING: Final[dict[str, Any]] = {
     "logit_bias": dict,
     "ignore_eos": bool,
     "cache_salt": str,
+    # llama-server's own.
+    **dict.fromkeys(("repeat_penalty", "dry_multiplier", "dry_base", "top_n_sigma"), _NUMBER),
+    **dict.fromkeys(("dynatemp_range", "dynatemp_exponent", "mirostat_tau"), _NUMBER),
+    **dict.fromkeys(("mirostat_eta", "xtc_probability", "xtc_threshold"), _NUMBER),
+    **dict.fromkeys(("adaptive_target", "adaptive_decay"), _NUMBER),
+    **dict.fromkeys(("id_slot", "n_cache_reuse", "n_keep", "n_discard", "min_keep"), int),
+    **dict.fromkeys(("mirostat", "repeat_last_n", "dry_penalty_last_n"), int),
+    **dict.fromkeys(("dry_allowed_length", "t_max_predict_ms"), int),
+    "dry_sequence_breakers": list[str],
+    "samplers": _STOP,
+    "cache_prompt": bool,
 }
 """Options that go to the engine as they are, in any protocol."""
+_RANGES: Final = {
+    "mirostat": (0, 2),
+    **dict.fromkeys(("repeat_last_n", "dry_penalty_last_n"), (-1, 2**24)),
+}
+"""llama-server does not check these: it aborts, or allocates as much as it is told."""
 
 _IGNORED: Final = (
     *("model", "stream", "user", "metadata", "client_metadata", "store", "service_tier"),
@@ -86,12 +102,17 @@ def read_sampling(body: Json, known: Collection[str], limit: str, stop: str | No
             if decode(value, int, name) < 1:
                 raise RequestError(name, "must be at least 1")
             sampling["max_tokens"] = value
+        elif name == "n_predict":  # llama-server's name for the limit, where -1 is none
+            if decode(value, int, name) > 0:
+                sampling.setdefault("max_tokens", value)
         elif name == stop:
             strings = [value] if isinstance(value, str) else decode(value, _STOP, name)
             if strings := [string for string in strings if string]:
                 sampling["stop"] = strings
         elif name in SAMPLING:
             sampling[name] = decode(value, SAMPLING[name], name)
+            if (bounds := _RANGES.get(name)) and not bounds[0] <= value <= bounds[1]:
+                raise RequestError(name, f"must be from {bounds[0]} to {bounds[1]}")
         else:
             raise RequestError(name, "is not supported by this server")
     return sampling

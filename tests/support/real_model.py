@@ -23,9 +23,10 @@ def llama_server(*options):
     return _running(command, "/health")
 
 
-def gateway(upstream):
+def gateway(upstream, *options):
     """A context manager that gives the URL of a gateway that is told only where the engine is."""
-    return _running([sys.executable, "-m", "unspool", "serve", "--upstream", upstream], "/ready")
+    command = [sys.executable, "-m", "unspool", "serve", "--upstream", upstream, *options]
+    return _running(command, "/ready")
 
 
 @contextlib.contextmanager
@@ -46,6 +47,9 @@ def _running(command, ready_path, seconds=120):
                 time.sleep(0.5)
             yield url
         finally:
+            process.terminate()  # a gateway that is killed would leave its workers behind
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(10)
             process.kill()
 
 
