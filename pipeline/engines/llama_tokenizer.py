@@ -12,7 +12,7 @@ from unspool.engines.discovery import served_model
 from unspool.engines.llama_server import LlamaServer
 from unspool.requests.chat_request import Json
 from unspool.tokenizers.id_cache import IdCache
-from unspool.tokenizers.tokenizer import UNKNOWN, Part, Tokenizer, any_control
+from unspool.tokenizers.tokenizer import UNKNOWN, Part, Tokenizer, any_control, well_formed
 
 _MARKER: Final = regex.compile(r"<\|.+\|>|(?=.*[\p{L}\p{N}])[\p{P}\p{S}].+[\p{P}\p{S}]")
 """No route gives a token's type, but ordinary tokens do not enclose letters in punctuation."""
@@ -95,7 +95,8 @@ class LlamaTokenizer(Tokenizer):
                 split[at + 1] = split[at + 1].lstrip(_SPACE)
         known = {text: self._cache.get(text) if text else () for text in split[::2]}
         new = [text for text, ids in known.items() if ids is None]
-        for text, found in zip(new, self._tokenize([self._cut(t) for t in new]), strict=True):
+        in_pieces = [self._cut(well_formed(text)) for text in new]
+        for text, found in zip(new, self._tokenize(in_pieces), strict=True):
             known[text] = self._cache.put(text, found)
         ids: list[int] = []
         for at, text in enumerate(split):

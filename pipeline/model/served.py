@@ -7,12 +7,15 @@ import time
 from contextlib import suppress
 from typing import Any, Final
 
+from msgspec.structs import replace
+
 from unspool.chunks import EngineError
 from unspool.engines import Engine, LlamaServer, Sglang, Vllm
 from unspool.engines.connection import NotReady
 from unspool.engines.discovery import kind_of, served_model, when_up
 from unspool.engines.llama_tokenizer import LlamaTokenizer
 from unspool.events import UsageError
+from unspool.formats.registry import named_format
 from unspool.model.loading import Model, ModelSource, load
 from unspool.prompts.model_files import TemplateSource
 from unspool.tokenizers.tokenizer import Tokenizer
@@ -48,7 +51,11 @@ def load_served(
             tokenizer = when_up(lambda: LlamaTokenizer(engine), wait)
     name = model or when_up(lambda: _name(engine), wait)
     try:
-        loaded = load(name, tokenizer, template).with_files
+        if model is None and tokenizer is not None and named_format(str(name)):
+            # An alias such as "mistral" may be a format's name by chance, so the template decides.
+            loaded = replace(load(f"{name}.gguf", tokenizer, template), name=name)
+        else:
+            loaded = load(name, tokenizer, template).with_files
     except UsageError as error:
         if model is not None:
             raise
@@ -144,4 +151,4 @@ def _reads_alike(engine: Engine, model: Model, ours: Tokenizer) -> bool:
     if not isinstance(ids, list):
         return True  # a proxy may not pass that route on
     control_ids = set(ours.encode(text)).intersection(ours.controls.values())
-    return "".join(ours.decode(ids).split()) == "".join(text.split()) and control_ids <= set(ids)
+    return "".join(text.split()) in "".join(ours.decode(ids).split()) and control_ids <= set(ids)

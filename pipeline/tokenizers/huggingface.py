@@ -15,7 +15,7 @@ from unspool.tokenizers.aliases import (
     runnable,
 )
 from unspool.tokenizers.id_cache import IdCache
-from unspool.tokenizers.tokenizer import UNKNOWN, Part, Tokenizer, any_control
+from unspool.tokenizers.tokenizer import UNKNOWN, Part, Tokenizer, any_control, well_formed
 
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _SHIFTED = [byte for byte in range(0x100) if byte not in _PRINTABLE]
@@ -33,11 +33,6 @@ def sentencepiece_bytes(token: str) -> bytes:
     if byte := _byte_token(token):
         return bytes.fromhex(byte[1])
     return token.replace("▁", " ").encode()
-
-
-def _whole(text: str) -> str:
-    """Text without lone surrogates, which `tokenizers` refuses."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 class _Pieces(Tokenizer):
@@ -90,7 +85,7 @@ class FastTokenizer(_Pieces):
         return self.encode_parts([(text, controls)])
 
     def encode_parts(self, parts: Sequence[Part], *, is_first: bool = True) -> list[int]:
-        parts = [(_whole(text), controls) for text, controls in parts]
+        parts = [(well_formed(text), controls) for text, controls in parts]
         if is_first and len(parts) == 1 and parts[0][1]:
             return self._encode_in_stretches(parts[0][0])
         starts = [

@@ -14,6 +14,11 @@ Part = tuple[str, bool]
 """Text, and whether a control token's spelling in it is that token."""
 
 
+def well_formed(text: str) -> str:
+    """Text without lone surrogates, which `tokenizers` and llama-server refuse."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def any_control(controls: Iterable[str]) -> re.Pattern[str]:
     """A pattern whose `split` gives text and spellings by turns."""
     return re.compile(f"({_longest_of(filter(None, controls)) or '(?!)'})")

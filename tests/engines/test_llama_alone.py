@@ -67,6 +67,7 @@ def test_a_prompt_has_the_ids_that_the_models_own_files_give(upstream, folder):
         return [i for i in ids if i in own.vocabulary.controls.values()]
 
     assert ids(lent, "Mild, 21 °C. 東京") == ids(own, "Mild, 21 °C. 東京")
+    assert ids(lent, "cut \ud83d") == ids(own, "cut \ud83d")
     assert controls(ids(lent, QUOTED)) == controls(ids(own, "Mild."))
     assert QUOTED in own.vocabulary.decode(ids(lent, QUOTED))
 

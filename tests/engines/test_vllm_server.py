@@ -18,7 +18,10 @@ from support.clients import CLIENTS, FAILURES, QUESTION, SCHEMA, Chat, Messages,
 from support.namespace import needs_namespace
 from support.servers import eventually, free_port
 from support.vllm_servers import CONTEXT, FAMILIES, VllmServer
-from unspool import Message, ToolCall
+from support.vocabularies import byte_level
+from unspool import Message, ToolCall, UsageError
+from unspool.engines import find_engine
+from unspool.model.served import load_served
 
 pytestmark = needs_namespace
 
@@ -81,6 +84,18 @@ def gateway(engine):
             yield f"http://127.0.0.1:{port}"
         finally:
             process.kill()
+
+
+def test_the_gateway_needs_only_the_address(engine, tmp_path):
+    found = find_engine(engine.url)
+    model = load_served(found)
+    assert (found.name, model.name) == ("vllm", str(engine.folder))
+    assert model.vocabulary is not None
+    byte_level(tuple(sorted(model.vocabulary.controls, reverse=True))).save(
+        str(tmp_path / "tokenizer.json")
+    )
+    with pytest.raises(UsageError, match="the tokenizer is not the engine's"):
+        load_served(found, engine.name, tmp_path, engine.folder)
 
 
 def answers(url):

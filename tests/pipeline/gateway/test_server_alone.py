@@ -132,9 +132,11 @@ def refusal(capsys, monkeypatch):
     structlog.reset_defaults()
 
 
-async def test_llama_server_lends_its_template_and_tokenizer():
-    async with in_front_of(server := Server(output=CALL)) as client:
+@pytest.mark.parametrize("alias", ["m.gguf", "owner/m-GGUF:Q4_K_M", "mistral"])
+async def test_llama_server_lends_its_template_and_tokenizer(alias):
+    async with in_front_of(server := Server(output=CALL, id=alias)) as client:
         reply = (await chat(client, tools=[tool("weather", city="string")])).json()
+    assert reply["model"] == alias
     [call] = reply["choices"][0]["message"]["tool_calls"]
     assert json.loads(call["function"]["arguments"]) == {"city": "Paris"}
     assert server.prompt(0).endswith("<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n")
