@@ -24,6 +24,8 @@ class GrammarRequest:
     after_reasoning: bool = False
     """The engine applies the grammar only once reasoning has ended."""
     dialect: str | None = None
+    may_reason: bool = True
+    """False if nothing suggests that the model would open reasoning of its own accord."""
     markers: Sequence[str] = ()
     """What free text must not hold. The format fills it in."""
     opens_reasoning: bool = False

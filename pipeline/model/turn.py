@@ -1,5 +1,6 @@
 """The request side: a prompt, a grammar and a pipeline from one reading of a request."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,11 +16,13 @@ from unspool.model.stream_setup import Setup
 from unspool.prompts.model_files import TemplateSource
 from unspool.prompts.prompt import Prompt
 from unspool.requests.chat_body import read_request
-from unspool.requests.chat_request import ChatRequest, Json, OutputRules
+from unspool.requests.chat_request import ChatRequest, Json, OutputRules, to_json
 from unspool.runtime.compose import Pipeline
 from unspool.stages.calls.outbox import CallMode
 from unspool.stages.ids import random_id
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
+
+_speaks_of_reasoning = re.compile("think|thought|reason", re.IGNORECASE).search
 
 
 @dataclass(frozen=True)
@@ -148,7 +151,23 @@ def grammar_for(
         after_reasoning = after_reasoning and opening == "reasoning"
     if dialect is None and format.dialects is not None:
         dialect = format.dialects.usual(model.name)
-    return format.structural_tag(GrammarRequest(request, opening, after_reasoning, dialect))
+    may_reason = not isinstance(request, ChatRequest) or _may_reason(request, model)
+    wanted = GrammarRequest(request, opening, after_reasoning, dialect, may_reason)
+    return format.structural_tag(wanted)
+
+
+def _may_reason(request: ChatRequest, model: Model) -> bool:
+    """Whether the request or the chat template gives a sign that the model reasons.
+
+    One that never does would take the opening marker as its way round the grammar, write its prose
+    there, and perhaps never close it.
+    """
+    template, markers = model.files.template, model.spoken.reasoning_markers
+    if request.thinking or template is None or markers is None:
+        return True
+    opener = markers[0]
+    is_in_template = opener in template.source or _speaks_of_reasoning(template.source)
+    return bool(is_in_template) or opener.encode() in to_json(request.messages)
 
 
 def _check_start(request: ChatRequest, format: Format, opening: Opening) -> None:

@@ -106,5 +106,6 @@ async def test_with_no_call_allowed_the_model_writes_prose(url):
 
 async def test_an_answer_fits_its_schema(url):
     schema = tool("", zq={"enum": ["x", "y"]})["function"]["parameters"] | {"required": ["zq"]}
-    message = await reply_to(url, "Say hi.", tools=None, **answer_in(schema))
+    message = await reply_to(url, "Bob is 31 years old.", tools=None, **answer_in(schema))
+    assert not message.reasoning
     jsonschema.validate(json.loads(message.content), schema)

@@ -120,7 +120,7 @@ class Format(Part):
             return self.in_dialect(dialect).structural_tag(request)
         if request.must_call and self.calls is None:
             raise RequestError("tool_choice", f"cannot require a call: {self.name} has no calls")
-        opens_reasoning = self.start is Start.CONTENT
+        opens_reasoning = self.start is Start.CONTENT and request.may_reason
         request = dataclasses.replace(
             request, markers=self._telltales, opens_reasoning=opens_reasoning
         )
