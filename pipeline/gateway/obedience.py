@@ -39,13 +39,13 @@ def checked(pipeline: Pipeline, rules: OutputRules) -> Pipeline:
     strict = {f["name"]: enforced_schema(f) for f in rules.callable_functions if f.get("strict")}
     if strict:
         pipeline |= partial(check_calls, check=partial(_check_arguments, strict))
+    if rules.functions and rules.tool_choice.mode == "none":
+        pipeline |= _expect_text
     if rules.tool_choice.forces_a_call:
         return pipeline | _expect_call
     if rules.response_format != "text":
         schema = {"type": "object"} if rules.response_schema is None else rules.response_schema
         return pipeline | partial(_expect_json, schema=read_schema(schema))
-    if rules.functions and rules.tool_choice.mode == "none":
-        return pipeline | _expect_text
     return pipeline
 
 

@@ -64,6 +64,7 @@ async def ask(output, fields, kind=Vllm, heard=None):
         (Message(content="No."), answer_in(TRIP), Vllm),
         (Message("Hm."), OBJECT, Vllm),
         (calling(3), NONE, Vllm),
+        (calling(3), NONE | OBJECT, Vllm),
         (calling("three"), {"tools": STRICT}, LlamaServer),
     ],
 )
