@@ -67,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--context-length", metavar="N", type=int, help="in tokens; default: ask the engine")
     add("--after-reasoning", action="store_true", help="rarely needed; see the manual")
     add("--calls", choices=CALL_MODES, default="complete", help="when a call leaves: complete")
-    add("--resample", metavar="N", type=int, default=0, help="tries after a turn's calls all fail")
+    add("--resample", metavar="N", type=int, help="tries after a turn's calls all fail")
     add("--effort", metavar="WORD", help="the reasoning effort, where a request has none")
     add("--template-options", metavar="JSON", type=json.loads, help="default chat_template_kwargs")
     add("--reasoning-field", metavar="NAME", default="reasoning", help="default: %(default)s")

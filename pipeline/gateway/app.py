@@ -65,7 +65,7 @@ def create_app(
     record_max_bytes: int = 2**30,
     keep_alive: float = GatewayLimits.keep_alive,
     max_body_bytes: int = GatewayLimits.max_body_bytes,
-    resample: int = 0,
+    resample: int | None = None,
     effort: str | None = None,
     template_options: Mapping[str, Any] | None = None,
     max_images: int = MAX_IMAGES,
@@ -79,6 +79,8 @@ def create_app(
     `engine` may be a URL, and `model` may be None, for the one that the engine serves or that wrote
     the recording. The engine is then asked, and this call waits until it is up.
     """
+    if resample is None:
+        resample = 0 if calls == "incremental" else GatewayLimits.resample
     limits = GatewayLimits(
         keep_alive=keep_alive,
         client_timeout=client_timeout,

@@ -1,22 +1,21 @@
 """Where a request's deltas come from: an engine, or a file that stands in for one."""
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
+from unspool.continuing.writing import Writer, engine_prompt
 from unspool.engines import Engine
-from unspool.engines.engine import TurnGrammar
 from unspool.engines.event_stream import Burst
-from unspool.events import RequestError, UsageError
+from unspool.events import UsageError
 from unspool.gateway.image_route import ImageRoute
 from unspool.gateway.obedience import checked
 from unspool.model.loading import Model
 from unspool.model.stream_setup import Setup
-from unspool.model.turn import Turn, grammar_for, prepare_turn
+from unspool.model.turn import Turn, prepare_turn
 from unspool.prompts.templates import ChatTemplate
 from unspool.recordings import Recording
 from unspool.recordings.recording import replay_pipeline
@@ -38,11 +37,10 @@ class Run(NamedTuple):
     """One choice of a request."""
 
     pipeline: Pipeline
-    source: Callable[[Burst | None], Source]
-    """Makes its deltas, for a reader that takes them in bursts or one by one."""
+    start: Callable[[Burst | None], tuple[Source, Writer | None]]
+    """Makes its deltas, for a reader that takes them in bursts or one by one. An engine's come
+    with their writer, which can go back for another attempt."""
     prompt_tokens: int
-    again: "Callable[[int], Run] | None" = None
-    """Makes the run that follows so many whose calls were invalid."""
 
 
 Runs = list[Run]
@@ -70,27 +68,30 @@ class EngineBackend:
         request = self.images.admit(read_request(client_request.chat))
         request = without_media(request, IMAGE_PARTS)
         request = _with_known_effort(request, self.model)
-        return self._runs(request, client_request, range(client_request.n))
+        turn, prompt, images = self._prepare(request, client_request)
 
-    def _again(
-        self, request: ChatRequest, client_request: ClientRequest, choice: int, failures: int
-    ) -> Run:
-        """The model meant to call, so now it must, and validly."""
-        seeds = [choice + failures * client_request.n]
-        if not request.tool_choice.forces_a_call:
-            required = request.tool_choice._replace(mode="required")
-            with suppress(RequestError):  # no grammar can be made for these tools
-                return self._runs(replace(request, tool_choice=required), client_request, seeds)[0]
-        return self._runs(request, client_request, seeds)[0]
+        def start(choice: int, burst: Burst | None) -> tuple[Source, Writer]:
+            sampling = self._sampling_defaults(bool(images)) | client_request.sampling
+            if "seed" in sampling:
+                sampling["seed"] += choice  # or the choices would all be the same
+            writer = Writer(turn, self.engine, prompt, sampling, images, burst)
 
-    def _source(
-        self, client_request: ClientRequest, choice: int, burst: Burst | None, request: ChatRequest
-    ) -> Source:
-        return self._runs(request, client_request, [choice])[0].source(burst)
+            def without_images(request: ChatRequest) -> Source:
+                _, writer.prompt, writer.images = self._prepare(request, client_request)
+                return writer.deltas()
 
-    def _runs(
-        self, request: ChatRequest, client_request: ClientRequest, choices: Iterable[int]
-    ) -> Runs:
+            if images:
+                return self.images.or_without(writer.deltas(), request, without_images), writer
+            return writer.deltas(), writer
+
+        size = _estimate(prompt) if isinstance(prompt, str) else len(prompt)
+        pipeline = checked(turn.pipeline, request)
+        return [Run(pipeline, partial(start, n), size) for n in range(client_request.n)]
+
+    def _prepare(
+        self, request: ChatRequest, client_request: ClientRequest
+    ) -> tuple[Turn, str | list[int], list[str]]:
+        """The turn, its prompt as the engine takes it, and the URLs of its images."""
         turn = prepare_turn(
             request,
             self.model,
@@ -99,51 +100,8 @@ class EngineBackend:
             calls=self.calls,
         )
         shown, images = self.images.for_engine(turn.prompt)
-        prompt: str | list[int] = shown.text
-        if self.model.vocabulary is not None:
-            with salted(client_request.sampling.get("cache_salt")):
-                prompt = shown.encode(self.model.vocabulary)
-        elif quoted := turn.prompt.quoted(
-            turn.markers.union(turn.prompt.written_tokens, self.model.spoken.table.unspoken)
-        ):
-            # The engine would tokenize the text, and let it forge turns and calls.
-            problem = f"spell the control token {quoted[0]}, which is safe only with --tokenizer"
-            raise RequestError("messages", problem)
-
-        size = _estimate(prompt) if isinstance(prompt, str) else len(prompt)
-        grammar = self._grammar(request, turn)
-        table = self.model.spoken.table
-        ends = table.final_tokens + (() if self.model.vocabulary is None else table.unspoken)
-
-        def start(choice: int, burst: Burst | None) -> Source:
-            sampling = self._sampling_defaults(bool(images)) | client_request.sampling
-            if "seed" in sampling:
-                sampling["seed"] += choice  # or the choices would all be the same
-            source = self.engine.complete(
-                prompt,
-                grammar=grammar,
-                markers=turn.markers,
-                end_tokens=ends,
-                detokenizes=self.model.vocabulary is not None,
-                tokenizer=self.model.vocabulary,
-                images=images,
-                burst=burst,
-                **sampling,
-            )
-            if images:
-                source = self.images.or_without(
-                    source, request, partial(self._source, client_request, choice, burst)
-                )
-            return source
-
-        runs: Runs = []
-        pipeline = checked(turn.pipeline, request)
-        for choice in choices:
-            again = (
-                partial(self._again, request, client_request, choice) if request.functions else None
-            )
-            runs.append(Run(pipeline, partial(start, choice), size, again))
-        return runs
+        with salted(client_request.sampling.get("cache_salt")):
+            return turn, engine_prompt(turn, shown), images
 
     def _sampling_defaults(self, has_images: bool) -> Json:
         if self.engine.knows_model_defaults and not has_images:
@@ -151,13 +109,6 @@ class EngineBackend:
         holders = self.model.vocabulary, self.model.template
         found = (getattr(holder, "config", {}).get("sampling_defaults") for holder in holders)
         return next(filter(None, found), {})
-
-    def _grammar(self, request: ChatRequest, turn: Turn) -> TurnGrammar | None:
-        if turn.grammar is None:
-            return None
-        model, opening = self.model.read_turn(request, turn.prompt)
-        make = partial(grammar_for, request, model, opening)
-        return TurnGrammar(opening, self.after_reasoning, turn.grammar, make)
 
 
 @dataclass(frozen=True)
@@ -183,7 +134,7 @@ class ReplayBackend:
         pipeline = replay_pipeline(self.recording, replace(setup, taken_ids=request.call_ids))
         size = _estimate([request.messages, request.tools])
         return [
-            Run(pipeline, lambda _: self.recording.deltas(pace=True), size)
+            Run(pipeline, lambda _: (self.recording.deltas(pace=True), None), size)
             for _ in range(client_request.n)
         ]
 

@@ -8,6 +8,7 @@ from typing import Final, TypeVar
 import anyio
 from anyio.lowlevel import RunVar
 
+from unspool.continuing.attempts import RESAMPLES
 from unspool.events import UsageError
 from unspool.gateway.failures import Refusal
 from unspool.wire.encoder import KEEP_ALIVE
@@ -30,7 +31,7 @@ class GatewayLimits:
     client_timeout: float = 60
     max_requests: int = 2048
     max_body_bytes: int = 16 * 2**20
-    resample: int = 0
+    resample: int = RESAMPLES
     arriving_bytes: int = 256 * 2**20
     """Of all the large bodies that are still being received."""
     queued_bytes: int = 64 * 2**20

@@ -1,6 +1,6 @@
 """Answers one request, streamed or whole, for as long as its client stays."""
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
@@ -8,16 +8,18 @@ import anyio
 import anyio.lowlevel
 from starlette.types import Receive
 
+from unspool.continuing.attempts import Attempts
 from unspool.engines.event_stream import Burst
 from unspool.events import Frame, Logprobs, MessageBuilder
 from unspool.gateway.backends import Run, Runs
-from unspool.gateway.capacity import GatewayLimits, prepare_again
+from unspool.gateway.capacity import GatewayLimits
 from unspool.gateway.failures import Description
 from unspool.gateway.observer import Deliver, Observer
-from unspool.gateway.resampling import Attempts
 from unspool.gateway.response_writer import ResponseWriter
 from unspool.requests.chat_request import Json
+from unspool.runtime.inlet import Source
 from unspool.wire import TurnFailed
+from unspool.wire.offer import Callees
 from unspool.wire.protocol import ClientRequest, Protocol
 
 
@@ -123,32 +125,14 @@ class Exchange:
         if failures and not request.encoder.ended:
             raise failures[0]
 
-    def _run_one(
+    async def _run_one(
         self, request: ClientRequest, run: Run, id: str, deliver: Deliver, burst: Burst | None
-    ) -> Awaitable[None]:
-        """Run one choice, with further attempts if they are allowed and it can have any.
-
-        As a coroutine, this would be one more frame to resume at each read from the engine. So it
-        returns the awaitable.
-        """
-
-        def observe(run: Run, label: str, deliver: Deliver) -> Awaitable[None]:
-            return self._observer.run(run.pipeline, run.source(burst), label, deliver)
-
-        if run.again is None or not self._limits.resample:
-            return observe(run, id, deliver)
-        attempts = Attempts(self._limits.resample, request.callees or {})
-
-        async def pass_on(frame: Frame) -> None:
-            if frame := attempts.passed_on(frame):
-                await deliver(frame)
-
-        async def resample(again: Callable[[int], Run]) -> None:
-            await observe(run, id, pass_on)
-            retries = 0
-            while attempts.failures > retries:
-                retries += 1
-                retry = await prepare_again(partial(again, retries))
-                await observe(retry, f"{id}-retry{retries}", pass_on)
-
-        return resample(run.again)
+    ) -> None:
+        """Run one choice, with further attempts if its calls fail."""
+        source: Source | None
+        source, writer = run.start(burst)
+        fits = Callees(request.callees or {}).fits
+        attempts = None if writer is None else Attempts(writer, self._limits.resample, fits)
+        while source is not None:
+            await self._observer.run(run.pipeline, source, id, deliver, attempts)
+            source = await attempts.another() if attempts else None

@@ -15,6 +15,7 @@ from prometheus_client import (
     multiprocess,
 )
 
+from unspool.continuing.attempts import Attempts
 from unspool.engines.credentials import Secrets
 from unspool.events import CallAborted, Code, Diagnostic, Finish, Frame, Usage
 from unspool.gateway.failures import Description, describe, log_failure
@@ -96,6 +97,7 @@ class Observer:
         source: Source,
         id: str,
         deliver: Deliver,
+        attempts: Attempts | None = None,
     ) -> None:
         """Hand each frame to `deliver`. The engine is read no faster than that returns."""
         if (file := await self._file_for(id)) is None:
@@ -105,6 +107,7 @@ class Observer:
         began, waiting = time.monotonic(), True
         ending, diagnosed, aborted = "client_left", False, False
         why: dict[str, str] = {}
+        usage = Usage()
         self._open.inc()
         try:
             async with stream:
@@ -121,17 +124,25 @@ class Observer:
                         elif type(event) is Finish:
                             ending = event.reason if event.reason in _REASONS else "other"
                             ending = "bad_call" if ending == "stop" and aborted else ending
-                            self._count(event.usage or Usage())
+                            usage = event.usage or usage
                             if ending == "other" and event.reason:  # the engine's own words
                                 reason = self._secrets.for_client(event.reason)
                                 frame[frame.index(event)] = replace(event, reason=reason)
-                    await deliver(frame)
+                    if attempts is None or (frame := attempts.passed_on(frame)):
+                        await deliver(frame)
         except Exception:
             if ending != "client_left":  # the turn did finish, in a way that the client is refused
                 why["cause"] = ending
             ending = "failed"
             raise
         finally:
+            if attempts is not None and attempts.is_due:
+                # The last attempt is what the client gets, and its usage counts all of them.
+                ending = "resampled"
+                if file is not None:
+                    file.rename(f"{id}-failed{attempts.failures}")
+            else:
+                self._count(usage)
             self._open.dec()
             self._turn_seconds.observe(time.monotonic() - began)
             self._turns.labels(ending).inc()

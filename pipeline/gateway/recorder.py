@@ -69,6 +69,11 @@ class RecordingFile(io.TextIOWrapper):
         self._size += size
         return super().write(text)
 
+    def rename(self, id: str) -> None:
+        with suppress(OSError):
+            self.close()
+            self._path = self._path.rename(self._path.with_stem(id))
+
     def finish(self, normal: bool) -> None:
         with suppress(OSError):
             self.close()

@@ -20,7 +20,7 @@ class GrammarRequest:
 
     request: OutputRules
     opening: str
-    """What the prompt left open: "reasoning", "content", or just the "turn"."""
+    """What the prompt left open: "reasoning", "content", or just the "turn"; or "calls" are due."""
     after_reasoning: bool = False
     """The engine applies the grammar only once reasoning has ended."""
     dialect: str | None = None

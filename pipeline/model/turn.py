@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from unspool.events import RequestError
+from unspool.events import RequestError, UsageError
 from unspool.formats import Format
 from unspool.formats.parts.sides import Opening
 from unspool.grammars.gbnf import StructuralTag
 from unspool.grammars.grammar_request import GrammarRequest, needs_grammar
 from unspool.model.loading import Model, ModelSource, load
-from unspool.model.stock_stages import stock_pipeline
+from unspool.model.stock_stages import Origin, stock_pipeline
 from unspool.model.stream_setup import Setup
 from unspool.prompts.model_files import TemplateSource
 from unspool.prompts.prompt import Prompt
@@ -35,6 +35,16 @@ class Turn:
     pipeline: Pipeline
     markers: frozenset[str]
     """The format's control tokens, for an engine that must be told which to keep."""
+    rules: OutputRules = field(default_factory=OutputRules, repr=False)
+    after_reasoning: bool = False
+    """With `rules`, what a grammar for the rest of the turn is made from."""
+
+    @property
+    def setup(self) -> Setup:
+        origin = self.pipeline.origin
+        if not (isinstance(origin, Origin) and isinstance(origin.setup, Setup)):
+            raise UsageError("this turn has lost its model, as in a pickle: prepare it again")
+        return origin.setup
 
     @property
     def engine_settings(self) -> Json:
@@ -97,7 +107,8 @@ def prepare_turn(
         settings["validate_strict"] = any(f.get("strict") for f in request.callable_functions)
     settings["taken_ids"] = request.call_ids
     setup = Setup(model, opening, constrained=grammar is not None, **settings).under(request)
-    return Turn(prompt, grammar, stock_pipeline(setup), model.spoken.table.tokens)
+    markers = model.spoken.table.tokens
+    return Turn(prompt, grammar, stock_pipeline(setup), markers, request, after_reasoning)
 
 
 def render(
@@ -143,12 +154,19 @@ def grammar_for(
     request: OutputRules, model: Model, opening: Opening, after_reasoning: bool = False
 ) -> StructuralTag | None:
     """`structural_tag`, for a caller who knows what the prompt left open."""
-    format, dialect = model.format, model.dialect
     if not needs_grammar(request):
         return None
     if isinstance(request, ChatRequest) and not request.add_generation_prompt:
-        _check_start(request, format, opening)
+        _check_start(request, model.format, opening)
         after_reasoning = after_reasoning and opening == "reasoning"
+    return grammar_from(request, model, opening, after_reasoning)
+
+
+def grammar_from(
+    request: OutputRules, model: Model, opening: str, after_reasoning: bool = False
+) -> Json:
+    """The grammar from a place in the turn to its end, whether or not the request needs one."""
+    format, dialect = model.format, model.dialect
     if dialect is None and format.dialects is not None:
         dialect = format.dialects.usual(model.name)
     may_reason = not isinstance(request, ChatRequest) or _may_reason(request, model)

@@ -11,7 +11,7 @@ from typing import Any, Final, Literal
 
 from msgspec import Struct
 
-from unspool.events import RequestError
+from unspool.events import CallEnd, RequestError
 from unspool.requests.chat_request import Json
 from unspool.requests.fields import Name, decode, one_of
 from unspool.requests.tools import AllowedTools
@@ -45,6 +45,14 @@ class Callees:
 
     def __getitem__(self, name: str) -> Callee:
         return self._by_name.get(name) or Callee(name)
+
+    def fits(self, call: CallEnd) -> bool:
+        """Whether a well-formed call can become one of the kind that the client declared."""
+        try:
+            self.payload(call.name, call.arguments)
+        except TurnFailed:
+            return False
+        return True
 
     def payload(self, name: str, arguments: str) -> str:
         """A function's arguments, or a custom tool's raw input. May raise `TurnFailed`."""

@@ -40,6 +40,12 @@ _RANGES: Final = {
 }
 """llama-server does not check these: it aborts, or allocates as much as it is told."""
 
+_BUDGETS: Final = (
+    *("thinking_token_budget", "max_thinking_tokens"),
+    *("reasoning_budget_tokens", "thinking_budget_tokens"),
+)
+"""What vLLM, SGLang and llama-server call `thinking.budget_tokens`."""
+
 _IGNORED: Final = (
     *("model", "stream", "user", "metadata", "client_metadata", "store", "service_tier"),
     *("safety_identifier", "user_profile_id", "workspace_id"),
@@ -109,10 +115,21 @@ def read_sampling(body: Json, known: Collection[str], limit: str, stop: str | No
             strings = [value] if isinstance(value, str) else decode(value, _STOP, name)
             if strings := [string for string in strings if string]:
                 sampling["stop"] = strings
+        elif name in _BUDGETS:
+            sampling |= _read_budget(value, name)
         elif name in SAMPLING:
             sampling[name] = decode(value, SAMPLING[name], name)
             if (bounds := _RANGES.get(name)) and not bounds[0] <= value <= bounds[1]:
                 raise RequestError(name, f"must be from {bounds[0]} to {bounds[1]}")
         else:
             raise RequestError(name, "is not supported by this server")
+    thinking = body.get("thinking")
+    if isinstance(thinking, dict) and thinking.get("budget_tokens") is not None:
+        sampling |= _read_budget(thinking["budget_tokens"], "thinking.budget_tokens")
     return sampling
+
+
+def _read_budget(value: Any, field: str) -> Json:
+    if decode(value, int, field) < -1:
+        raise RequestError(field, "must be at least 0, or -1 for no budget")
+    return {} if value == -1 else {"thinking_budget": value}

@@ -298,3 +298,16 @@ async def test_the_plugins_diagnostics_reach_vllms_log(engine, stream):
     [line] = [line for line in engine.log()[before:].splitlines() if "diagnostic" in line]
     assert "WARNING" in line
     assert "cut_call" in line
+
+
+@streamed_or_whole
+async def test_a_grammar_holds_after_a_thinking_budget(engine, gateway, stream):
+    """The model would go on with its letters, and only the grammar makes it call."""
+    closer = engine.format.reasoning_markers[1]
+    calls = engine.format.write(ONE_CALL, True).partition(closer)[2]
+    engine.play(Message("z" * 1000, "Mild."), [calls], pause=0.01)
+    options = {"tools": TOOLS, "tool_choice": "required", "max_tokens": 900}
+    [reply] = await chat(gateway, stream, extra_body={"thinking_token_budget": 20}, **options)
+    assert made_in(reply) == wanted(PARIS)
+    assert reply.message.reasoning.strip() == "z" * 20
+    assert max(entry["written"] for entry in engine.finished()) < 500

@@ -124,7 +124,11 @@ class Format(Part):
         request = dataclasses.replace(
             request, markers=self._telltales, opens_reasoning=opens_reasoning
         )
-        node = self.channels.grammar(request, both_shapes(self.calls))
+        calls = both_shapes(self.calls)
+        if calls is not None and request.opening == "calls":
+            node = calls.grammar(request)
+        else:
+            node = self.channels.grammar(request, calls)
         return StructuralTag(type="structural_tag", format=node)
 
     @property

@@ -18,6 +18,11 @@ GOOD = Message("Again.", "Once more.", [ToolCall("", "weather", '{"days": 3}')])
 BAD = written(Message("First.", "Checking.", GOOD.tool_calls)).replace('key="days"', "")
 
 
+def rest_of_calls(output):
+    """What a model writes once the prompt has opened its calls."""
+    return output.partition("<|open|>tools<|sep|>")[2]
+
+
 def chat(url):
     return openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="k", max_retries=0).chat.completions
 
@@ -36,8 +41,8 @@ async def test_an_id_in_the_history_is_not_given_again(tmp_path):
 
 
 @pytest.mark.parametrize("streams", [False, True])
-async def test_an_invalid_call_is_sampled_again_under_a_grammar(streams):
-    async with gateway(BAD, BAD, GOOD, resample=2) as (url, engine):
+async def test_an_invalid_call_is_sampled_again_by_default(streams):
+    async with gateway(BAD, rest_of_calls(BAD), rest_of_calls(written(GOOD))) as (url, engine):
         if streams:
             async with chat(url).stream(model="m", messages=ASK["messages"], extra_body=ASK) as s:
                 reply = await s.get_final_completion()
@@ -46,7 +51,7 @@ async def test_an_invalid_call_is_sampled_again_under_a_grammar(streams):
     [choice] = reply.choices
     assert (choice.message.content, choice.finish_reason) == ("Checking.", "tool_calls")
     assert [call.function.arguments for call in choice.message.tool_calls] == ['{"days": 3}']
-    assert ["response_format" in body for _, body in engine.requests] == [False, True, True]
+    assert ["response_format" in body for _, body in engine.requests] == [False] * 3
 
 
 @pytest.mark.parametrize("arguments", ["{}", '{"input": 3}', '{"input": "a", "b": "c"}'])
@@ -54,7 +59,8 @@ async def test_a_custom_call_with_the_wrong_arguments_is_sampled_again(arguments
     wrong, right = (
         Message(tool_calls=[ToolCall("", "patch", a)]) for a in (arguments, '{"input": "ok"}')
     )
-    async with gateway(wrong, right, wrong, right, wrong, resample=1) as (url, engine):
+    still_wrong, right = rest_of_calls(written(wrong)), rest_of_calls(written(right))
+    async with gateway(wrong, right, wrong, right, wrong, still_wrong, resample=1) as (url, engine):
         client = openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="k", max_retries=0)
         tools = [{"type": "custom", "name": "patch"}]
         stream = await client.responses.create(model="m", input="?", tools=tools, stream=True)
@@ -69,7 +75,7 @@ async def test_a_custom_call_with_the_wrong_arguments_is_sampled_again(arguments
 
 
 async def test_sampling_again_is_bounded():
-    async with gateway(BAD, resample=1) as (url, engine):
+    async with gateway(BAD, rest_of_calls(BAD), resample=1) as (url, engine):
         with pytest.raises(openai.InternalServerError, match="failed: malformed_call"):
             await chat(url).create(**ASK)
     assert len(engine.requests) == 2
