@@ -6,13 +6,15 @@ nothing is passed on from the start of the first call until one call stands.
 """
 
 import secrets
-from collections import Counter
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import suppress
 from typing import Any, Final
 
 import anyio.to_thread
 from msgspec.structs import replace
 
+from unspool.continuing.correction import corrected
 from unspool.continuing.writing import Writer, engine_prompt
 from unspool.engines import Engine
 from unspool.events import (
@@ -28,6 +30,7 @@ from unspool.events import (
     Marker,
     ReasoningDelta,
     ReasoningEnd,
+    RequestError,
     Role,
     Text,
     TokenDelta,
@@ -35,9 +38,9 @@ from unspool.events import (
 )
 from unspool.events.lexical import CALL_CHANNELS, CONTENT, REASONING, STRAY
 from unspool.model.turn import Turn, grammar_from
+from unspool.tokenizers.tokenizer import any_control
 
 RESAMPLES: Final = 3
-_TEMPERATURE: Final = 1.0
 _TEXT: Final = (ReasoningDelta, ContentDelta, ChannelDelta)
 _OPENERS: Final = (Role.SECTION_OPEN, Role.CALL_OPEN)
 
@@ -81,15 +84,17 @@ class Attempts:
     ) -> None:
         """`fits` says whether the reader can use a call that is well formed."""
         self._writer, self._fits = writer, fits
-        self._wants_prose = not writer.turn.rules.callable_functions
+        self._wants_prose = not writer.turn.request.callable_functions
         self._retries = max(retries, 1) if self._wants_prose else retries
+        self._shown = writer.turn.request
         self.failures = 0
-        self._told, self._to_skip = Counter[type](), Counter[type]()  # characters, or ends
+        # By kind of event: characters of text, or ends of reasoning.
+        self._told, self._to_skip = defaultdict[type, int](int), defaultdict[type, int](int)
         self._held: Frame = []
         self._stands = self._is_spoilt = False
         self._failure: Frame = []  # the latest failed calls
         self._before_calls: list[Text | Marker] | None = None
-        self._opener = ""
+        self._opener = self._failed_text = ""
 
     @property
     def is_due(self) -> bool:
@@ -170,22 +175,27 @@ class Attempts:
                 untold -= len(piece.text)
             elif isinstance(piece, Marker) and piece.role in _OPENERS and untold <= 0:
                 self._before_calls, self._opener = pieces[:at], piece.text
+                self._failed_text = "".join(piece.text for piece in pieces[at:])
                 return
         if self.failures and not self._held:
             self._before_calls = pieces
 
     def _go_back_for_calls(self, pieces: Sequence[Text | Marker]) -> list[TokenDelta]:
-        """docs/performance.md has the measurements behind these choices."""
+        """No grammar is added: it would make a slip valid, and deliver wrong data."""
         writer, turn = self._writer, self._writer.turn
         text = "".join(piece.text for piece in pieces)
         codes = {event.code for event in self._failure if type(event) is CallAborted}
         if turn.grammar is not None:
-            writer.grammar = grammar_from(turn.rules, turn.setup.model, "calls")
+            writer.grammar = grammar_from(turn.request, turn.setup.model, "calls")
         elif codes == {Code.UNKNOWN_TOOL}:
             pass  # no tool may be the right one, so the model is free to answer in words
         else:
             text += self._opener
-        self._sample_afresh()
+        written = any_control(turn.markers).sub(" ", self._failed_text).strip()
+        with suppress(RequestError):  # the template takes no such messages
+            self._shown = corrected(self._shown, written, codes)
+            writer.show(self._shown)
+        self._reseed()
         return [writer.transcript.keep(text)]
 
     def _go_back_for_prose(self, pieces: Sequence[Text | Marker]) -> list[TokenDelta]:
@@ -196,25 +206,21 @@ class Attempts:
         kept = [writer.transcript.keep("".join(piece.text for piece in pieces))]
         if writer.transcript.read().channel == REASONING:
             kept.append(writer.write(setup.model.spoken.reasoning_markers[1]))  # type: ignore[index]
-        if self.failures > 1 or writer.grammar is not None:
-            self._sample_afresh()
+        self._reseed()
         if pieces and pieces[-1].channel == CONTENT:
-            writer.grammar = grammar_from(writer.turn.rules, setup.model, "content")
+            writer.grammar = grammar_from(writer.turn.request, setup.model, "content")
         elif pieces or setup.opening == "reasoning":
             writer.grammar = writer.grammar_after_reasoning()
         else:
             writer.grammar = writer.grammar_inside(setup.opening)
         return kept
 
-    def _sample_afresh(self) -> None:
-        """Neither the caller's seed nor greedy sampling may bring the same tokens again."""
+    def _reseed(self) -> None:
+        """So no two requests are the same. A higher temperature would corrupt the arguments."""
         sampling = self._writer.sampling
         seed = sampling.get("seed", -1)
         # The choices of one request have neighbouring seeds.
         sampling["seed"] = (seed + 1009 if seed >= 0 else secrets.randbits(31)) % 2**31
-        sampling["temperature"] = max(sampling.get("temperature", 0), _TEMPERATURE)
-        if sampling.get("top_k") == 1:
-            del sampling["top_k"]
 
 
 def _is_prose(piece: Text | Marker) -> bool:

@@ -9,7 +9,7 @@ The pipeline and a recording see one output, with one finish reason and one usag
 """
 
 import math
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import Final
@@ -26,7 +26,7 @@ from unspool.events import Message, RequestError, TokenDelta, Usage
 from unspool.events.lexical import CONTENT, REASONING
 from unspool.model.turn import Turn, grammar_for, grammar_from
 from unspool.prompts.prompt import Prompt, new_landmark
-from unspool.requests.chat_request import Json
+from unspool.requests.chat_request import ChatRequest, Json
 from unspool.tokenizers.adapt import tokenizer_of
 
 _BREAK: Final = "\n\n"
@@ -57,14 +57,18 @@ class Writer:
         sampling: Json,
         images: Sequence[str] = (),
         burst: Burst | None = None,
+        render: Callable[[ChatRequest], str | list[int]] | None = None,
     ) -> None:
+        """`render` makes a prompt as `prompt` was made, if that was not just `engine_prompt`."""
+        self._render = render or (lambda new: engine_prompt(turn, turn.setup.model.render(new)))
+        self._later_prompt: str | list[int] | None = None
         self.turn, self.engine, self.prompt, self.images = turn, engine, prompt, images
         self.sampling = {name: value for name, value in sampling.items() if value is not None}
         self._model, opening = turn.setup.model, turn.setup.opening
         self._vocabulary = self._model.vocabulary
         self.grammar: Json | TurnGrammar | None = None
         if turn.grammar is not None:
-            make = partial(grammar_for, turn.rules, self._model, opening)
+            make = partial(grammar_for, turn.request, self._model, opening)
             self.grammar = TurnGrammar(opening, turn.after_reasoning, turn.grammar, make)
         start = REASONING if opening == "reasoning" else CONTENT
         self.transcript = Transcript(turn.pipeline, self._vocabulary, start)
@@ -85,11 +89,15 @@ class Writer:
     def grammar_inside(self, opening: str) -> TurnGrammar:
         """The grammar from the turn's start or from within reasoning, where engines differ."""
         turn = self.turn
-        make = partial(grammar_from, turn.rules, self._model, opening)
+        make = partial(grammar_from, turn.request, self._model, opening)
         return TurnGrammar(opening, turn.after_reasoning, make(turn.after_reasoning), make)
 
     def grammar_after_reasoning(self) -> Json:
-        return grammar_from(self.turn.rules, self._model, "reasoning", after_reasoning=True)
+        return grammar_from(self.turn.request, self._model, "reasoning", after_reasoning=True)
+
+    def show(self, request: ChatRequest) -> None:
+        """Go on behind another prompt. The usage still counts the caller's."""
+        self._later_prompt = self._render(request)
 
     def write(self, text: str) -> TokenDelta:
         """Put the format's own text into the model's mouth."""
@@ -150,7 +158,7 @@ class Writer:
                 await self._burst.flush()
 
     async def _ask(self, stop: object) -> AsyncGenerator[TokenDelta, None]:
-        prompt = self.prompt
+        prompt = self._later_prompt or self.prompt
         sampling: Json = {**self.sampling, "stop": stop}
         if self._first is not None:
             prompt = await anyio.to_thread.run_sync(self.transcript.after, prompt)
@@ -201,7 +209,7 @@ class Writer:
         closer = self._closer
         if self.turn.grammar is not None:
             self.grammar = self.grammar_after_reasoning()
-        elif not self.turn.rules.callable_functions:  # only an answer can follow, so begin it
+        elif not self.turn.request.callable_functions:  # only an answer can follow, so begin it
             thought, said = new_landmark(), new_landmark()
             turn = self._model.spoken.write(Message(thought, said), thinking=True)
             closer = turn.partition(thought)[2].partition(said)[0].lstrip()

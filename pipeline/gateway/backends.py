@@ -70,14 +70,17 @@ class EngineBackend:
         request = _with_known_effort(request, self.model)
         turn, prompt, images = self._prepare(request, client_request)
 
+        def render(request: ChatRequest) -> str | list[int]:
+            return self._prepare(request, client_request)[1]
+
         def start(choice: int, burst: Burst | None) -> tuple[Source, Writer]:
             sampling = self._sampling_defaults(bool(images)) | client_request.sampling
             if "seed" in sampling:
                 sampling["seed"] += choice  # or the choices would all be the same
-            writer = Writer(turn, self.engine, prompt, sampling, images, burst)
+            writer = Writer(turn, self.engine, prompt, sampling, images, burst, render)
 
             def without_images(request: ChatRequest) -> Source:
-                _, writer.prompt, writer.images = self._prepare(request, client_request)
+                writer.turn, writer.prompt, writer.images = self._prepare(request, client_request)
                 return writer.deltas()
 
             if images:

@@ -35,9 +35,9 @@ class Turn:
     pipeline: Pipeline
     markers: frozenset[str]
     """The format's control tokens, for an engine that must be told which to keep."""
-    rules: OutputRules = field(default_factory=OutputRules, repr=False)
+    request: ChatRequest = field(default_factory=ChatRequest, repr=False)
     after_reasoning: bool = False
-    """With `rules`, what a grammar for the rest of the turn is made from."""
+    """With `request`, what it takes to go on with the turn."""
 
     @property
     def setup(self) -> Setup:
@@ -164,7 +164,7 @@ def grammar_for(
 
 def grammar_from(
     request: OutputRules, model: Model, opening: str, after_reasoning: bool = False
-) -> Json:
+) -> StructuralTag:
     """The grammar from a place in the turn to its end, whether or not the request needs one."""
     format, dialect = model.format, model.dialect
     if dialect is None and format.dialects is not None:

@@ -18,15 +18,19 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import unspool
 from support import tool
 from support.real_model import llama_server
+from unspool.continuing import run_turn
 from unspool.engines import find_engine
 from unspool.model.served import load_served
 from unspool.model.turn import grammar_from
 
-OPENER, SAMPLES = "<tool_call>", 3
-WAYS = {"temperature 1": {"temperature": 1}, "and min_p 0.2": {"temperature": 1, "min_p": 0.2}}
-FILES = ['{"debug": true}', '["a", "b"]', '{"port": 80}', '{"name": "demo"}', '["x"]']
-PATTERNS = [r"\bcat\s+\w+", r'"\w+"', r"\d\t\w", r'href="[^"]*"']
-MISSING = {"delete_file": "Delete old.txt.", "get_time": "What time is it?"}
+OPENER, SAMPLES = "<tool_call>", 2
+FILES = ['{"id": 7, "tags": []}', '["red", "green"]', '{"url": "/a"}', '{"debug": true}', '["x"]']
+PATTERNS = [r"\bcat\s+\w+", r"\bid\d+"]
+MISSING = {
+    "delete_file": "Delete old.txt.",
+    "read_file": "Show a.txt.",
+    "move_file": "Move a to b.",
+}
 WRITE, GREP = tool("write_file", path="string", content="string"), tool("grep", pattern="string")
 TASKS = [
     *(("file", f"Write this to a.txt, exactly:\n{f}", [WRITE], ("content", f)) for f in FILES),
@@ -59,7 +63,7 @@ async def measure(engine, model):
 
         async def attempt(begun="", turn=turn, **options):
             prompt = turn.prompt.encode(model.vocabulary) + model.vocabulary.encode(begun)
-            source = engine.complete(prompt, markers=turn.markers, max_tokens=64, **options)
+            source = engine.complete(prompt, markers=turn.markers, max_tokens=48, **options)
             deltas = [delta async for delta in source]
             text = begun + "".join(delta.text for delta in deltas)
             return text, turn.pipeline.parse(text, deltas[-1].finish_reason)
@@ -69,11 +73,15 @@ async def measure(engine, model):
             print(kind, "no slip:", repr(text), file=sys.stderr)
             continue
         print(kind, "SLIP", repr(text), file=sys.stderr)
-        before, grammar = text.partition(OPENER)[0], grammar_from(turn.rules, model, "calls")
+        before, grammar = text.partition(OPENER)[0], grammar_from(turn.request, model, "calls")
         ways = [("grammar", before, {"grammar": grammar, "temperature": 0})]
         opened = before if kind == "unknown tool" else before + OPENER
-        for way, options in WAYS.items():
-            ways += [(way, opened, options | {"seed": next(seeds)}) for _ in range(SAMPLES)]
+        ways += [
+            ("afresh", opened, {"temperature": 1, "seed": next(seeds)}) for _ in range(SAMPLES)
+        ]
+        told = await unspool.collect(run_turn(turn, engine, temperature=0, max_tokens=200))
+        counts[kind, "told", verdict(told, wanted)] += 1
+        print("  told", verdict(told, wanted), told.content, told.tool_calls, file=sys.stderr)
         for way, begun, options in ways:
             text, message = await attempt(begun, **options)
             counts[kind, way, verdict(message, wanted)] += 1

@@ -17,7 +17,7 @@ from unspool.continuing import run_turn
 from unspool.engines import LlamaServer, Sglang, Vllm
 from unspool.gateway import create_app
 
-MODEL, TEMPLATE = "kimi_k2", "{{ messages[0].content }}<think>"
+MODEL, TEMPLATE = "kimi_k2", "{% for m in messages %}{{ m.content }}{% endfor %}<think>"
 TOKENIZER = stand_in(MODEL)
 ASK = {"messages": [{"role": "user", "content": "?"}]}
 TOOLS = {"tools": [tool("weather", days="integer")]}
@@ -147,9 +147,13 @@ async def test_an_invalid_call_is_sampled_again_from_where_it_began(kind):
     assert not message.aborted_calls
     assert message.usage.completion_tokens == sum(map(size, outputs))
     assert message.usage.reasoning_tokens == size("Hm.")
-    assert scripted.prompt(1) == scripted.prompt(2) == f"?<think>{BEGUN}{SECTION}"
+    assert message.usage.prompt_tokens == size(scripted.prompt(0))
+    for attempt in 1, 2:
+        prompt = scripted.prompt(attempt)
+        assert prompt.endswith(f"<think>{BEGUN}{SECTION}")
+        assert prompt.count('"a"b"') == prompt.count("not valid JSON") == attempt
     assert len({json.dumps(body) for body in settings(scripted)}) == 3
-    assert [body["temperature"] for body in settings(scripted)] == [0, 1, 1]
+    assert [body["temperature"] for body in settings(scripted)] == [0, 0, 0]
     assert not any(has_grammar(scripted))
 
 
