@@ -17,7 +17,7 @@ from typing import Final
 import anyio.to_thread
 from msgspec.structs import replace
 
-from unspool.continuing.transcript import Transcript
+from unspool.continuing.so_far import Transcript
 from unspool.engines import Engine
 from unspool.engines.context_window import ContextOverflow
 from unspool.engines.engine import TurnGrammar
