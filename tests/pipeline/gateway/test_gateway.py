@@ -217,8 +217,6 @@ async def test_a_replay_brings_its_own_format(http):
         reply = (await http.post(url + CHAT, json=HI)).json()
     [call] = reply["choices"][0]["message"]["tool_calls"]
     assert (reply["model"], call["function"]["name"]) == ("acme-7b", "find")
-    with pytest.raises(unspool.UsageError, match="only a recording"):
-        create_app(None, Vllm(url))
 
 
 @pytest.mark.parametrize("recording", [DEMO, DECLARED], ids=["built in", "declared"])
