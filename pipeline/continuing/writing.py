@@ -70,6 +70,9 @@ class Writer:
         if turn.grammar is not None:
             make = partial(grammar_for, turn.request, self._model, opening)
             self.grammar = TurnGrammar(opening, turn.after_reasoning, turn.grammar, make)
+        self._guide: Json | None = None
+        if engine.takes_triggers and self._vocabulary is not None and turn.rules.callable_functions:
+            self._guide = self._model.spoken.guide(self._vocabulary.controls)
         start = REASONING if opening == "reasoning" else CONTENT
         self.transcript = Transcript(turn.pipeline, self._vocabulary, start)
         self._closer = (self._model.spoken.reasoning_markers or ("", ""))[1]
@@ -168,7 +171,7 @@ class Writer:
         table, vocabulary = self._model.spoken.table, self._vocabulary
         return self.engine.complete(
             prompt,
-            grammar=self.grammar,
+            grammar=self.grammar or self._guide,
             markers=self.turn.markers,
             end_tokens=table.final_tokens + (() if vocabulary is None else table.unspoken),
             detokenizes=vocabulary is not None,

@@ -80,6 +80,8 @@ class Engine(ABC):
     """The sampling options that it honours."""
     adds_bos: ClassVar[bool] = False
     """It may put BOS before a text prompt, and cannot be told not to."""
+    takes_triggers: ClassVar[bool] = False
+    """It can leave the model free until a control token, and start a grammar there."""
     takes_images: ClassVar[bool] = False
     knows_model_defaults: ClassVar[bool] = True
     """Its route for text samples as the model's files say. No route for images does."""

@@ -11,6 +11,8 @@ from unspool.requests.chat_request import Json
 from unspool.tokenizers.known_markers import known_markers
 
 _NATIVE_NAMES = {"max_tokens": "n_predict", "repetition_penalty": "repeat_penalty"}
+_WORD_TRIGGER = 1
+"""A word that is one preserved token fires on that token alone, not on a look-alike."""
 _OWN_OPTIONS = frozenset(
     {"typical_p", "top_n_sigma", "min_keep", "samplers", "repeat_penalty", "repeat_last_n"}
     | {"dry_multiplier", "dry_base", "dry_allowed_length", "dry_penalty_last_n"}
@@ -25,7 +27,7 @@ _OWN_OPTIONS = frozenset(
 class LlamaServer(Engine):
     name = "llama"
     options = COMMON_OPTIONS | _OWN_OPTIONS
-    adds_bos = True
+    adds_bos = takes_triggers = True
 
     def request(self, completion: Completion) -> tuple[str, Json]:
         body = {_NATIVE_NAMES.get(name, name): value for name, value in completion.sampling.items()}
@@ -34,6 +36,9 @@ class LlamaServer(Engine):
             body["n_probs"] = max(body.pop("logprobs"), 1)  # zero would turn them off
         if completion.grammar is not None:
             body["grammar"] = _gbnf(completion.grammar)
+        if triggers := getattr(completion.grammar, "triggers", ()):
+            words = [{"type": _WORD_TRIGGER, "value": token} for token in triggers]
+            body |= {"grammar_lazy": True, "grammar_triggers": words}
         if isinstance(body.get("stop"), str):
             body["stop"] = [body["stop"]]
         body |= {"prompt": completion.prompt, "stream": True, "return_tokens": True, **self._model}

@@ -9,10 +9,19 @@ from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from functools import partial
 from typing import Any, Final
 
-from unspool.events import CallAborted, CallStart, ContentDelta, Finish, Frame, SourceError
+from unspool.events import (
+    CallAborted,
+    CallStart,
+    ContentDelta,
+    Finish,
+    Frame,
+    RequestError,
+    SourceError,
+)
 from unspool.grammars.grammar_request import enforced_schema
 from unspool.grammars.literal_values import forms
 from unspool.requests.chat_request import OutputRules
+from unspool.requests.validation import SchemaCheck
 from unspool.runtime.compose import Pipeline
 from unspool.stages import check_calls
 from unspool.stages.calls.schema import read_schema
@@ -49,13 +58,20 @@ def checked(pipeline: Pipeline, rules: OutputRules) -> Pipeline:
     return pipeline
 
 
-def _check_arguments(schemas: Mapping[str, Any], name: str, arguments: dict[str, Any]) -> None:
+def _check_arguments(
+    schemas: Mapping[str, Any], name: str, arguments: dict[str, Any]
+) -> str | None:
+    """What no grammar enforces, such as `multipleOf`, is the model's fault and aborts the call."""
     if name not in schemas:
-        return
+        return None
     schema = read_schema(schemas[name])
     # Arguments are an object even where their schema says otherwise.
     if any(kind == "object" for _, kind in forms(schema)) and not _fits(arguments, schema):
         raise GrammarIgnored("a strict tool's arguments do not fit its schema")
+    try:
+        return SchemaCheck({name: schemas[name]})(name, arguments)
+    except RequestError:  # a schema that `jsonschema` refuses is held only by its grammar
+        return None
 
 
 async def _expect_call(frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:

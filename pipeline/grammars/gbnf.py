@@ -8,7 +8,7 @@ what they read: no `_` in a name, no empty class, and only small counts, each of
 """
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property, lru_cache
 from json import loads
 from re import _parser  # type: ignore[attr-defined]
@@ -34,6 +34,9 @@ _ebnf_tokens = re.compile(
 
 class StructuralTag(dict[str, Any]):
     """A grammar: the JSON that xgrammar reads, which can also give itself as GBNF."""
+
+    triggers: Sequence[str] = ()
+    """Control tokens at the first of which it starts. Only llama-server can wait for one."""
 
     @cached_property
     def gbnf(self) -> str:

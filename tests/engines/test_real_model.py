@@ -132,6 +132,19 @@ def test_a_loop_through_messages(claude):
     assert_is_prose(answer.text)
 
 
+def test_turn_two_finds_the_free_call_of_turn_one_in_the_cache(gpt):
+    """Left alone, this model writes its arguments as a string, which no template writes back."""
+    options = GREEDY | {"tools": [{"type": "function", "function": TOOL | {"parameters": SCHEMA}}]}
+    first = gpt.chat.completions.create(messages=[QUESTION], max_tokens=80, **options)
+    message = first.choices[0].message
+    results = [
+        {"role": "tool", "tool_call_id": call.id, "content": RESULT} for call in message.tool_calls
+    ]
+    messages = [QUESTION, message, *results]
+    second = gpt.chat.completions.create(messages=messages, max_tokens=1, **options)
+    assert second.usage.prompt_tokens_details.cached_tokens >= first.usage.total_tokens - 1
+
+
 async def test_a_loop_through_pydantic_ai(model):
     """Nothing forces this call, as in most agents. The question leaves the model little choice."""
     cities = []

@@ -89,6 +89,12 @@ class _Object(Calls):
             "}",
         )
 
+    def guide(self) -> Json:
+        """The first call's arguments are an object, not a string. Later calls copy the first."""
+        keys = [sign + ":" for sign in self._signs]
+        arguments = tags.sequence(tags.any_of(map(tags.const, keys)), _BLANK, "{", tags.text([]))
+        return tags.sequence(tags.text(keys), tags.optional(arguments))
+
     @property
     def _signs(self) -> list[str]:
         """An object that no marker announces is a call only if it has one of these."""

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum
 from functools import cached_property
@@ -130,6 +130,15 @@ class Format(Part):
         else:
             node = self.channels.grammar(request, calls)
         return StructuralTag(type="structural_tag", format=node)
+
+    def guide(self, controls: Container[str]) -> StructuralTag | None:
+        """A grammar for a turn that demands none. It starts at a control token that opens calls."""
+        if self.calls is None or (node := self.calls.guide()) is None:
+            return None
+        openers = {token for rule in self.calls.entries() for token in rule.terminal.tokens}
+        guide = StructuralTag(type="structural_tag", format=node)
+        guide.triggers = sorted(token for token in openers if token in controls)
+        return guide if guide.triggers else None
 
     @property
     def reasoning_markers(self) -> tuple[str, str] | None:

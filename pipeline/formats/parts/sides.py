@@ -57,6 +57,10 @@ class Calls(Part, ABC):
         """What an answer must keep to, so that no first entry takes it for a call."""
         return []
 
+    def guide(self) -> Json | None:
+        """For all that follows an entry: it holds a call to its frame, and forces no value."""
+        return None
+
 
 @dataclass(frozen=True)
 class Channels(Part, ABC):

@@ -217,3 +217,20 @@ async def test_anthropics_budget_in_a_stream(has_tokenizer):
                 reply = await s.get_final_message()
     assert (reply.content[0].thinking.count("is"), reply.content[1].text) == (40, "Hello.")
     assert scripted.prompt(1).endswith("<|close|>think<|sep|><|open|>response<|sep|>")
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "is_guided"),
+    [(LlamaServer, TOOLS, True), (LlamaServer, {}, False), (Vllm, TOOLS, False)],
+)
+async def test_only_an_engine_that_can_wait_for_a_call_gets_a_guide(kind, fields, is_guided):
+    tokenizer = stand_in("hermes")
+    scripted = ScriptedEngine(tokenizer, "Mild.")
+    turn = unspool.prepare(ASK | fields, "hermes", tokenizer=tokenizer, template="{{ messages }}")
+    async with serving(scripted) as url:
+        assert (await unspool.collect(run_turn(turn, kind(url)))).content == "Mild."
+    assert has_grammar(scripted) == [is_guided]
+    if is_guided:
+        [body] = settings(scripted)
+        assert body["grammar_lazy"]
+        assert body["grammar_triggers"] == [{"type": 1, "value": "<tool_call>"}]

@@ -116,3 +116,14 @@ async def test_a_json_answer_still_streams():
     heard = []
     await ask(saying({"a": "b c d e"}), OBJECT, heard=heard)
     assert len([delta for delta in heard if delta.content]) > 1
+
+
+@pytest.mark.parametrize("kind", [Vllm, LlamaServer])
+async def test_a_strict_call_that_breaks_what_no_grammar_enforces_is_not_delivered(kind):
+    schema = {"type": "object", "properties": {"days": {"type": "integer", "multipleOf": 7}}}
+    function = {"name": "weather", "strict": True, "parameters": schema}
+    fields = {"tools": [{"type": "function", "function": function}]}
+    assert (await ask(calling(14), fields, kind)).finish_reason == "tool_calls"
+    with pytest.raises(openai.InternalServerError) as caught:
+        await ask(calling(3), fields, kind)
+    assert caught.value.code != "grammar_ignored"
