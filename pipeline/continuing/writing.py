@@ -71,7 +71,8 @@ class Writer:
             make = partial(grammar_for, turn.request, self._model, opening)
             self.grammar = TurnGrammar(opening, turn.after_reasoning, turn.grammar, make)
         self._guide: Json | None = None
-        if engine.takes_triggers and self._vocabulary is not None and turn.rules.callable_functions:
+        may_call = bool(turn.request.callable_functions)
+        if engine.takes_triggers and may_call and self._vocabulary is not None:
             self._guide = self._model.spoken.guide(self._vocabulary.controls)
         start = REASONING if opening == "reasoning" else CONTENT
         self.transcript = Transcript(turn.pipeline, self._vocabulary, start)
