@@ -36,7 +36,7 @@ from unspool.events import (
     TokenDelta,
     UsageError,
 )
-from unspool.events.lexical import CALL_CHANNELS, CONTENT, REASONING, STRAY
+from unspool.events.lexical import CALL_CHANNELS, REASONING, STRAY
 from unspool.model.turn import Turn, grammar_from
 from unspool.tokenizers.tokenizer import any_control
 
@@ -157,7 +157,7 @@ class Attempts:
         held = self._held or ([] if has_answered else self._failure)
         codes = {event.code for event in held if type(event) is CallAborted}
         has_failed = self._is_spoilt or codes - (set() if finish.natural else {Code.CUT_CALL})
-        may_retry = self.failures < self._retries and self._writer.room > 0
+        may_retry = self.failures < self._retries and self._writer.room > 0 and not has_answered
         if has_failed and may_retry and finish.reason in ("stop", "tool_calls"):
             self._find_calls()
         if not self.is_due:
@@ -199,7 +199,7 @@ class Attempts:
         return [writer.transcript.keep(text)]
 
     def _go_back_for_prose(self, pieces: Sequence[Text | Marker]) -> list[TokenDelta]:
-        """Go on from the last text, under a grammar that has no calls."""
+        """Go on from the reasoning, if there is any, under a grammar that has no calls."""
         writer, setup = self._writer, self._writer.turn.setup
         ends = [at + 1 for at, piece in enumerate(pieces) if _is_prose(piece) or _closes(piece)]
         pieces = pieces[: max(ends, default=0)]
@@ -207,9 +207,7 @@ class Attempts:
         if writer.transcript.read().channel == REASONING:
             kept.append(writer.write(setup.model.spoken.reasoning_markers[1]))  # type: ignore[index]
         self._reseed()
-        if pieces and pieces[-1].channel == CONTENT:
-            writer.grammar = grammar_from(writer.turn.request, setup.model, "content")
-        elif pieces or setup.opening == "reasoning":
+        if pieces or setup.opening == "reasoning":
             writer.grammar = writer.grammar_after_reasoning()
         else:
             writer.grammar = writer.grammar_inside(setup.opening)

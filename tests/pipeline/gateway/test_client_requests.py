@@ -6,9 +6,15 @@ import httpx2
 import pytest
 
 from support import DATA, ROOT
-from support.gateways import ANSWER, gateway
+from support.gateways import ANSWER, gateway, written
+from unspool import Message, ToolCall
 
 REQUESTS = {p.stem: json.loads(p.read_text()) for p in (DATA / "client_requests").glob("*.json")}
+OUTPUT = '{"city": "Mild.", "temp": 1}'
+DEMANDED = {
+    "langchain-structured-output": Message("Hm.", OUTPUT),
+    "pydantic-ai-output-tool": Message("Hm.", "", [ToolCall("", "final_result", OUTPUT)]),
+}
 QWEN = ROOT.parent / "shared" / "templates" / "jinja" / "Qwen-Qwen3.5-4B.jinja"
 # Like Qwen's, it takes a system message only at the start, and arguments only as an object.
 OWN = """
@@ -51,6 +57,7 @@ async def test_all_but_the_lone_web_search_are_answered(options):
         prompts = {}
         for name in names:
             body = REQUESTS[name]
+            engine.outputs = [written(DEMANDED.get(name, ANSWER), options.get("model", "kimi_k3"))]
             response = await http.post(path_of(name), json=body)
             assert response.status_code == 200, (name, response.text)
             if body.get("stream"):

@@ -175,13 +175,19 @@ async def test_after_an_unknown_tool_the_model_may_answer_but_not_fall_silent():
 
 
 @each_engine
-@pytest.mark.parametrize("begun", [BEGUN, "Hm.</think>", "Hm."])
+@pytest.mark.parametrize("begun", ["Hm.</think>", "Hm."])
 async def test_with_no_tools_a_call_gives_way_to_prose(kind, begun):
     async with running(begun + GOOD, " Mild.", kind=kind) as (engine, scripted):
         message = await run(engine)
     assert (message.reasoning, message.aborted_calls) == ("Hm.", [])
-    assert message.content == begun.partition("</think>")[2] + " Mild."
+    assert message.content == " Mild."
     assert has_grammar(scripted) == [False, True]
+
+
+async def test_with_no_tools_an_answer_before_a_call_is_the_answer():
+    async with running(BEGUN + GOOD) as (engine, scripted):
+        message = await run(engine)
+    assert (message.content, message.tool_calls, len(scripted.requests)) == ("Checking.", [], 1)
 
 
 @pytest.mark.parametrize(
