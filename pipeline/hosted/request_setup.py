@@ -1,0 +1,66 @@
+"""The `Setup` for a request to a provider. It is the provider who judges a request, and not we."""
+
+import re
+from contextlib import suppress
+from typing import Any, Final
+
+from msgspec.structs import replace
+
+from unspool.events import RequestError
+from unspool.formats.parts.format import Format
+from unspool.formats.registry import format_by_id, named_format
+from unspool.identity_cache import once_per_object
+from unspool.model.loading import Model, ModelSource, load
+from unspool.model.stream_setup import Setup
+from unspool.requests.chat_request import Tool, ToolChoice
+from unspool.requests.tools import copy_tools, read_choice
+
+_UNKNOWN: Final = Format("unknown")
+"""It has no markers, so only what any provider may write is read."""
+_LONGEST_ID: Final = 256
+_ALIASES: Final = {r"deepseek-(chat|reasoner)(:\w+)?$": "deepseek"}
+"""Ids that stand for a maker's latest model, and the format of that."""
+
+
+def hosted_setup(model: ModelSource | None, tools: Any = None, tool_choice: Any = None) -> Setup:
+    """From a request's fields, whatever they hold. A string is only an id: nothing is opened."""
+    chosen, offered = hosted_model(model), _readable_tools(tools)
+    if not offered:
+        # What looks like a call is then the answer, which the caller may parse for itself.
+        chosen = replace(chosen, format=_without_calls(chosen.format))
+    choice = ToolChoice("auto")
+    with suppress(RequestError):
+        choice = read_choice(tool_choice or None)
+    return Setup(chosen, "turn", offered or None, choice)
+
+
+def hosted_model(model: ModelSource | None) -> Model:
+    if isinstance(model, Model | Format) or hasattr(model, "__fspath__"):
+        return load(model)  # type: ignore[arg-type]
+    name = model[-_LONGEST_ID:] if isinstance(model, str) else ""
+    return replace(_model_of(_format_of(name)), name=name or _UNKNOWN.name)
+
+
+def _format_of(id: str) -> Format:
+    id = next((name for alias, name in _ALIASES.items() if re.search(alias, id.lower())), id)
+    named = None if id.lower().endswith(".json") else named_format(id)  # that would be a file
+    found = named or format_by_id(id)
+    return found if isinstance(found, Format) else _UNKNOWN
+
+
+@once_per_object
+def _model_of(format: Format) -> Model:
+    return load(format)
+
+
+@once_per_object
+def _without_calls(format: Format) -> Format:
+    return format if format.calls is None else format.replace(calls=None, prompt=None)
+
+
+def _readable_tools(tools: Any) -> tuple[Tool, ...]:
+    readable: list[Tool] = []
+    for tool in tools if isinstance(tools, list | tuple) else ():
+        with suppress(RequestError):
+            readable += copy_tools([tool])
+    return tuple(readable)
