@@ -30,20 +30,27 @@ class Inlet:
         """What the source raised, if it did."""
         self._stops: list[Stop] = []
 
-    async def frames(self, checkpoints: bool, bare: bool) -> AsyncIterator[Any]:
-        """With `bare`, a `TokenDelta` goes on as it is: the scanner needs no list around it."""
+    async def frames(self, checkpoints: bool, bare: bool, raw: bool) -> AsyncIterator[Any]:
+        """With `bare`, a `TokenDelta` goes on as it is: the scanner needs no list around it.
+
+        `raw` says that the stages parse. If they do not, and no delta comes, the source is another
+        pipeline's events, and those end in a `Finish`.
+        """
         finished, countdown, stops = False, _CHECKPOINT_EVERY, self._stops
         try:
             async for delta in self._deltas:
                 if type(delta) is TokenDelta:
+                    raw = True
                     if delta.finish_reason is not None:
                         finished = True
                     yield delta if bare else [delta]
                 elif isinstance(delta, str):
+                    raw = True
                     yield [TokenDelta(delta)]
                 else:
                     frame = _as_frame(delta)
                     finished = finished or any(map(finishes, frame))
+                    raw = raw or TokenDelta in map(type, frame)
                     yield frame
                     countdown += 1  # frames come from a pipeline, which has its own checkpoints
                 if stops:
@@ -56,9 +63,10 @@ class Inlet:
             # The stages first give up what they hold; the outlet then raises.
             self.failure.append(error)
         if not finished:
-            # With a stop string, even an empty one, no stage takes the end for the model's own.
             stop = stops[0] if stops else Stop("error" if self.failure else "stop")
-            yield [TokenDelta("", (), stop.reason, stop.stop or "")]
+            # With a stop string, even an empty one, no parser takes the end for the model's own.
+            unparsed = TokenDelta("", (), stop.reason, stop.stop or "")
+            yield [unparsed if raw else Finish(stop.reason, stop.stop)]
 
     async def halt(self, sees_calls: bool, stage: object, stop: Stop, calls: int) -> None:
         """Close a stage that has yielded `stop`. The first such stage also closes the source."""

@@ -49,7 +49,8 @@ class Chain:
         self, stages: Sequence[Stage], inlet: Inlet, log: StreamLog, checkpoints: bool
     ) -> None:
         functions = list(map(function_of, stages))
-        frames: AsyncIterable[Frame] = inlet.frames(checkpoints, bare=functions[:1] == [scan])
+        bare, raw = functions[:1] == [scan], scan in functions
+        frames: AsyncIterable[Frame] = inlet.frames(checkpoints, bare, raw)
         self.links, self._failure, self._log = inlet.links, inlet.failure, log
         self.links.append(frames)
         self.is_stock, sees_calls = True, False
