@@ -1,7 +1,7 @@
 """A whole assistant turn, gathered from its events."""
 
 from collections.abc import AsyncIterable, Iterable
-from typing import Any
+from typing import Any, Final
 
 import msgspec
 
@@ -20,6 +20,9 @@ from unspool.events.stream import (
     Usage,
     ValueDelta,
 )
+
+REFUSAL: Final = "refusal"
+"""The channel in which a provider declines to answer."""
 
 
 class ToolCall(msgspec.Struct, frozen=True):
@@ -49,6 +52,8 @@ class Message(msgspec.Struct, frozen=True):
         message: dict[str, Any] = {"role": "assistant", "content": self.content or None}
         if self.reasoning:
             message[reasoning_field] = self.reasoning
+        if refusal := self.channels.get(REFUSAL):
+            message["refusal"] = refusal
         if self.tool_calls:
             message["tool_calls"] = [
                 {

@@ -8,6 +8,7 @@ from typing import Any
 from unspool.events import (
     ArgumentsDelta,
     CallStart,
+    ChannelDelta,
     ContentDelta,
     Finish,
     Frame,
@@ -17,6 +18,7 @@ from unspool.events import (
     Usage,
 )
 from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
+from unspool.events.message import REFUSAL
 from unspool.requests.chat_request import Json, to_json
 from unspool.wire.encoder import Encoder
 from unspool.wire.offer import Callee
@@ -69,6 +71,8 @@ class ChatEncoder(Encoder):
                 if not calls:
                     deltas.append({"tool_calls": calls})
                 self._add_to_calls(event, calls)
+            elif isinstance(event, ChannelDelta) and event.channel == REFUSAL:
+                deltas.append({"refusal": event.text})
             elif isinstance(event, Logprobs):
                 logprobs += event.entries
             elif isinstance(event, Finish):

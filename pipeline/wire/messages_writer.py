@@ -12,6 +12,7 @@ from unspool.events import (
     ArgumentsDelta,
     CallEnd,
     CallStart,
+    ChannelDelta,
     ContentDelta,
     Frame,
     Message,
@@ -19,6 +20,7 @@ from unspool.events import (
     Usage,
 )
 from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
+from unspool.events.message import REFUSAL
 from unspool.requests.chat_request import Json
 from unspool.wire.encoder import Encoder
 from unspool.wire.outcomes import TurnFailed, outcome_of
@@ -95,6 +97,8 @@ class MessagesEncoder(Encoder):
         for event in frame:
             if self._max_tokens == 0 or (self._drop_thinking and isinstance(event, ReasoningDelta)):
                 continue
+            if isinstance(event, ChannelDelta) and event.channel == REFUSAL:
+                event = ContentDelta(event.text)
             if isinstance(event, ReasoningDelta | ContentDelta):
                 kind = "text" if isinstance(event, ContentDelta) else "thinking"
                 if self._open != kind:
@@ -146,8 +150,8 @@ class MessagesEncoder(Encoder):
         if message.reasoning and not self._drop_thinking:
             block = _text_block("thinking", "" if self._seal else message.reasoning)
             content.append(block | {"signature": self._sign(message.reasoning)})
-        if message.content:
-            content.append(_text_block("text", message.content))
+        if answer := message.content + message.channels.get(REFUSAL, ""):
+            content.append(_text_block("text", answer))
         try:
             content += [
                 _call_block(c.id, c.name, json.loads(c.arguments)) for c in message.tool_calls

@@ -10,6 +10,7 @@ from unspool.events import (
     ArgumentsDelta,
     CallEnd,
     CallStart,
+    ChannelDelta,
     ContentDelta,
     Frame,
     Message,
@@ -17,6 +18,7 @@ from unspool.events import (
     Usage,
 )
 from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
+from unspool.events.message import REFUSAL
 from unspool.requests.chat_request import Json
 from unspool.wire.encoder import Encoder
 from unspool.wire.offer import Callee
@@ -123,6 +125,8 @@ class ResponsesEncoder(Encoder):
             for name in ("created", "in_progress"):
                 out.append(self._event(name, response=self._response("in_progress", [])))
         for event in frame:
+            if isinstance(event, ChannelDelta) and event.channel == REFUSAL:
+                event = ContentDelta(event.text)
             if isinstance(event, ReasoningDelta | ContentDelta):
                 kind = "message" if isinstance(event, ContentDelta) else "reasoning"
                 if self._text is None or self._text.kind != kind:
@@ -156,7 +160,8 @@ class ResponsesEncoder(Encoder):
     def response(self, message: Message) -> Json:
         """The unstreamed response. May raise `TurnFailed`."""
         reason = outcome_of(message)
-        texts = ("reasoning", message.reasoning), ("message", message.content)
+        answer = message.content + message.channels.get(REFUSAL, "")
+        texts = ("reasoning", message.reasoning), ("message", answer)
         items = [_Item(kind, parts=[text]) for kind, text in texts if text]
         for call in message.tool_calls:
             kind, fields = self._call(call.id, call.name)
