@@ -1,7 +1,7 @@
 """Reads the JSON chunks of an engine's raw completion stream.
 
-It knows OpenAI's completions (vLLM, SGLang, llama-server), llama-server's `/completion`,
-SGLang's `/generate`, and chat chunks whose content no parser has touched.
+It knows OpenAI's completions (vLLM, SGLang, llama-server), llama-server's `/completion`
+and SGLang's `/generate`.
 """
 
 import json
@@ -266,10 +266,8 @@ class ChunkReader:
         if choice.get("index") or len(chunk["choices"]) > 1:
             raise ValueError("it belongs to a request with n > 1; a stream has one choice")
         text = choice.get("text")
-        if text is None and (chat := choice.get("delta") or choice.get("message")):
-            if any(map(chat.get, ("reasoning", "reasoning_content", "tool_calls"))):
-                raise ValueError("the engine has already parsed it; capture /v1/completions")
-            text = chat.get("content")
+        if text is None and (choice.get("delta") or choice.get("message")):
+            raise ValueError("it is a chat's chunk, and not one of /v1/completions")
         ids, entries = choice.get("token_ids"), None
         if logprobs := choice.get("logprobs"):
             entries = logprobs.get("content") or _from_columns(logprobs)

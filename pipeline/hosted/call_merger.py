@@ -5,21 +5,33 @@ the provider may yet give it too; so does whatever came after it, which keeps th
 """
 
 import json
+import re
 from collections import Counter, deque
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Final
 
-from unspool.events import ArgumentsDelta, CallAborted, CallEnd, CallStart, Diagnostic, Frame
+from unspool.events import ArgumentsDelta, CallAborted, CallEnd, CallStart, Code, Diagnostic, Frame
+from unspool.hosted.call_router import CallRouter
 from unspool.hosted.chat_chunks import CallFragment
 from unspool.hosted.given_call import GivenCall
 from unspool.stages.calls.policy import not_allowed
+from unspool.stages.calls.reader import BadCall, malformed
 from unspool.stages.calls.toolbox import Toolbox
+
+_name_among_markers: Final = re.compile(
+    r"(?:<[^<>]*>|\s)*+([\w.:-]+)(?:<\|(?:channel|constrain)\|>\w*|<[/|][^<>]*>|\s)*+"
+).fullmatch
 
 
 class CallMerger:
-    def __init__(self, tools: Toolbox) -> None:
-        self._tools = tools
-        self._given: list[GivenCall] = []
-        self._by_index: dict[int | None, GivenCall] = {}
+    def __init__(
+        self, tools: Toolbox, read_name: Callable[[str], CallEnd | None] = lambda name: None
+    ) -> None:
+        """`read_name` finds the call in a name that holds the markup of its arguments."""
+        self._tools, self._read_name = tools, read_name
+        self._router = CallRouter(tools)
+        self._given = self._router.calls
         self._waiting: deque[GivenCall | CallEnd] = deque()
         self._announced = 0
         # Of the first waiting call: its index once announced, and how many fragments have left.
@@ -30,33 +42,25 @@ class CallMerger:
         self._waiting.append(call)
 
     def given(self, fragment: CallFragment, out: Frame) -> None:
-        call = self._by_index.get(fragment.index)
-        if call is None or _begins_another(fragment, call):
-            call = self._by_index[fragment.index] = GivenCall()
-            self._given.append(call)
-            self._waiting.append(call)
-        call.id = call.id or fragment.id
-        # A name may come in pieces before the arguments, or again with each piece of them.
-        if not call.name or (fragment.name != call.name and not call.raw):
-            call.name += fragment.name
-        if fragment.arguments:
-            call.add(fragment.arguments, out)
-
+        known = len(self._given)
+        call = self._router.add(fragment, out)
+        self._waiting += self._given[known:]
         while self._waiting and isinstance(first := self._waiting[0], GivenCall) and first.name:
             if not (first.decided and len(self._waiting) > 1 and first is not call):
                 self._send(first, out)
                 break
-            first.close(False, out)
+            self._close(first, False, out)
             self._end(first, out)
             self._waiting.popleft()
 
     def finish(self, natural: bool, out: Frame) -> None:
+        self._router.settle(not natural, out)
         for call in self._given:
             if not call.closed:
-                call.close(not natural, out)
+                self._close(call, not natural, out)
         given: Counter[tuple[str, str]] = Counter()
         if any(isinstance(waiting, CallEnd) for waiting in self._waiting):
-            valid = (call for call in self._given if call.fault is None)
+            valid = (call for call in self._given if not (call.fault or call.is_copy))
             given.update(_meaning(call.name, "".join(call.fragments)) for call in valid)
         given_ids = {call.id for call in self._given}
         for waiting in self._waiting:
@@ -70,6 +74,28 @@ class CallMerger:
                 out.append(ArgumentsDelta(index, waiting.arguments))
                 out.append(CallEnd(index, waiting.name, waiting.arguments, id))
 
+    def _close(self, call: GivenCall, cut: bool, out: Frame) -> None:
+        if cut and call.is_blank and call is self._given[-1] and self._tools.keys(call.name):
+            call.fault = BadCall(Code.CUT_CALL, "The output ended inside a call.")
+        if self._has_markup(call.name) and call.fault is None:
+            self._mend_name(call, cut, out)
+        call.close(cut, out)
+
+    def _has_markup(self, name: str) -> bool:
+        return ("<" in name or name != name.strip()) and name not in self._tools.names()
+
+    def _mend_name(self, call: GivenCall, cut: bool, out: Frame) -> None:
+        raw = call.name
+        if bare := _name_among_markers(raw):
+            call.name = bare[1]
+        elif call.is_blank and not cut and (found := self._read_name(raw)):
+            call.name = found.name
+            call.add(found.arguments, out)
+        else:
+            call.fault = malformed("The provider left markup in a call's name.")
+            return
+        out.append(Diagnostic(Code.RECOVERED_NAME, "A call's name held markup.", raw))
+
     def _announce(self, name: str, id: str, out: Frame) -> int:
         out.append(CallStart(self._announced, name, id))
         self._announced += 1
@@ -78,6 +104,8 @@ class CallMerger:
     def _send(self, call: GivenCall, out: Frame) -> None:
         if not call.name or not (call.raw or call.closed):
             return
+        if self._has_markup(call.name) or (call.original and not call.closed):
+            return  # only its end shows what it is
         if not self._tools.allows(call.name):
             call.fault = not_allowed(self._tools)
             return
@@ -87,6 +115,8 @@ class CallMerger:
         self._sent = len(call.fragments)
 
     def _end(self, call: GivenCall, out: Frame) -> None:
+        if call.is_copy:
+            return
         self._send(call, out)
         index, self._index, self._sent = self._index, None, 0
         if (fault := call.fault) is not None:
@@ -96,15 +126,6 @@ class CallMerger:
         else:
             assert index is not None  # a call with no name has a fault
             out.append(CallEnd(index, call.name, "".join(call.fragments), call.id))
-
-
-def _begins_another(fragment: CallFragment, call: GivenCall) -> bool:
-    """Some providers give every call the same index, or none."""
-    if not (fragment.name and call.name):
-        return False
-    if fragment.id and call.id:
-        return fragment.id != call.id
-    return call.decided and (fragment.name != call.name or fragment.arguments.startswith("{"))
 
 
 def _meaning(name: str, arguments: str) -> tuple[str, str]:

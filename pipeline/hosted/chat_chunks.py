@@ -1,8 +1,9 @@
 """Reads chat-completion chunks, as dicts or as an SDK's objects, into frames."""
 
 import json
+import re
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Final
 
 import msgspec
 
@@ -17,9 +18,26 @@ from unspool.events import (
     Usage,
     UsageError,
 )
+from unspool.events.message import REFUSAL
+from unspool.events.stream import NATURAL_REASONS
 from unspool.runtime.closing import close_all
 from unspool.runtime.inlet import iterator_of
 from unspool.stages.lexing.delta_types import usage_counts
+
+_SPELLINGS: Final = {
+    "stop": "stop eos eos_token end end_turn stop_sequence complete completed",
+    "tool_calls": "tool_calls tool_call tool_use function_call",
+    "length": "length max_tokens max_output_tokens model_length model_context_window_exceeded",
+    "content_filter": "content_filter content_filtered safety sensitive recitation "
+    "prohibited_content guardrail_intervened",
+    "error": "error",
+}
+_REASONS: Final = {word: reason for reason, words in _SPELLINGS.items() for word in words.split()}
+_opens_reasoning: Final = re.compile(r"\s*<((?:\w+:)?(?:think|thinking|thought|reasoning))>").match
+
+
+class MalformedChunk(SourceError, ValueError):
+    """A field of a chunk has the wrong type."""
 
 
 class CallFragment(Event, frozen=True, tag="call_fragment"):
@@ -29,24 +47,30 @@ class CallFragment(Event, frozen=True, tag="call_fragment"):
     id: str
     name: str
     arguments: str
+    custom: bool = False
+    """Whether `arguments` is a custom tool's raw input."""
 
 
 class _Function(msgspec.Struct):
     name: str | None = None
-    arguments: str | dict[str, Any] | None = None
+    arguments: Any = None
+    input: str | None = None
 
 
 class _Call(msgspec.Struct):
     index: int | None = None
     id: str | None = None
     function: _Function | None = None
+    custom: _Function | None = None
 
 
 class _Part(msgspec.Struct):
     """An item of OpenRouter's `reasoning_details`, or of a `content` that is a list."""
 
     text: str | None = None
-    summary: str | None = None
+    type: str | None = None
+    refusal: str | None = None
+    summary: "str | list[_Part] | None" = None
     thinking: "str | list[_Part] | None" = None
 
 
@@ -71,8 +95,16 @@ class _Choice(msgspec.Struct):
     text: Any = None
     logprobs: _Logprobs | None = None
     finish_reason: str | None = None
+    native_finish_reason: Any = None
+    token_ids: list[int] | None = None
+    usage: Any = None
     stop_reason: Any = None
     matched_stop: Any = None
+    error: Any = None
+
+
+class _Extras(msgspec.Struct):
+    usage: Any = None
     error: Any = None
 
 
@@ -82,6 +114,8 @@ class _Chunk(msgspec.Struct):
     usage: Any = None
     error: Any = None
     message: Any = None
+    x_groq: _Extras | None = None
+    prompt_filter_results: Any = None
 
 
 class ChatChunks:
@@ -118,81 +152,147 @@ class ChatReader:
         self._reason: str | None = None
         self._stop: str | None = None
         self._usage: Usage | None = None
+        self._chunks = 0
+        self._is_whole = self._has_streamed = False
+        self._mirror = _Mirror()
 
     def read(self, item: object) -> Iterator[Frame | TokenDelta]:
-        chunk = _read(item)
+        chunk = _read(item, is_first=not self._chunks)
+        self._chunks += 1
         self._usage = chunk.usage or self._usage
         for choice in chunk.choices or ():
-            if choice.finish_reason:
-                self._reason, self._stop = choice.finish_reason, _stop_string(choice)
-            match list(_events_of(choice)):
-                case [TokenDelta() as delta]:
-                    yield delta
-                case [_, *_] as frame:
-                    yield frame
+            self._is_whole = self._chunks == 1 and bool(choice.message) and not choice.delta
+            # A last chunk may say "stop" again, whatever cut the turn short before it.
+            reason = _reason(choice)
+            if reason and (self._reason in (None, *NATURAL_REASONS) or reason == "error"):
+                self._reason, self._stop = reason, _stop_string(choice)
+            # After deltas, a `message` only sums them up.
+            delta = choice.delta or (None if self._has_streamed else choice.message) or _Delta()
+            frame = list(_events_of(choice, delta))
+            self._has_streamed = self._has_streamed or bool(frame and choice.delta)
+            match frame if self._mirror.is_over else self._mirror.once(frame):
+                case [TokenDelta() as text]:
+                    yield text
+                case [_, *_] as events:
+                    yield events
 
     def finish(self) -> TokenDelta:
-        if self._reason is None:
+        if self._reason is None and not self._is_whole:
             raise SourceError("the chat stream ended without a finish reason")
         if self._reason == "error":
             raise SourceError('the provider ended the stream with the finish reason "error"')
-        reason = "tool_calls" if self._reason == "function_call" else self._reason
-        return TokenDelta("", (), reason, self._stop, None, self._usage)
+        return TokenDelta("", (), self._reason or "stop", self._stop, None, self._usage)
 
 
-def _read(item: object) -> _Chunk:
+class _Mirror:
+    """Drops the reasoning field while the content repeats it between tags."""
+
+    def __init__(self) -> None:
+        self.is_over = self._repeats = False
+        self._closer = ""
+        self._tail = ""  # the end of the content, in which a tag may have begun
+
+    def once(self, frame: Frame) -> Frame:
+        content = "".join(event.text or "" for event in frame if type(event) is TokenDelta)
+        text = self._tail + content
+        if not self._closer and (opener := _opens_reasoning(text)):
+            self._closer = f"</{opener[1]}>"
+        self._tail = text.lstrip()[-32:]
+        if not self._closer:
+            self.is_over = len(text.lstrip()) > len(self._tail) or self._tail[:1] not in "<"
+            return frame
+        inside, closed, _ = text.partition(self._closer)
+        self.is_over = bool(closed)
+        field = "".join(event.text for event in frame if type(event) is ReasoningDelta)
+        self._repeats = self._repeats or bool(field and content and field.strip() in inside)
+        return [e for e in frame if type(e) is not ReasoningDelta] if self._repeats else frame
+
+
+def _read(item: object, is_first: bool) -> _Chunk:
     try:
         chunk = msgspec.convert(item, _Chunk, from_attributes=True)
-        if chunk.usage is not None:
-            counts = dict(zip(Usage.__struct_fields__, usage_counts(chunk.usage), strict=True))
-            chunk.usage = msgspec.convert(counts, Usage)
+        choices = chunk.choices or []
+        holders: list[_Chunk | _Choice | _Extras] = [chunk, *choices]
+        if chunk.x_groq:
+            holders.append(chunk.x_groq)
+        usage = fault = None
+        for holder in holders:
+            usage, fault = usage or holder.usage, fault or holder.error
+        chunk.usage = _usage(usage) if usage else None
     except (msgspec.ValidationError, UsageError) as error:
-        raise SourceError(f"a chat-completion chunk is malformed: {error}") from None
-    choices = chunk.choices or []
-    flat_error = (chunk.message or "no message") if chunk.object == "error" else None
-    for fault in filter(None, (chunk.error, flat_error, *(choice.error for choice in choices))):
-        message = fault.get("message") if isinstance(fault, Mapping) else None
-        raise SourceError(f"the provider sent an error: {message or fault}")
-    if chunk.choices is None and chunk.usage is None and chunk.object != "chat.completion.chunk":
-        raise UsageError(
-            f"a chat-completion chunk has choices, and this {type(item).__name__} has none"
-        )
-    if len(choices) > 1 or any(choice.index for choice in choices):
-        raise UsageError("clean_chat reads one choice, and this completion has several: use n=1")
-    if any(c.text is not None and not (c.delta or c.message) for c in choices):
-        raise UsageError("this is a text completion, and no chat: give its text to pipeline_for")
+        raise MalformedChunk(f"a chat-completion chunk is malformed: {error}") from None
+    if fault or chunk.object == "error":
+        message = fault.get("message") if isinstance(fault, Mapping) else chunk.message
+        raise SourceError(f"the provider sent an error: {message or fault or 'no message'}")
+    is_chunk = usage or chunk.prompt_filter_results or chunk.object == "chat.completion.chunk"
+    if is_first and chunk.choices is None and not is_chunk:
+        kind = type(item).__name__
+        raise UsageError(f"a chat-completion chunk has choices, and this {kind} has none")
+    for choice in choices:
+        if choice.index or len(choices) > 1:
+            raise UsageError("one choice can be read, and this completion has several: use n=1")
+        if choice.text is not None and not (choice.delta or choice.message):
+            raise UsageError(
+                "this is a text completion, and no chat: give its text to pipeline_for"
+            )
     return chunk
 
 
-def _events_of(choice: _Choice) -> Iterator[Event]:
+def _usage(usage: object) -> Usage | None:
+    counts = dict(zip(Usage.__struct_fields__, usage_counts(usage), strict=True))
+    return None if counts == dict.fromkeys(counts) else msgspec.convert(counts, Usage)
+
+
+def _reason(choice: _Choice) -> str | None:
+    """In OpenAI's words. A router may call a turn finished that its provider says was cut."""
+    if not (given := choice.finish_reason):
+        return None
+    reason = _REASONS.get(given.lower(), given)
+    native = _REASONS.get(str(choice.native_finish_reason).lower())
+    return (
+        native if reason in NATURAL_REASONS and native in ("length", "content_filter") else reason
+    )
+
+
+def _events_of(choice: _Choice, delta: _Delta) -> Iterator[Event]:
     if choice.logprobs and (entries := choice.logprobs.content):
         yield Logprobs([e.model_dump() if hasattr(e, "model_dump") else e for e in entries])
-    delta = choice.delta or choice.message or _Delta()
     # Providers repeat the same reasoning under several names.
     if reasoning := delta.reasoning or delta.reasoning_content or _text(delta.reasoning_details):
         yield ReasoningDelta(reasoning)
-    for part in delta.content if isinstance(delta.content, list) else [_Part(delta.content)]:
-        if reasoning := _text(part.thinking):
-            yield ReasoningDelta(reasoning)
-        if part.text:
-            yield TokenDelta(part.text)
+    if isinstance(delta.content, list):
+        yield from _events_of_parts(delta.content, has_reasoning=bool(reasoning))
+    elif delta.content or choice.token_ids:
+        yield TokenDelta(delta.content or "", choice.token_ids or ())
     if delta.refusal:
-        yield ChannelDelta("refusal", delta.refusal)
+        yield ChannelDelta(REFUSAL, delta.refusal)
     legacy = [_Call(0, None, delta.function_call)] if delta.function_call else []
     for position, call in enumerate(delta.tool_calls or legacy):
-        function = call.function or _Function()
-        arguments = function.arguments
-        if isinstance(arguments, dict):
-            arguments = json.dumps(arguments, ensure_ascii=False)
-        if call.id or function.name or arguments:
+        custom = call.custom if call.custom and (call.custom.name or call.custom.input) else None
+        function = custom or call.function or _Function()
+        text = function.input if custom else function.arguments
+        if not isinstance(text, str | None):
+            text = json.dumps(text, ensure_ascii=False)
+        if call.id or function.name or text:
             index = call.index if choice.delta else position
-            yield CallFragment(index, call.id or "", function.name or "", arguments or "")
+            yield CallFragment(index, call.id or "", function.name or "", text or "", bool(custom))
+
+
+def _events_of_parts(parts: list[_Part], has_reasoning: bool) -> Iterator[Event]:
+    for part in parts:
+        if part.thinking or part.type in ("thinking", "reasoning"):
+            if not has_reasoning and (text := _text(part.thinking) or _text([part])):
+                yield ReasoningDelta(text)
+        elif part.refusal:
+            yield ChannelDelta(REFUSAL, part.refusal)
+        if part.text and part.type not in ("thinking", "reasoning"):
+            yield TokenDelta(part.text)
 
 
 def _text(parts: str | list[_Part] | None) -> str:
     if isinstance(parts, str):
         return parts
-    return "".join(part.text or part.summary or "" for part in parts or ())
+    return "".join(part.text or _text(part.summary) for part in parts or ())
 
 
 def _stop_string(choice: _Choice) -> str | None:

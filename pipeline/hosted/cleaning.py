@@ -27,6 +27,7 @@ from unspool.events import (
     UsageError,
 )
 from unspool.hosted.call_merger import CallMerger
+from unspool.hosted.call_names import call_in_name
 from unspool.hosted.chat_chunks import CallFragment, ChatChunks
 from unspool.hosted.field_reader import FieldReader, opening_shown
 from unspool.model.loading import ModelSource, load
@@ -85,7 +86,9 @@ class _Turn:
     def __init__(self, setup: Setup, is_whole: bool) -> None:
         self._may_show_start = is_whole and setup.opening == "turn"
         self._setup, self._opening = setup, setup.opening
-        self._calls = CallMerger(toolbox_for(setup.tools, setup.tool_choice))
+        self._calls = CallMerger(
+            toolbox_for(setup.tools, setup.tool_choice), partial(call_in_name, setup)
+        )
         self._reasoning: FieldReader | None = None
         self._content: FieldReader | None = None
         self._in_reasoning = False
@@ -98,6 +101,8 @@ class _Turn:
             self._end_reasoning(out)
             self._release_space(out)
             self._calls.given(event, out)
+        elif type(event) is Finish:  # the runner's, since the chunks never reached their own end
+            self._finish(replace(event, stop=event.stop or ""), out)
         elif type(event) is not TokenDelta:
             out.append(event)
         elif event.text:

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any, TypeVar
 
-from unspool.chunks import ChunkReader
-from unspool.events import SourceError, TokenDelta
+from msgspec.structs import replace
+
+from unspool.chunks import ChunkReader, LogprobEntries
+from unspool.events import Frame, Logprobs, SourceError, TokenDelta
 from unspool.hosted.chat_chunks import ChatReader
 from unspool.recordings.recording import Recording
 from unspool.recordings.text_files import UnreadableFile, json_fault
@@ -14,54 +16,67 @@ from unspool.recordings.text_files import UnreadableFile, json_fault
 T = TypeVar("T")
 
 _OTHER_FIELDS = (":", "event:", "id:", "retry:")
-_PARSED_FIELDS = (
-    "reasoning",
-    "reasoning_content",
-    "reasoning_details",
-    "tool_calls",
-    "function_call",
-)
 
 
 def capture_of(chunks: Iterator[tuple[int, Any]], name: str) -> Recording:
     """From decoded chunks and their lines. The steps are read as they are asked for, and once."""
-    first = next(chunks, None)
-    recording = Recording(())
-    if first is not None and isinstance(first[1], dict):
-        labels = (first[1].get("id"), first[1].get("model"))
-        recording.id, recording.model = (v if isinstance(v, str) else None for v in labels)
-    chunks = chain([first] if first else [], chunks)
-    if first is not None and _is_chat(first[1]):
-        # Only the whole of a chat shows whether a parser has been at it.
-        read = list(chunks)
-        if any(_is_parsed(chunk) for _, chunk in read):
-            reader = ChatReader()
-            recording.chat = list(_deltas(reader.read, reader.finish, read, recording, name))
-            return recording
-        recording.steps = list(_steps(read, recording, name))
-        deltas = [delta for _, delta in recording.steps]
-        # Raw output that is cut short may hold no marker either.
-        is_whole = any(delta.finish_reason == "stop" for delta in deltas)
-        recording.may_be_parsed = is_whole and not any(delta.token_ids for delta in deltas)
-    else:
+    recording, opening = Recording(()), []
+    for number, chunk in chunks:  # filter results may come first, with no choice and empty labels
+        opening.append((number, chunk))
+        if not isinstance(chunk, dict):
+            break
+        labels = (recording.id or chunk.get("id"), recording.model or chunk.get("model"))
+        recording.id, recording.model = (v if v and isinstance(v, str) else None for v in labels)
+        if chunk.get("choices") or not chunk.keys() & {"choices", "prompt_filter_results"}:
+            break
+    chunks = chain(opening, chunks)
+    if not (opening and _is_chat(opening[-1][1])):
         recording.steps = _steps(chunks, recording, name)
+        return recording
+    # Only the whole of a chat shows whether a parser has been at it.
+    reader = ChatReader()
+    chat = list(_deltas(reader.read, reader.finish, chunks, recording, name))
+    frames: list[Frame] = [[item] if isinstance(item, TokenDelta) else item for item in chat]
+    if not all(isinstance(event, TokenDelta | Logprobs) for frame in frames for event in frame):
+        recording.chat = list(chat)
+        return recording
+    try:
+        deltas = _as_raw_output(frames)
+    except (TypeError, AttributeError, LookupError, ValueError) as fault:
+        raise UnreadableFile(name, None, f"it has bad logprobs ({fault})") from None
+    recording.steps = [(0.0, delta) for delta in deltas]
+    # Raw output that is cut short may hold no marker either.
+    is_whole = any(delta.finish_reason == "stop" for delta in deltas)
+    recording.may_be_parsed = is_whole and not any(delta.token_ids for delta in deltas)
     return recording
 
 
-def _message_of(chunk: Any) -> Any:
-    match chunk:
-        case {"choices": [{"delta": dict(message)} | {"message": dict(message)}, *_]}:
-            return message
-    return None
-
-
 def _is_chat(chunk: Any) -> bool:
-    kind = chunk.get("object") if isinstance(chunk, dict) else None
-    return _message_of(chunk) is not None or str(kind).startswith("chat.")
+    match chunk:
+        case {"choices": [{"delta": dict()} | {"message": dict()}, *_]}:
+            return True
+    return isinstance(chunk, dict) and str(chunk.get("object")).startswith("chat.")
 
 
-def _is_parsed(chunk: Any) -> bool:
-    return any(map((_message_of(chunk) or {}).get, _PARSED_FIELDS))
+def _as_raw_output(frames: list[Frame]) -> list[TokenDelta]:
+    """A delta for each chunk, as an engine gives them: the last one has text and the finish."""
+    deltas: list[TokenDelta] = []
+    for frame in frames:
+        texts = [event for event in frame if isinstance(event, TokenDelta)]
+        if texts and (end := texts[0]).finish_reason:
+            last = deltas.pop() if deltas else end
+            return [
+                *deltas,
+                replace(end, text=last.text, token_ids=last.token_ids, logprobs=last.logprobs),
+            ]
+        entries = [one for event in frame if isinstance(event, Logprobs) for one in event.entries]
+        ids = [id for text in texts for id in text.token_ids]
+        ids = ids or [entry["id"] for entry in entries if "id" in entry]  # llama-server's
+        logprobs = LogprobEntries().read(entries, ids) or None
+        deltas.append(
+            TokenDelta("".join(t.text or "" for t in texts), ids or (), logprobs=logprobs)
+        )
+    return deltas
 
 
 def _steps(
@@ -163,7 +178,4 @@ def read_response(response: dict[str, Any], name: str, number: int) -> list[Reco
 
 
 def _alone(choice: Any) -> Any:
-    if not isinstance(choice, dict):
-        return choice
-    ended = {"finish_reason": choice.get("finish_reason") or "stop"} if "message" in choice else {}
-    return choice | {"index": 0} | ended
+    return choice | {"index": 0} if isinstance(choice, dict) else choice
