@@ -31,6 +31,7 @@ from unspool.events import (
 )
 from unspool.formats import Format
 from unspool.hosted.cleaning import clean_chat
+from unspool.http_clients import async_http_client, http_client
 from unspool.model.build import pipeline_for, settings_for
 from unspool.model.loading import Model, load
 from unspool.model.stock_stages import Settings
@@ -82,8 +83,10 @@ __all__ = [
     "Usage",
     "UsageError",
     "ValueDelta",
+    "async_http_client",
     "clean_chat",
     "collect",
+    "http_client",
     "load",
     "load_tokenizer",
     "map_events",

@@ -36,6 +36,7 @@ from unspool.requests.tools import toolbox_for
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.runner import Stream
 from unspool.stages import assign_ids
+from unspool.stages.calls.toolbox import Toolbox
 
 
 def clean_chat(
@@ -86,9 +87,9 @@ class _Turn:
     def __init__(self, setup: Setup, is_whole: bool) -> None:
         self._may_show_start = is_whole and setup.opening == "turn"
         self._setup, self._opening = setup, setup.opening
-        self._calls = CallMerger(
-            toolbox_for(setup.tools, setup.tool_choice), partial(call_in_name, setup)
-        )
+        tools = toolbox_for(setup.tools, setup.tool_choice)
+        tools = Toolbox(tools.schemas) if setup.keeps_given_calls else tools
+        self._calls = CallMerger(tools, partial(call_in_name, setup))
         self._reasoning: FieldReader | None = None
         self._content: FieldReader | None = None
         self._in_reasoning = False

@@ -43,6 +43,8 @@ class Setup(msgspec.Struct, frozen=True):
     """The ids of the calls in the conversation so far."""
     opening_is_assumed: bool = False
     """Nothing has shown `opening`: it is the model's default."""
+    keeps_given_calls: bool = False
+    """A call that a hosted provider parsed itself stands, whatever tool it names."""
 
     def __post_init__(self) -> None:
         if self.calls not in CALL_MODES:

@@ -13,15 +13,16 @@ Any other value means that a stage waits for a real event loop, which is the cal
 """
 
 import sys
+import types
 from collections import deque
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import AsyncIterator, Coroutine, Generator, Sequence
 from contextlib import suppress
 from typing import Any, Final, Self
 
 from unspool.events import Frame, TokenDelta, UsageError
 from unspool.runtime.closing import close_all
 from unspool.runtime.inlet import Delta, Inlet
-from unspool.runtime.logs import StreamLog
+from unspool.runtime.logs import SilentLog, StreamLog
 from unspool.runtime.runner import PER_TOKEN, Chain, Stage
 
 _HUNGRY: Final = object()
@@ -170,3 +171,81 @@ def _withdraw(signal: Any) -> None:
 def _wanted_a_loop(error: BaseException) -> bool:
     signs = ("event loop", "async context", "async library")
     return isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+
+
+class AwaitingParser:
+    """Like `Parser`, for a caller that is itself a coroutine, so that its stages may await.
+
+    What a stage waits for is handed on to the caller's event loop. A caller that has none passes
+    a `refusal`, which is raised instead.
+    """
+
+    def __init__(self, stages: Sequence[Stage], refusal: str | None = None) -> None:
+        self._queue: deque[Any] = deque()
+        self._refusal = refusal
+        chain = Chain(stages, Inlet(_source(self._queue), None), SilentLog(), checkpoints=False)
+        self._reader = _read(chain)
+        self.ended = self._running = False
+
+    async def feed(self, frame: Frame) -> Frame:
+        self._queue.append(frame)
+        return await self._run(None)
+
+    async def finish(self) -> Frame:
+        self._queue.append(_END)
+        return await self._run(None)
+
+    async def aclose(self) -> None:
+        """Give up on the stream. A stage's cleanup may await."""
+        if not self._running:  # else another task waits in a stage, and closes it on its way out
+            with suppress(_Abandon):
+                await self._run(_Abandon())
+
+    def close(self) -> None:
+        """Give up on the stream, and interrupt any cleanup that awaits."""
+        if not self.ended and not self._running:
+            self.ended = True
+            with suppress(_Abandon, StopIteration):
+                while True:
+                    _withdraw(self._reader.throw(_Abandon()))
+
+    @types.coroutine
+    def _run(self, error: BaseException | None) -> Generator[Any, Any, Frame]:
+        """All that the stages yield before they need another frame."""
+        out: Frame = []
+        answer = None
+        while not self.ended:
+            signal = self._resume(answer, error)
+            answer = error = None
+            if signal is _HUNGRY:
+                break
+            if type(signal) is list:
+                out += signal
+            elif self._refusal is not None:
+                _withdraw(signal)
+                self.close()
+                raise UsageError(self._refusal)
+            else:
+                self._running = True
+                try:
+                    answer = yield signal
+                except BaseException as thrown:  # a cancellation, which is the stage's to hear
+                    error = thrown
+                self._running = False
+        return out
+
+    def _resume(self, answer: Any, error: BaseException | None) -> Any:
+        hooks = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(None, None)  # the stages are ours to close, as in `Parser`
+        try:
+            return self._reader.send(answer) if error is None else self._reader.throw(error)
+        except StopIteration:
+            self.ended = True
+            return []
+        except BaseException as raised:
+            self.ended = True
+            if self._refusal is not None and _wanted_a_loop(raised):
+                raise UsageError(self._refusal) from raised
+            raise
+        finally:
+            sys.set_asyncgen_hooks(*hooks)

@@ -1,0 +1,219 @@
+"""The two clients. They clean in `send`, above the transports, so mounts and proxies all count."""
+
+import os
+from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Any, Final, TypeVar
+
+import httpx2
+from msgspec.structs import replace
+
+from unspool.events import UsageError
+from unspool.hosted.request_setup import hosted_model, hosted_setup
+from unspool.http_clients.choice_cleaner import Plan
+from unspool.http_clients.completions import StreamCleaner, clean_whole, error_body
+from unspool.http_clients.exact_json import loads
+from unspool.model.loading import ModelSource
+from unspool.requests.chat_request import Json
+from unspool.runtime.closing import close_all
+from unspool.runtime.compose import Pipeline
+from unspool.runtime.push import AwaitingParser
+from unspool.runtime.runner import Stage
+from unspool.wire.outcomes import TurnFailed
+
+T = TypeVar("T")
+
+_DEFAULTS: Final[dict[str, Any]] = {
+    "timeout": httpx2.Timeout(600, connect=5),
+    "limits": httpx2.Limits(max_connections=1000, max_keepalive_connections=100),
+    "follow_redirects": True,
+}
+"""Those of the client that the OpenAI SDK makes for itself."""
+_OF_THE_OLD_BYTES: Final = ("content-encoding", "content-length", "content-md5", "content-digest")
+_AWAITED: Final = "a stage awaited something other than its upstream: use async_http_client"
+
+
+class Cleanup:
+    """What a client does with each chat completion."""
+
+    def __init__(
+        self,
+        model: ModelSource | None,
+        stages: Iterable[Stage],
+        record: str | os.PathLike[str] | None,
+    ) -> None:
+        self._model = None if model is None else hosted_model(model)
+        self._stages = Pipeline(*([stages] if callable(stages) else stages)).stages
+
+    def begin(self, request: httpx2.Request, response: httpx2.Response, may_await: bool) -> "_Body":
+        asked = _fields(request)
+        model = self._model or str(asked.get("model"))
+        setup = hosted_setup(model, asked.get("tools"), asked.get("tool_choice"))
+        setup = replace(setup, keeps_given_calls=True, taken_ids=_call_ids(asked.get("messages")))
+        start = partial(AwaitingParser, self._stages, None if may_await else _AWAITED)
+        choices = asked["n"] if isinstance(asked.get("n"), int) else 1
+        kind = response.headers.get("content-type", "").lower()
+        is_stream = "event-stream" in kind or (asked.get("stream") is True and "json" not in kind)
+        return _Body(response, Plan(setup, start if self._stages else None, choices), is_stream)
+
+
+class CleaningClient(httpx2.Client):
+    def __init__(self, cleanup: Cleanup, **options: Any) -> None:
+        super().__init__(**_DEFAULTS | options)
+        self._cleanup = cleanup
+
+    def send(
+        self, request: httpx2.Request, *, stream: bool = False, **options: Any
+    ) -> httpx2.Response:
+        if not _is_chat(request):
+            return super().send(request, stream=stream, **options)
+        response = super().send(request, stream=True, **options)
+        try:
+            if response.is_success:
+                body = self._cleanup.begin(request, response, may_await=False)
+                response = body.streamed() if body.is_stream else _now(body.whole(response.read()))
+            if not stream:
+                response.read()
+        except BaseException:
+            response.close()
+            raise
+        return response
+
+
+class AsyncCleaningClient(httpx2.AsyncClient):
+    def __init__(self, cleanup: Cleanup, **options: Any) -> None:
+        super().__init__(**_DEFAULTS | options)
+        self._cleanup = cleanup
+
+    async def send(
+        self, request: httpx2.Request, *, stream: bool = False, **options: Any
+    ) -> httpx2.Response:
+        if not _is_chat(request):
+            return await super().send(request, stream=stream, **options)
+        response = await super().send(request, stream=True, **options)
+        try:
+            if response.is_success:
+                body = self._cleanup.begin(request, response, may_await=True)
+                if body.is_stream:
+                    response = body.streamed()
+                else:
+                    response = await body.whole(await response.aread())
+            if not stream:
+                await response.aread()
+        except BaseException:
+            await close_all([response])
+            raise
+        return response
+
+
+class _Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+    """The cleaned body of a provider's response. Closing it closes that response."""
+
+    def __init__(self, given: httpx2.Response, plan: Plan, is_stream: bool) -> None:
+        self._given, self._plan, self.is_stream = given, plan, is_stream
+        self._cleaner = StreamCleaner(plan)
+
+    @property
+    def elapsed(self) -> Any:
+        """`Response.elapsed` asks its stream."""
+        return getattr(self._given.stream, "elapsed", None)
+
+    async def whole(self, data: bytes) -> httpx2.Response:
+        try:
+            cleaned = await clean_whole(data, self._plan)
+        except TurnFailed as failure:
+            response = self._response(502, content=error_body(failure))
+            response.extensions.pop("reason_phrase", None)
+        else:
+            if cleaned is data:
+                return self._given
+            response = self._response(self._given.status_code, content=cleaned)
+        with suppress(RuntimeError):
+            response.elapsed = self._given.elapsed
+        return response
+
+    def streamed(self) -> httpx2.Response:
+        return self._response(self._given.status_code, stream=self)
+
+    def _response(self, status: int, **body: Any) -> httpx2.Response:
+        given = self._given
+        headers = [h for h in given.headers.raw if h[0].decode().lower() not in _OF_THE_OLD_BYTES]
+        return httpx2.Response(
+            status,
+            headers=headers,
+            request=given.request,
+            extensions=given.extensions,
+            history=given.history,
+            default_encoding=given.default_encoding,
+            **body,
+        )
+
+    def __iter__(self) -> Iterator[bytes]:
+        cleaner, blocks = self._cleaner, self._given.iter_bytes()
+        while True:
+            try:
+                block = next(blocks, None)
+            except Exception:
+                yield _now(cleaner.release(failed=True))
+                raise
+            if block is None:
+                yield _now(cleaner.end())
+                return
+            for event in cleaner.cutter.feed(block):
+                yield _now(cleaner.clean(event))
+                if cleaner.ended:
+                    return
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        cleaner = self._cleaner
+        async with aclosing(self._given.aiter_bytes()) as blocks:
+            while True:
+                try:
+                    block = await anext(blocks, None)
+                except Exception:
+                    yield await cleaner.release(failed=True)
+                    raise
+                if block is None:
+                    yield await cleaner.end()
+                    return
+                for event in cleaner.cutter.feed(block):
+                    yield await cleaner.clean(event)
+                    if cleaner.ended:
+                        return
+
+    def close(self) -> None:
+        try:
+            self._given.close()
+        finally:
+            self._cleaner.close()
+
+    async def aclose(self) -> None:
+        await close_all([self._cleaner, self._given])
+
+
+def _now(coroutine: Coroutine[Any, Any, T]) -> T:
+    """The result of a coroutine that never pauses, with no event loop."""
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        return stop.value  # type: ignore[no-any-return]
+    raise UsageError(_AWAITED)
+
+
+def _is_chat(request: httpx2.Request) -> bool:
+    return request.method == "POST" and request.url.path.rstrip("/").endswith("/chat/completions")
+
+
+def _fields(request: httpx2.Request) -> Json:
+    """Nothing, if its body was streamed or is no JSON object."""
+    with suppress(httpx2.RequestNotRead):
+        if isinstance(fields := loads(request.content), dict):
+            return fields
+    return {}
+
+
+def _call_ids(messages: Any) -> frozenset[str]:
+    """Those of the calls that the conversation has answered."""
+    known = [m for m in messages if isinstance(m, dict)] if isinstance(messages, list) else []
+    return frozenset(id for m in known if isinstance(id := m.get("tool_call_id"), str))
