@@ -1,7 +1,6 @@
 """Reads chat-completion chunks, as dicts or as an SDK's objects, into frames."""
 
 import json
-import re
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from typing import Any, Final
 
@@ -20,6 +19,7 @@ from unspool.events import (
 )
 from unspool.events.message import REFUSAL
 from unspool.events.stream import NATURAL_REASONS
+from unspool.hosted.mirror import Mirror
 from unspool.runtime.closing import close_all
 from unspool.runtime.inlet import iterator_of
 from unspool.stages.lexing.delta_types import usage_counts
@@ -33,7 +33,6 @@ _SPELLINGS: Final = {
     "error": "error",
 }
 _REASONS: Final = {word: reason for reason, words in _SPELLINGS.items() for word in words.split()}
-_opens_reasoning: Final = re.compile(r"\s*<((?:\w+:)?(?:think|thinking|thought|reasoning))>").match
 
 
 class MalformedChunk(SourceError, ValueError):
@@ -154,7 +153,7 @@ class ChatReader:
         self._usage: Usage | None = None
         self._chunks = 0
         self._is_whole = self._has_streamed = False
-        self._mirror = _Mirror()
+        self._mirror = Mirror()
 
     def read(self, item: object) -> Iterator[Frame | TokenDelta]:
         chunk = _read(item, is_first=not self._chunks)
@@ -182,30 +181,6 @@ class ChatReader:
         if self._reason == "error":
             raise SourceError('the provider ended the stream with the finish reason "error"')
         return TokenDelta("", (), self._reason or "stop", self._stop, None, self._usage)
-
-
-class _Mirror:
-    """Drops the reasoning field while the content repeats it between tags."""
-
-    def __init__(self) -> None:
-        self.is_over = self._repeats = False
-        self._closer = ""
-        self._tail = ""  # the end of the content, in which a tag may have begun
-
-    def once(self, frame: Frame) -> Frame:
-        content = "".join(event.text or "" for event in frame if type(event) is TokenDelta)
-        text = self._tail + content
-        if not self._closer and (opener := _opens_reasoning(text)):
-            self._closer = f"</{opener[1]}>"
-        self._tail = text.lstrip()[-32:]
-        if not self._closer:
-            self.is_over = len(text.lstrip()) > len(self._tail) or self._tail[:1] not in "<"
-            return frame
-        inside, closed, _ = text.partition(self._closer)
-        self.is_over = bool(closed)
-        field = "".join(event.text for event in frame if type(event) is ReasoningDelta)
-        self._repeats = self._repeats or bool(field and content and field.strip() in inside)
-        return [e for e in frame if type(e) is not ReasoningDelta] if self._repeats else frame
 
 
 def _read(item: object, is_first: bool) -> _Chunk:

@@ -216,6 +216,8 @@ def test_usage_is_found(read, ending):
             chunk(content="</think>So."),
         ],
         [chunk(content="<think>"), chunk(content="haha</think>So.", reasoning="haha")],
+        [chunk(reasoning="haha"), *(chunk(content=c) for c in "<think>\nhaha\n</think>So.")],
+        [chunk(reasoning="ha"), chunk(content="<think>haha</think>So.")],
         [chunk(reasoning="ha"), chunk(reasoning="ha", content="So.")],
         [chunk(content=[{"thinking": [{"text": "haha"}]}]), chunk(content="So.")],
         [chunk(content=[{"type": "reasoning", "summary": [{"text": "haha"}]}, {"text": "So."}])],
@@ -226,6 +228,12 @@ def test_usage_is_found(read, ending):
 def test_text_comes_once(read, chunks):
     message = read([*chunks, chunk("stop")])
     assert (message.reasoning, message.content) == ("haha", "So.")
+
+
+def test_other_reasoning_between_tags_is_kept(read):
+    content = [chunk(content=c) for c in "<think>One more.</think>So."]
+    message = read([chunk(reasoning="One thing."), *content, chunk("stop")])
+    assert (message.reasoning, message.content) == ("One thing.One more.", "So.")
 
 
 def test_a_whole_completion_needs_no_finish_reason(read):
