@@ -136,13 +136,18 @@ def format_by_id(model: str) -> Format | str:
     """The format, or else a sentence for the caller. That takes long to write, so it is kept."""
     known = _known()
     parts = [part for part in re.split(r"[/\\]", re.sub("[_ :]", "-", model.lower())) if part]
-    meant = next((name for name in known if parts and _is_misspelt(parts[-1], name)), None)
+    meant = misspelt_format(parts[-1]) if parts else None
     # A slip in a variant's name must not quietly choose the rest of its family.
     is_a_slip = meant is not None and "_" in model and len(parts) == 1
     if not is_a_slip and (format := _matching(parts, list(known.values()))):
         return format
     hint = f"Did you mean {meant!r}?" if meant else _ADVICE
     return f"no format is known for {model!r}. {hint} Formats: {', '.join(sorted(known))}"
+
+
+def misspelt_format(text: str) -> str | None:
+    """The name of the format that `text` is one slip away from, if any."""
+    return next((name for name in _known() if _is_misspelt(text, name)), None)
 
 
 def _matching(parts: list[str], formats: list[Format]) -> Format | None:

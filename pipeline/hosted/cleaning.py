@@ -1,8 +1,8 @@
 """`clean_chat`: each field of a chat has a parser, and all their calls meet the provider's own.
 
-reasoning ──► FieldReader ──┬─► text
-content ────► FieldReader ──┴─► recovered calls ─┬─► CallMerger ─► assign_ids
-tool_calls ──────────────────────────────────────┘
+reasoning ──────────────┬─► FieldReader ───┬─► text
+content ─► LeadingTags ─┴─► ContentReader ─┴─► recovered calls ─┬─► CallMerger ─► assign_ids
+tool_calls ─────────────────────────────────────────────────────┘
 """
 
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping, Sequence
@@ -26,11 +26,15 @@ from unspool.events import (
     TokenDelta,
     UsageError,
 )
+from unspool.events.lexical import REASONING
 from unspool.hosted.call_merger import CallMerger
 from unspool.hosted.call_names import call_in_name
 from unspool.hosted.chat_chunks import CallFragment, ChatChunks
 from unspool.hosted.field_reader import FieldReader, opening_shown
-from unspool.model.loading import ModelSource, load
+from unspool.hosted.foreign_calls import ContentReader
+from unspool.hosted.leading_tags import PROMPTED_TAGS, TAGS, LeadingTags
+from unspool.hosted.request_setup import answer_tags, named_model
+from unspool.model.loading import ModelSource
 from unspool.model.stream_setup import Setup, read_setup
 from unspool.requests.tools import toolbox_for
 from unspool.runtime.compose import Pipeline
@@ -51,16 +55,17 @@ def clean_chat(
 
     Args:
         chunks: Chat-completion chunks or one whole completion, as dicts or an SDK's objects.
-        model: A `Model`, or a name for `load`.
+        model: A `Model`, a name for `load`, or a provider's id, which need not be known.
         tools: The request's tools. They type values, and a call to any other is aborted.
         tool_choice: The request's choice. A call that it excludes is not delivered.
         starts_in_reasoning: The endpoint begins `content` with reasoning that has no opening tag.
     """
-    setup = read_setup(load(model), tools=tools, tool_choice=tool_choice)
+    setup = read_setup(named_model(model), tools=tools, tool_choice=tool_choice)
     format = setup.model.format
     if starts_in_reasoning and format.reasoning_markers is None:
         raise UsageError(f"the output of {format.name} cannot start inside reasoning")
-    setup = replace(setup, opening="reasoning" if starts_in_reasoning else "turn")
+    opening = "reasoning" if starts_in_reasoning else "turn"
+    setup = replace(setup, opening=opening, answer_tags=answer_tags(setup.model.name))
     source = ChatChunks(chunks)
     return cleaning_pipeline(setup, source.is_whole)(source, log_context={"format": format.name})
 
@@ -87,11 +92,12 @@ class _Turn:
     def __init__(self, setup: Setup, is_whole: bool) -> None:
         self._may_show_start = is_whole and setup.opening == "turn"
         self._setup, self._opening = setup, setup.opening
-        tools = toolbox_for(setup.tools, setup.tool_choice)
-        tools = Toolbox(tools.schemas) if setup.keeps_given_calls else tools
-        self._calls = CallMerger(tools, partial(call_in_name, setup))
+        self._tools = toolbox_for(setup.tools, setup.tool_choice)
+        given = Toolbox(self._tools.schemas) if setup.keeps_given_calls else self._tools
+        self._calls = CallMerger(given, partial(call_in_name, setup))
+        self._tags: LeadingTags | None = None
         self._reasoning: FieldReader | None = None
-        self._content: FieldReader | None = None
+        self._content: FieldReader | ContentReader | None = None
         self._in_reasoning = False
         self._stop: str | None = None
 
@@ -99,6 +105,8 @@ class _Turn:
         if type(event) is ReasoningDelta:
             self._read_reasoning(event, out)
         elif type(event) is CallFragment:
+            if self._tags is not None and self._tags.holds_only_space:
+                self._read_tagged("", out, is_last=True)
             self._end_reasoning(out)
             self._release_space(out)
             self._calls.given(event, out)
@@ -107,18 +115,46 @@ class _Turn:
         elif type(event) is not TokenDelta:
             out.append(event)
         elif event.text:
-            self._end_reasoning(out)
-            if self._may_show_start:
-                self._opening = opening_shown(self._setup, event.text)
-            self._content = self._content or FieldReader(self._setup, self._opening)
-            self._opening, self._may_show_start = "turn", False
-            self._take(self._content.feed(event.text), out)
+            if self._tags is not None and self._tags.is_over:
+                self._read_answer(event.text, out)
+            else:
+                self._read_tagged(event.text, out)
         if type(event) is TokenDelta and event.finish_reason is not None:
             self._finish(Finish(event.finish_reason, event.stop, event.usage), out)
 
     def close(self) -> None:
         for reader in filter(None, (self._reasoning, self._content)):
             reader.close()
+
+    def _read_tagged(self, text: str, out: Frame, is_last: bool = False) -> None:
+        """Read the beginning of `content`, which may be reasoning in the provider's tags."""
+        self._tags = self._tags or LeadingTags(self._providers_tags())
+        for piece in self._tags.feed(text, is_last):
+            if piece.channel == REASONING:
+                self._read_reasoning(ReasoningDelta(piece.text), out)
+            else:
+                self._read_answer(piece.text, out)
+
+    def _providers_tags(self) -> frozenset[str]:
+        if self._opening != "turn":
+            return frozenset()
+        own = self._setup.model.spoken.reasoning_markers or ()
+        tags = TAGS - self._setup.answer_tags - {marker.strip() for marker in own}
+        # A provider that has a field for reasoning has no use for these.
+        return tags - PROMPTED_TAGS if self._in_reasoning else tags
+
+    def _read_answer(self, text: str, out: Frame) -> None:
+        if self._in_reasoning:
+            self._end_reasoning(out)
+        if self._content is None:
+            if self._may_show_start:
+                self._opening = opening_shown(self._setup, text)
+            if self._tools.schemas and not self._tools.forbidden:
+                self._content = ContentReader(self._setup, self._opening, self._tools)
+            else:
+                self._content = FieldReader(self._setup, self._opening)
+            self._opening, self._may_show_start = "turn", False
+        self._take(self._content.feed(text), out)
 
     def _read_reasoning(self, delta: ReasoningDelta, out: Frame) -> None:
         self._in_reasoning, self._opening, self._may_show_start = True, "turn", False
@@ -142,6 +178,8 @@ class _Turn:
             self._content = None
 
     def _finish(self, finish: Finish, out: Frame) -> None:
+        if self._tags is not None and not self._tags.is_over:
+            self._read_tagged("", out, is_last=True)
         self._stop = finish.stop
         self._end_reasoning(out, finish.reason, finish.stop)
         if self._content is not None:

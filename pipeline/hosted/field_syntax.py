@@ -27,6 +27,16 @@ def field_table(format: Format) -> Table:
     return _with_any_beginning(format.table)
 
 
+@once_per_object
+def call_openers(format: Format) -> Mode:
+    """A mode with the markers that begin the format's calls, and those of a call's heading."""
+    rules = [rule for rule in format.call_entries if rule.to is not None]
+    if isinstance(format.channels, Messages):
+        starts = "|".join(re.escape(s.lstrip()) for s in format.channels.heading_starts)
+        rules.append(Rule(lookahead(starts or "(?!)")))
+    return Mode("openers", CONTENT, tuple(rules))
+
+
 def _with_any_beginning(table: Table) -> Table:
     modes = dict(table.modes)
     if REASONING in modes and _IN_REASONING in modes:

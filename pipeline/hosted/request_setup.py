@@ -1,14 +1,17 @@
 """The `Setup` for a request to a provider. It is the provider who judges a request, and not we."""
 
+import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Final
 
 from msgspec.structs import replace
 
-from unspool.events import RequestError
+from unspool.events import RequestError, UsageError
 from unspool.formats.parts.format import Format
-from unspool.formats.registry import format_by_id, named_format
+from unspool.formats.registry import format_by_id, misspelt_format, named_format
+from unspool.hosted.leading_tags import PROMPTED_TAGS
 from unspool.identity_cache import once_per_object
 from unspool.model.loading import Model, ModelSource, load
 from unspool.model.stream_setup import Setup
@@ -22,7 +25,9 @@ _ALIASES: Final = {r"deepseek-(chat|reasoner)(:\w+)?$": "deepseek"}
 """Ids that stand for a maker's latest model, and the format of that."""
 
 
-def hosted_setup(model: ModelSource | None, tools: Any = None, tool_choice: Any = None) -> Setup:
+def hosted_setup(
+    model: ModelSource | None, tools: Any = None, tool_choice: Any = None, messages: Any = None
+) -> Setup:
     """From a request's fields, whatever they hold. A string is only an id: nothing is opened."""
     chosen, offered = hosted_model(model), _readable_tools(tools)
     if not offered:
@@ -31,12 +36,44 @@ def hosted_setup(model: ModelSource | None, tools: Any = None, tool_choice: Any 
     choice = ToolChoice("auto")
     with suppress(RequestError):
         choice = read_choice(tool_choice or None)
-    return Setup(chosen, "turn", offered or None, choice)
+    tags = answer_tags(chosen.name, messages)
+    return Setup(chosen, "turn", offered or None, choice, answer_tags=tags)
+
+
+def answer_tags(id: str, messages: Any = None) -> frozenset[str]:
+    """The tags that a prompt asks for. Claude writes them as text, and its API never does."""
+    prompts = list(_prompts(messages))
+    asked = frozenset(tag for tag in PROMPTED_TAGS if any(tag in text for text in prompts))
+    return PROMPTED_TAGS if "claude" in id.lower() else asked
+
+
+def _prompts(messages: Any) -> Iterator[str]:
+    for message in messages if isinstance(messages, list) else ():
+        if isinstance(message, dict) and message.get("role") in ("system", "developer", "user"):
+            content = message.get("content")
+            for part in content if isinstance(content, list) else [content]:
+                text = part.get("text") if isinstance(part, dict) else part
+                if isinstance(text, str):
+                    yield text
+
+
+def named_model(model: ModelSource) -> Model:
+    """For a name that the user gave, which `load` may read. Only an unknown id is forgiven."""
+    try:
+        return load(model)
+    except UsageError:
+        if not isinstance(model, str) or _is_path(model) or misspelt_format(model):
+            raise
+        return hosted_model(model)
+
+
+def _is_path(name: str) -> bool:
+    return name.startswith((".", "/", "~")) or name.endswith(".json") or os.path.exists(name)
 
 
 def hosted_model(model: ModelSource | None) -> Model:
-    if isinstance(model, Model | Format) or hasattr(model, "__fspath__"):
-        return load(model)  # type: ignore[arg-type]
+    if isinstance(model, Model | Format | os.PathLike):
+        return load(model)
     name = model[-_LONGEST_ID:] if isinstance(model, str) else ""
     return replace(_model_of(_format_of(name)), name=name or _UNKNOWN.name)
 

@@ -45,6 +45,8 @@ class Setup(msgspec.Struct, frozen=True):
     """Nothing has shown `opening`: it is the model's default."""
     keeps_given_calls: bool = False
     """A call that a hosted provider parsed itself stands, whatever tool it names."""
+    answer_tags: frozenset[str] = frozenset()
+    """Tags that a provider may put around reasoning, but that here belong to the answer."""
 
     def __post_init__(self) -> None:
         if self.calls not in CALL_MODES:

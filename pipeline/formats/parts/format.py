@@ -14,7 +14,7 @@ from unspool.events.lexical import CALL_CHANNELS
 from unspool.formats.parts.dialects import Dialects, in_any_dialect, in_dialect, slotted_markers
 from unspool.formats.parts.markers import MarkerLike, lacks_text, text_of
 from unspool.formats.parts.second_shape import both_shapes, can_be_told_apart
-from unspool.formats.parts.sides import Calls, Channels, Opening, modes_of
+from unspool.formats.parts.sides import Calls, Channels, Opening, entries_of, modes_of
 from unspool.formats.parts.think_tags import ThinkTags
 from unspool.formats.parts.versions import VERSION, upgraded
 from unspool.grammars.gbnf import StructuralTag
@@ -23,7 +23,7 @@ from unspool.part import Part, from_data, to_data
 from unspool.prompts.prompt import Renderer
 from unspool.stages.calls.reader import MakeReader, Reader
 from unspool.stages.calls.toolbox import Toolbox
-from unspool.stages.lexing.modes import Table
+from unspool.stages.lexing.modes import Rule, Table
 from unspool.stages.limits import Limits
 
 _SPELLED: Final = ("channels", "calls", "stop", "reserved")
@@ -144,6 +144,11 @@ class Format(Part):
     def reasoning_markers(self) -> tuple[str, str] | None:
         """What opens and what closes reasoning, if the format has any."""
         return self._readable.channels.reasoning_markers
+
+    @property
+    def call_entries(self) -> list[Rule]:
+        """The rules that lead from text into calls. They cost far less than the whole `table`."""
+        return entries_of(both_shapes(self._readable.calls))
 
     def opening_of(self, prompt: str) -> Opening | None:
         """What the end of a prompt leaves open, or None if that lies further back."""
