@@ -14,6 +14,7 @@ opener has a `CallTrial`, the model's own first.
 import re
 from collections import deque
 from collections.abc import Generator, Iterable
+from functools import cached_property
 from typing import Final, TypeAlias
 
 from unspool.events import ContentDelta, Event, Finish, Frame, TokenDelta
@@ -38,7 +39,7 @@ _BRACKETS: Final = "<[]"
 _find_bracket = re.compile(f"[{re.escape(_BRACKETS)}]").search
 _BLOCK_CHARS: Final = 256
 """Held text is cut into blocks, so that a trial reads little more than it needs."""
-_MOST_PLACES: Final = 64
+_MOST_PLACES: Final = 32
 """A trial may read far ahead, so their number is bounded. A row of calls counts as one place."""
 
 _Waits: TypeAlias = Generator[None, None, None]
@@ -55,15 +56,19 @@ class ContentReader:
         self._last: TokenDelta | None = None
         self._out: Frame = []
         self._work: _Waits | None = None
-        self._openers: _Openers | None = None
+        self._leaked: Format | None = None  # the format of the last foreign call
         self._begin(opening)
 
     @property
     def holds_only_space(self) -> bool:
         return self._work is None and self._reader.holds_only_space
 
+    @cached_property
+    def _openers(self) -> "_Openers":
+        return _openers_of(*all_formats())
+
     def feed(self, text: str) -> Frame:
-        if self._work is None and _find_bracket(text) is None:
+        if self._work is None and (not _find_bracket(text) or self._find_opener(text) is None):
             self._passed.append(text)
             return self._reader.feed(text)
         self._unread += (text[at : at + _BLOCK_CHARS] for at in range(0, len(text), _BLOCK_CHARS))
@@ -98,10 +103,9 @@ class ContentReader:
     def _read(self) -> _Waits:
         while self._unread:
             text = self._unread.popleft()
-            found = _find_bracket(text) if self._places_left else None
-            at = found.start() if found else len(text)
+            at = self._find_opener(text)
             self._pass(text[:at])
-            if found:
+            if at is not None:
                 self._unread.appendleft(text[at:])
                 formats = yield from self._formats_that_open()
                 if formats and (place := self._place()) is not None:
@@ -109,6 +113,16 @@ class ContentReader:
                     yield from self._read_calls(formats, place)
                 else:
                     self._pass(self._take(1))
+
+    def _find_opener(self, text: str) -> int | None:
+        """The first place at which one stands, or may yet."""
+        found = _find_bracket(text) if self._places_left else None
+        while found:
+            undecided, rule, _ = self._openers.any.decide(text, found.start())
+            if undecided or rule is not None:
+                return found.start()
+            found = _find_bracket(text, found.end())
+        return None
 
     def _read_calls(self, formats: list[Format], place: Place) -> _Waits:
         """Read the calls that begin here, and the whitespace between and after them."""
@@ -142,14 +156,17 @@ class ContentReader:
         self, formats: list[Format]
     ) -> Generator[None, None, tuple[CallTrial | None, int]]:
         """The foreign calls that begin here, if any, and how much text that answer is about."""
-        trials = []
-        for format in formats:
+        trials: list[CallTrial] = []
+        for format in sorted(formats, key=lambda f: (f is not self._own, f is not self._leaked)):
             trial = yield from self._try(format)
             if format is self._own and trial.has_calls:
                 return None, trial.size
+            if format is self._leaked and trial.fits:
+                return trial, trial.size
             trials.append(trial)
         if sound := [trial for trial in trials if trial.is_well_formed]:
             best = max(sound, key=lambda trial: trial.merit)
+            self._leaked = best.format
             return best, best.size
         return None, max((trial.size for trial in trials), default=0)
 
@@ -171,10 +188,10 @@ class ContentReader:
         return trial
 
     def _formats_that_open(self) -> Generator[None, None, list[Format]]:
-        """Those whose calls may begin here, the model's own first."""
+        """Those whose calls may begin here."""
         if not self._unread or self._unread[0][0] not in _BRACKETS:
             return []
-        openers = self._openers = self._openers or _openers_of(*all_formats())
+        openers = self._openers
         while True:
             undecided, rule, _ = openers.any.decide(self._unread[0], 0)
             if undecided and len(self._unread) > 1:
@@ -211,7 +228,7 @@ class ContentReader:
 
     def _take_space(self) -> Generator[None, None, str]:
         """It waits for what follows, so after it nothing is unread only at the field's end."""
-        space = []
+        space: list[str] = []
         while True:
             while not self._unread and self._last is None:
                 yield
