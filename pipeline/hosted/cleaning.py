@@ -32,7 +32,7 @@ from unspool.hosted.call_names import call_in_name
 from unspool.hosted.chat_chunks import CallFragment, ChatChunks
 from unspool.hosted.field_reader import FieldReader, opening_shown
 from unspool.hosted.foreign_calls import ContentReader
-from unspool.hosted.leading_tags import PROMPTED_TAGS, TAGS, LeadingTags
+from unspool.hosted.leading_tags import TAGS, LeadingTags
 from unspool.hosted.request_setup import answer_tags, named_model
 from unspool.model.loading import ModelSource
 from unspool.model.stream_setup import Setup, read_setup
@@ -139,9 +139,7 @@ class _Turn:
         if self._opening != "turn":
             return frozenset()
         own = self._setup.model.spoken.reasoning_markers or ()
-        tags = TAGS - self._setup.answer_tags - {marker.strip() for marker in own}
-        # A provider that has a field for reasoning has no use for these.
-        return tags - PROMPTED_TAGS if self._in_reasoning else tags
+        return TAGS - self._setup.answer_tags - {marker.strip() for marker in own}
 
     def _read_answer(self, text: str, out: Frame) -> None:
         if self._in_reasoning:

@@ -49,7 +49,7 @@ class Cleanup:
     def begin(self, request: httpx2.Request, response: httpx2.Response, may_await: bool) -> "_Body":
         asked = _fields(request)
         model = self._model or str(asked.get("model"))
-        setup = hosted_setup(model, asked.get("tools"), asked.get("tool_choice"))
+        setup = hosted_setup(model, *map(asked.get, ("tools", "tool_choice", "messages")))
         setup = replace(setup, keeps_given_calls=True, taken_ids=_call_ids(asked.get("messages")))
         start = partial(AwaitingParser, self._stages, None if may_await else _AWAITED)
         choices = asked["n"] if isinstance(asked.get("n"), int) else 1
