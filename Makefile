@@ -17,7 +17,7 @@ ISOLATED := $(ENGINES)/bin/python tests/support/namespace.py \
 	env LLAMA_SERVER=$(LLAMA_SERVER) REAL_MODEL=$(REAL_MODEL) \
 	HF_HUB_CACHE=$(abspath $(ENGINES)/hub) HF_HUB_OFFLINE=1 $(ENGINES)/bin/python
 
-.PHONY: demo test test-engines test-clients test-lowest lint format bench answers costs fuzz load clean
+.PHONY: demo test test-engines test-frameworks test-clients test-lowest lint format bench answers costs fuzz load clean
 
 demo: $(VENV)/core-$(SOURCES)
 	@$(BIN)/unspool replay --pace docs/examples/demo.jsonl
@@ -31,7 +31,10 @@ test: $(VENV)/dev-$(SOURCES)
 test-engines: $(ENGINES)/unspool-$(SOURCES) $(ENGINES)/hub/ready $(LLAMA_SERVER) $(REAL_MODEL)
 	$(ISOLATED) -m pytest -q --full -n 2 --dist loadfile tests/engines
 
-test-clients: $(CLIENTS)/unspool-$(SOURCES)
+test-frameworks: $(CLIENTS)/unspool-$(SOURCES)
+	$(CLIENTS)/bin/python tests/support/namespace.py $(CLIENTS)/bin/python -m pytest -q tests/clients/test_frameworks.py
+
+test-clients: $(CLIENTS)/unspool-$(SOURCES) $(CLIENTS)/agents
 	$(CLIENTS)/bin/python tests/support/namespace.py $(CLIENTS)/bin/python -m pytest -q tests/clients
 
 # Every dependency at the lowest version that pyproject.toml allows.
@@ -90,6 +93,12 @@ $(ENGINES)/unspool-$(SOURCES): pyproject.toml Makefile $(ENGINES)/ready
 
 $(CLIENTS)/ready: tests/clients/setup.sh
 	PYTHON=$(PYTHON) sh tests/clients/setup.sh $(CLIENTS)
+	@touch $@
+
+# npm runs no install scripts, so the tests take each program from its platform's package.
+$(CLIENTS)/agents: Makefile | $(CLIENTS)/ready
+	npm install --prefix $(CLIENTS) --ignore-scripts --no-package-lock --no-save --no-audit --no-fund \
+		@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 opencode-ai@1.19.5
 	@touch $@
 
 # The tests train a small vocabulary, which tokenizers 1 cannot do.
