@@ -67,6 +67,11 @@ def named_model(model: ModelSource) -> Model:
         return hosted_model(model)
 
 
+def local_model(model: ModelSource) -> Model:
+    """For a name that the user gave: a file or a folder is read, and an id causes no download."""
+    return load(model) if isinstance(model, str) and _is_path(model) else hosted_model(model)
+
+
 def _is_path(name: str) -> bool:
     return name.startswith((".", "/", "~")) or name.endswith(".json") or os.path.exists(name)
 

@@ -10,7 +10,7 @@ import httpx2
 from msgspec.structs import replace
 
 from unspool.events import UsageError
-from unspool.hosted.request_setup import hosted_model, hosted_setup
+from unspool.hosted.request_setup import hosted_setup, local_model
 from unspool.http_clients.choice_cleaner import Plan
 from unspool.http_clients.completions import StreamCleaner, clean_whole, error_body
 from unspool.http_clients.exact_json import loads
@@ -43,7 +43,7 @@ class Cleanup:
         stages: Iterable[Stage],
         record: str | os.PathLike[str] | None,
     ) -> None:
-        self._model = None if model is None else hosted_model(model)
+        self._model = None if model is None else local_model(model)
         self._stages = Pipeline(*([stages] if callable(stages) else stages)).stages
 
     def begin(self, request: httpx2.Request, response: httpx2.Response, may_await: bool) -> "_Body":

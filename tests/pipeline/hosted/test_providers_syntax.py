@@ -124,6 +124,11 @@ def test_without_tools_a_call_is_the_answer():
     assert cleaned(XML, "qwen3-coder", tools=None) == ("", XML, [])
 
 
+def test_a_client_reads_the_format_file_that_it_is_given(tmp_path):
+    with pytest.raises(unspool.UsageError, match="cannot be read"):
+        unspool.http_client(str(tmp_path / "missing.json"))
+
+
 def test_a_misspelt_format_is_still_an_error():
     with pytest.raises(unspool.UsageError, match="Did you mean"):
         unspool.clean_chat([], "hermse")
