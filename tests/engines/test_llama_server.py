@@ -160,9 +160,9 @@ async def test_a_real_truncation(url):
 
 async def test_a_stop_string_and_logprobs(url):
     client = CLIENTS[0](url)
-    options = {"messages": client.history, "stop": "?", "logprobs": True, "temperature": 0}
+    options = {"messages": client.history, "stop": MARKERS[2], "logprobs": True, "temperature": 0}
     [choice] = (await client.sdk.chat.completions.create(model="m", **options)).choices
-    assert (choice.message.reasoning, choice.finish_reason) == ("Is </think> 東", "stop")
+    assert (choice.message.reasoning, choice.finish_reason) == ("Is </think> 東?", "stop")
     assert choice.logprobs.content[0].token == "<think>"
 
 

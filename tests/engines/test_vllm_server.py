@@ -86,7 +86,16 @@ def gateway(engine):
             process.kill()
 
 
-def test_the_gateway_needs_only_the_address(engine, tmp_path):
+def test_a_model_that_neither_name_nor_template_identifies_is_not_served(servers):
+    engine = servers["kimi_k2"]
+    engine.wait_until_ready()
+    with pytest.raises(UsageError, match="give --model, since no format can be learned"):
+        load_served(find_engine(engine.url))
+
+
+def test_the_gateway_needs_only_the_address(servers, tmp_path):
+    engine = servers["qwen3_xml"]
+    engine.wait_until_ready()
     found = find_engine(engine.url)
     model = load_served(found)
     assert (found.name, model.name) == ("vllm", str(engine.folder))
