@@ -181,7 +181,9 @@ class ChoiceCleaner:
             elif type(event) is CallEnd:
                 calls += self._held.release(event)
             elif type(event) is CallAborted:
-                self._aborted.append(event)
+                # The caller's stages have not seen its arguments, so with them it stays aborted.
+                if self._plan.start_stages or not self._held.spare(event):
+                    self._aborted.append(event)
             elif type(event) is Finish:
                 finish = event
         if finish is not None:

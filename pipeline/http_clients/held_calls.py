@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from unspool.events import CallEnd
+from unspool.events import CallAborted, CallEnd
 from unspool.http_clients.exact_json import loads
 from unspool.requests.chat_request import Json
 
@@ -30,6 +30,10 @@ class HeldCall:
     @property
     def name(self) -> Any:
         return (self.entry.get("function") or {}).get("name")
+
+    @property
+    def arguments(self) -> str:
+        return "".join(self.pieces.get(("function", "arguments"), ()))
 
     def joined(self) -> Json:
         entry = dict(self.entry)
@@ -70,14 +74,14 @@ class HeldCalls:
             return self.waiting[-1] if is_bare else None if name else self._by_id.get(id or "")
         if id and call.entry.get("id") not in (None, "", id) and (name or entry.get("custom")):
             return self._by_id.get(id)
-        return None if name and not id and call.name and _is_object(call) else call
+        return None if name and not id and call.name and _has_whole_json(call) else call
 
     @property
     def unfinished(self) -> bool:
         """Whether the latest call has the start of its arguments, and not their end."""
         if not self.waiting or not (call := self.waiting[-1]).is_function:
             return False
-        return any(call.pieces.get(("function", "arguments"), ())) and not _is_object(call)
+        return any(call.pieces.get(("function", "arguments"), ())) and not _has_whole_json(call)
 
     def match(self, end: CallEnd) -> bool:
         """Find the provider's call behind an event. False if there is none, so it was recovered."""
@@ -92,6 +96,15 @@ class HeldCalls:
         if found := same_id or renamed:
             self._matched[end.id] = found[0]
         return bool(found)
+
+    def spare(self, aborted: CallAborted) -> bool:
+        """Let a call pass as given if its arguments are an array, as some models' are by design."""
+        if isinstance(_value(aborted.raw), list):
+            for call in self.waiting:
+                if call.is_function and call.name and call.arguments == aborted.raw:
+                    call.is_function = False
+                    return True
+        return False
 
     def release(self, end: CallEnd) -> list[Json]:
         """The entry for a complete call, after those of other kinds that came before it."""
@@ -134,6 +147,6 @@ def _value(arguments: str) -> Any:
     return loads(arguments.encode(errors="replace"))
 
 
-def _is_object(call: HeldCall) -> bool:
-    arguments = "".join(call.pieces.get(("function", "arguments"), ()))
-    return arguments.rstrip().endswith("}") and _value(arguments) is not None
+def _has_whole_json(call: HeldCall) -> bool:
+    arguments = call.arguments
+    return arguments.rstrip().endswith(("}", "]")) and _value(arguments) is not None

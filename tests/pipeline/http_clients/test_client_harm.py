@@ -59,6 +59,7 @@ DETAIL = {"type": "reasoning.text", "text": "Hm.\n", "signature": "c2ln", "index
         whole(None, content="Hi", tool_calls=[]),
         whole("stop", tool_calls=[call(""), CUSTOM, call({"a": 1}, "other", "", **SIGNED)]),
         whole("function_call", content=None, function_call={"name": "f", "arguments": " {}\n"}),
+        whole("stop", content=None, tool_calls=[call('[[{"x": 0.5}]]'), call("{}", id="c2")]),
         {"error": {"message": "in a 200"}},
     ],
 )
@@ -98,6 +99,19 @@ def test_held_calls_keep_their_fields_and_their_order():
         CUSTOM | {"index": 1, "custom": {"name": "sh", "input": "ls {a}"}},
         call("", "undeclared", "c2", index=2),
     ]
+
+
+@pytest.mark.parametrize(("rest", "is_kept"), [(", 2}]", False), ("}", False), ("}]", True)])
+def test_streamed_arguments_may_be_a_whole_array(rest, is_kept):
+    given = [
+        chunk(tool_calls=[call('[{"x": 1', index=0)]),
+        more(rest),
+        chunk(tool_calls=[call("{}", id="c2", index=1)]),
+    ]
+    chunks = chunks_of(through(sse(*given, chunk("tool_calls"), DONE)))
+    kept = [call('[{"x": 1}]', index=0)] * is_kept
+    assert joined(chunks, "tool_calls") == [*kept, call("{}", id="c2", index=len(kept))]
+    assert joined(chunks, "finish_reason") == "tool_calls"
 
 
 def test_a_legacy_call_stays_one():
