@@ -26,10 +26,14 @@ _name_among_markers: Final = re.compile(
 
 class CallMerger:
     def __init__(
-        self, tools: Toolbox, read_name: Callable[[str], CallEnd | None] = lambda name: None
+        self,
+        tools: Toolbox,
+        read_name: Callable[[str], CallEnd | None] = lambda name: None,
+        taken_ids: frozenset[str] = frozenset(),
     ) -> None:
         """`read_name` finds the call in a name that holds the markup of its arguments."""
         self._tools, self._read_name = tools, read_name
+        self._taken_ids = taken_ids
         self._router = CallRouter(tools)
         self._given = self._router.calls
         self._waiting: deque[GivenCall | CallEnd] = deque()
@@ -62,7 +66,7 @@ class CallMerger:
         if any(isinstance(waiting, CallEnd) for waiting in self._waiting):
             valid = (call for call in self._given if not (call.fault or call.is_copy))
             given.update(_meaning(call.name, "".join(call.fragments)) for call in valid)
-        given_ids = {call.id for call in self._given}
+        given_ids = {call.id for call in self._given} | self._taken_ids
         for waiting in self._waiting:
             if isinstance(waiting, GivenCall):
                 self._end(waiting, out)

@@ -153,7 +153,7 @@ class ChatReader:
         self._usage: Usage | None = None
         self._chunks = 0
         self._is_whole = self._has_streamed = False
-        self._mirror = Mirror()
+        self.mirror = Mirror()
 
     def read(self, item: object) -> Iterator[Frame | TokenDelta]:
         chunk = _read(item, is_first=not self._chunks)
@@ -169,7 +169,7 @@ class ChatReader:
             delta = choice.delta or (None if self._has_streamed else choice.message) or _Delta()
             frame = list(_events_of(choice, delta))
             self._has_streamed = self._has_streamed or bool(frame and choice.delta)
-            match frame if self._mirror.is_over else self._mirror.once(frame):
+            match frame if self.mirror.is_over else self.mirror.once(frame):
                 case [TokenDelta() as text]:
                     yield text
                 case [_, *_] as events:

@@ -79,7 +79,7 @@ def cleaning_pipeline(setup: Setup, is_whole: bool = False) -> Pipeline:
 async def _clean(
     frames: AsyncIterable[Frame], *, setup: Setup, is_whole: bool
 ) -> AsyncIterator[Frame]:
-    with closing(_Turn(setup, is_whole)) as turn:
+    with closing(ChatTurn(setup, is_whole)) as turn:
         async for frame in frames:
             out: Frame = []
             for event in frame:
@@ -88,13 +88,15 @@ async def _clean(
                 yield out
 
 
-class _Turn:
+class ChatTurn:
+    """Reads the events of a `ChatReader`. Its calls still need their ids."""
+
     def __init__(self, setup: Setup, is_whole: bool) -> None:
         self._may_show_start = is_whole and setup.opening == "turn"
         self._setup, self._opening = setup, setup.opening
         self._tools = toolbox_for(setup.tools, setup.tool_choice)
         given = Toolbox(self._tools.schemas) if setup.keeps_given_calls else self._tools
-        self._calls = CallMerger(given, partial(call_in_name, setup))
+        self._calls = CallMerger(given, partial(call_in_name, setup), setup.taken_ids)
         self._tags: LeadingTags | None = None
         self._reasoning: FieldReader | None = None
         self._content: FieldReader | ContentReader | None = None

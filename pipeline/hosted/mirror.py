@@ -22,6 +22,17 @@ class Mirror:
         self._held = ""  # content that has so far repeated it
         self._may_repeat = True
 
+    def passes(self, reasoning: str, content: str) -> bool:
+        """Whether a chunk with these texts needs no `once`, which costs far more."""
+        if self.is_over:
+            return True
+        if self._closer:  # once the content is known to be no copy, only its closing tag counts
+            return not (reasoning or self._may_repeat or "<" in self._tail + content)
+        if content:
+            return False
+        self._told.append(reasoning)
+        return True
+
     def once(self, frame: Frame) -> Frame:
         field = "".join(event.text for event in frame if type(event) is ReasoningDelta)
         content = "".join(event.text or "" for event in frame if type(event) is TokenDelta)

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Final
-
-from msgspec.structs import replace
 
 from unspool.events import (
     CallAborted,
@@ -17,14 +16,17 @@ from unspool.events import (
     UnspoolError,
 )
 from unspool.hosted.chat_chunks import ChatReader
-from unspool.hosted.cleaning import cleaning_pipeline
+from unspool.hosted.cleaning import ChatTurn
 from unspool.http_clients.edits import Edits
 from unspool.http_clients.held_calls import HeldCalls
+from unspool.http_clients.plain_text import PlainText
 from unspool.http_clients.text_fields import TextFields, change_copies
 from unspool.model.stream_setup import Setup
 from unspool.requests.chat_request import Json
-from unspool.runtime.inlet import Delta
-from unspool.runtime.push import AwaitingParser, Parser
+from unspool.runtime.compose import Pipeline
+from unspool.runtime.push import AwaitingParser
+from unspool.stages import assign_ids
+from unspool.stages.calls.tally import CallTally
 from unspool.wire.outcomes import TurnFailed, outcome
 
 _CUT: Final = ("length", "repetition")
@@ -47,7 +49,12 @@ class ChoiceCleaner:
         self._plan, self._is_whole = plan, is_whole
         self._key = "message" if is_whole else "delta"
         self._reader = ChatReader()
-        self._cleaner: Parser | None = None  # from the first text or call until the finish
+        self._turn: ChatTurn | None = None  # from the first text or call until the finish
+        self._plain: PlainText | None = None  # for as long, unless the caller has stages
+        setup, self._tally = plan.setup, CallTally()
+        self._ids = Pipeline(partial(assign_ids, new_id=setup.new_id)).parser(
+            log_context={"model": setup.model.name}
+        )
         self._stages: AwaitingParser | None = None
         self._texts = TextFields(all_reasoning=plan.start_stages is not None)
         self._held = HeldCalls(is_whole)
@@ -67,6 +74,27 @@ class ChoiceCleaner:
     def holds_calls(self) -> bool:
         return bool(self._held.waiting)
 
+    def patch_plain(self, delta: Json) -> bool | None:
+        """Like `patch`, at a fraction of the cost, for a delta that goes on with one text.
+
+        None if it does more than that, and so needs `patch`.
+        """
+        if self._plain is None:
+            return None
+        if not (entries := delta.get("tool_calls")):
+            return None if self._held.aside else self._plain.patch(delta)
+        has_text = len(delta) > 1 and any(self._texts.read(delta))
+        if has_text or not self._held.put_aside(entries):
+            return None
+        del delta["tool_calls"]
+        return True
+
+    def repeatable(self) -> tuple[str, Callable[[str], bool]]:
+        """After `patch_plain`: its text, if that is still unread, and what takes more like it."""
+        if self._held.aside or self._plain is None:
+            return "".join(self._held.aside[-1:]), self._held.add_aside
+        return self._plain.latest, self._plain.take
+
     async def patch(self, choice: Json) -> bool:
         """Change the provider's choice in place. False if it needs no change."""
         if self.stopped:
@@ -78,7 +106,7 @@ class ChoiceCleaner:
         reasoning, content = self._texts.read(delta)
         entries = self._entries(delta)
         reason = choice.get("finish_reason")
-        if self._cleaner is None and not (reasoning or content or any(map(_says_more, entries))):
+        if self._turn is None and not (reasoning or content or any(map(_says_more, entries))):
             if reason and self._reason is not None:  # the provider repeats itself
                 choice["finish_reason"] = self._reason
                 return bool(reason != self._reason)
@@ -86,16 +114,17 @@ class ChoiceCleaner:
                 return False
 
         # The reader gets only what it must understand, so nothing else can trouble it.
+        settled, deltas = self._plain.settle() if self._plain else [], self._read_aside()
         known: Json = {"reasoning": reasoning, "content": content}
         if entries:
             known["tool_calls"] = self._held.hold(entries)
         ends = self._is_whole or bool(reason)
         if reason and not self._is_whole and reason not in _CUT and self._held.unfinished:
             self._put_off, ends = dict(choice), False
-        deltas = [*self._reader.read({"choices": [{self._key: known}]})]
+        deltas += self._reader.read({"choices": [{self._key: known}]})
         if ends:
             deltas.append(self._ending(choice))
-        frame = await self._run(deltas, ends)
+        frame = await self._run(settled, deltas, ends)
 
         changed = self._write(frame, choice, delta, (reasoning, content), entries)
         if reason and not ends and not self.stopped:
@@ -104,10 +133,12 @@ class ChoiceCleaner:
 
     async def end(self, index: int, failed: bool) -> Json | None:
         """The stream goes no further: a choice with what was held, if anything was."""
-        if self._cleaner is None:
+        if self._turn is None:
             return None
         put_off = {} if failed else self._put_off
-        frame = await self._run([self._ending(put_off) if put_off else _UNKNOWN_END], ends=True)
+        settled = self._plain.settle() if self._plain else []
+        deltas = [*self._read_aside(), self._ending(put_off) if put_off else _UNKNOWN_END]
+        frame = await self._run(settled, deltas, ends=True)
         choice: Json = {"index": index, "delta": {}, "finish_reason": put_off.get("finish_reason")}
         changed = self._write(frame, choice, {}, ("", ""), [])
         if failed:  # the provider's own fault comes next
@@ -115,10 +146,10 @@ class ChoiceCleaner:
         return choice if changed or put_off else None
 
     def close(self) -> None:
-        for parser in self._cleaner, self._stages:
-            if parser is not None:
-                parser.close()
-        self._cleaner = self._stages = None
+        for running in self._turn, self._stages:
+            if running is not None:
+                running.close()
+        self._turn = self._stages = self._plain = None
 
     async def aclose(self) -> None:
         if self._stages is not None:
@@ -131,6 +162,12 @@ class ChoiceCleaner:
             return [{"index": 0, "function": delta["function_call"]}]
         return delta.get("tool_calls") or []
 
+    def _read_aside(self) -> list[Frame | TokenDelta]:
+        if not self._held.aside:
+            return []
+        delta = {"tool_calls": self._held.take_aside()}
+        return list(self._reader.read({"choices": [{"delta": delta}]}))
+
     def _ending(self, choice: Json) -> TokenDelta:
         self._put_off = {}
         ending: Json = {name: value for name, value in choice.items() if isinstance(value, str)}
@@ -141,19 +178,22 @@ class ChoiceCleaner:
         except UnspoolError:
             return TokenDelta("", (), "error", "")
 
-    async def _run(self, deltas: Sequence[Delta], ends: bool) -> Frame:
-        if self._cleaner is None:
-            pipeline = cleaning_pipeline(self._plan.setup, self._is_whole)
-            self._cleaner = pipeline.parser(log_context={"model": self._plan.setup.model.name})
-            self._stages = self._plan.start_stages() if self._plan.start_stages else None
-        frame: Frame = []
+    async def _run(self, frame: Frame, deltas: Sequence[Frame | TokenDelta], ends: bool) -> Frame:
+        """`frame` has what the turn has already given."""
+        if self._turn is None:
+            self._turn = ChatTurn(self._plan.setup, self._is_whole)
+            if self._plan.start_stages is not None:
+                self._stages = self._plan.start_stages()
+            else:
+                format = self._plan.setup.model.spoken
+                self._plain = PlainText(format, self._turn, self._reader.mirror, self._texts)
         for delta in deltas:
-            frame += self._cleaner.feed(delta)
-        for at, event in enumerate(frame):
+            for event in delta if isinstance(delta, list) else [delta]:
+                self._turn.read(event, frame)
+        frame = list(map(self._tally.passed, self._ids.feed(frame))) if frame else []
+        for event in frame:
             if type(event) is CallEnd and not self._held.match(event):
                 self._calls_differ = True
-                if event.id in self._plan.setup.taken_ids:
-                    frame[at] = replace(event, id=self._plan.setup.new_id())
         if self._stages is not None:
             given, frame = frame, await self._stages.feed(frame.copy()) if frame else []
             self.stopped = not ends and (self._stages.ended or Finish in map(type, frame))

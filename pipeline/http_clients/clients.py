@@ -4,17 +4,19 @@ import os
 from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator
 from contextlib import aclosing, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, Final, TypeVar
 
 import httpx2
 from msgspec.structs import replace
 
 from unspool.events import UsageError
-from unspool.hosted.request_setup import hosted_setup, local_model
+from unspool.hosted.request_setup import hosted_model, hosted_setup, local_model
 from unspool.http_clients.choice_cleaner import Plan
 from unspool.http_clients.completions import StreamCleaner, clean_whole, error_body
 from unspool.http_clients.exact_json import loads
 from unspool.model.loading import ModelSource
+from unspool.recordings.provider_files import ProviderFile
 from unspool.requests.chat_request import Json
 from unspool.runtime.closing import close_all
 from unspool.runtime.compose import Pipeline
@@ -45,17 +47,25 @@ class Cleanup:
     ) -> None:
         self._model = None if model is None else local_model(model)
         self._stages = Pipeline(*([stages] if callable(stages) else stages)).stages
+        self._folder = None if record is None else Path(record).absolute()
+        if self._folder is not None:
+            self._folder.mkdir(0o700, parents=True, exist_ok=True)
 
     def begin(self, request: httpx2.Request, response: httpx2.Response, may_await: bool) -> "_Body":
         asked = _fields(request)
-        model = self._model or str(asked.get("model"))
-        setup = hosted_setup(model, *map(asked.get, ("tools", "tool_choice", "messages")))
-        setup = replace(setup, keeps_given_calls=True, taken_ids=_call_ids(asked.get("messages")))
-        start = partial(AwaitingParser, self._stages, None if may_await else _AWAITED)
-        choices = asked["n"] if isinstance(asked.get("n"), int) else 1
         kind = response.headers.get("content-type", "").lower()
         is_stream = "event-stream" in kind or (asked.get("stream") is True and "json" not in kind)
-        return _Body(response, Plan(setup, start if self._stages else None, choices), is_stream)
+        model = self._model or hosted_model(str(asked.get("model")))
+        setup = hosted_setup(model, *map(asked.get, ("tools", "tool_choice", "messages")))
+        setup = replace(setup, keeps_given_calls=True, taken_ids=_call_ids(asked.get("messages")))
+        file = None
+        if self._folder is not None:
+            file = ProviderFile(self._folder)
+            setup = file.begin(setup, model, is_whole=not is_stream)
+        start = partial(AwaitingParser, self._stages, None if may_await else _AWAITED)
+        choices = asked["n"] if isinstance(asked.get("n"), int) else 1
+        plan = Plan(setup, start if self._stages else None, choices)
+        return _Body(response, plan, is_stream, file)
 
 
 class CleaningClient(httpx2.Client):
@@ -110,7 +120,10 @@ class AsyncCleaningClient(httpx2.AsyncClient):
 class _Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
     """The cleaned body of a provider's response. Closing it closes that response."""
 
-    def __init__(self, given: httpx2.Response, plan: Plan, is_stream: bool) -> None:
+    def __init__(
+        self, given: httpx2.Response, plan: Plan, is_stream: bool, file: ProviderFile | None
+    ) -> None:
+        self._file = file
         self._given, self._plan, self.is_stream = given, plan, is_stream
         self._cleaner = StreamCleaner(plan)
 
@@ -120,6 +133,8 @@ class _Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
         return getattr(self._given.stream, "elapsed", None)
 
     async def whole(self, data: bytes) -> httpx2.Response:
+        if self._file is not None:
+            self._file.write_whole(data)
         try:
             cleaned = await clean_whole(data, self._plan)
         except TurnFailed as failure:
@@ -129,6 +144,9 @@ class _Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
             if cleaned is data:
                 return self._given
             response = self._response(self._given.status_code, content=cleaned)
+        finally:
+            if self._file is not None:
+                self._file.close()
         with suppress(RuntimeError):
             response.elapsed = self._given.elapsed
         return response
@@ -149,47 +167,58 @@ class _Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
             **body,
         )
 
+    def _is_plain(self) -> bool:
+        """Whether the provider's bytes need no decoding, so that a layer of httpx can be saved."""
+        return "content-encoding" not in self._given.headers and not self._given.is_closed
+
     def __iter__(self) -> Iterator[bytes]:
-        cleaner, blocks = self._cleaner, self._given.iter_bytes()
-        while True:
+        cleaner = self._cleaner
+        source: Any = self._given.stream if self._is_plain() else self._given.iter_bytes()
+        blocks = iter(source)
+        while not cleaner.ended:
             try:
-                block = next(blocks, None)
+                block = next(blocks)
+            except StopIteration:
+                yield _now(cleaner.end())
+                return
             except Exception:
                 yield _now(cleaner.release(failed=True))
                 raise
-            if block is None:
-                yield _now(cleaner.end())
-                return
-            for event in cleaner.cutter.feed(block):
-                yield _now(cleaner.clean(event))
-                if cleaner.ended:
-                    return
+            if self._file is not None:
+                self._file.write(block)
+            yield cleaner.feed(block)
+            while cleaner.unread:
+                yield _now(cleaner.go_on())
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         cleaner = self._cleaner
-        async with aclosing(self._given.aiter_bytes()) as blocks:
-            while True:
+        source: Any = self._given.stream if self._is_plain() else self._given.aiter_bytes()
+        async with aclosing(aiter(source)) as blocks:
+            while not cleaner.ended:
                 try:
-                    block = await anext(blocks, None)
+                    block = await blocks.__anext__()
+                except StopAsyncIteration:
+                    yield await cleaner.end()
+                    return
                 except Exception:
                     yield await cleaner.release(failed=True)
                     raise
-                if block is None:
-                    yield await cleaner.end()
-                    return
-                for event in cleaner.cutter.feed(block):
-                    yield await cleaner.clean(event)
-                    if cleaner.ended:
-                        return
+                if self._file is not None:
+                    self._file.write(block)
+                yield cleaner.feed(block)
+                while cleaner.unread:
+                    yield await cleaner.go_on()
 
     def close(self) -> None:
         try:
             self._given.close()
         finally:
             self._cleaner.close()
+            if self._file is not None:
+                self._file.close()
 
     async def aclose(self) -> None:
-        await close_all([self._cleaner, self._given])
+        await close_all([self._file, self._cleaner, self._given])
 
 
 def _now(coroutine: Coroutine[Any, Any, T]) -> T:

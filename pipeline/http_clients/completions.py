@@ -3,17 +3,21 @@
 The methods are coroutines only because a caller's stage may await. If none does, they never pause.
 """
 
+from collections import deque
 from typing import Any, Final
 
 import msgspec
 
 from unspool.http_clients.choice_cleaner import ChoiceCleaner, Plan
-from unspool.http_clients.exact_json import dumps, loads
+from unspool.http_clients.exact_json import decode_strictly, dumps, loads
 from unspool.http_clients.server_events import EventCutter, data_of, with_data
+from unspool.http_clients.splice import Splice
 from unspool.requests.chat_request import Json
 from unspool.wire.outcomes import TurnFailed
 
 _DONE: Final = b"data: [DONE]\n\n"
+_MOST_MISSES: Final = 16
+"""After so many splices in a row that fit no event, the provider's events all differ."""
 _LABELS: Final = ("id", "object", "created", "model", "system_fingerprint")
 """What a chunk of ours takes from the provider's. Clients add up other fields, such as usage."""
 
@@ -82,11 +86,70 @@ class StreamCleaner:
         self._plan = plan
         self._choices: dict[int, ChoiceCleaner] = {}
         self._latest: Json = {}  # chunk with choices
-        self.cutter = EventCutter()
+        self._splice: Splice | None = None  # of the latest event
+        self._misses = 0
+        self._cutter = EventCutter()
+        self.unread: deque[bytes] = deque()
+        """Events that wait for `go_on`."""
         self.ended = False
         """We have ended the stream, so the provider's must be read no further."""
 
-    async def clean(self, event: bytes) -> bytes:
+    def feed(self, block: bytes) -> bytes:
+        """What the client gets for a block of the provider's, up to any event left `unread`."""
+        if self._splice is not None and (cleaned := self._splice.apply(block)):
+            self._misses = 0
+            return cleaned
+        self._splice = None
+        if not self._cutter.unfinished and block.find(b"\n\n") == len(block) - 2 > 0:
+            if cleaned := self._clean_plain(block):  # most reads are one event
+                return cleaned
+            self.unread += self._cutter.feed(block)
+            return b""
+        self.unread += self._cutter.feed(block)
+        return self._plain_events()
+
+    async def go_on(self) -> bytes:
+        cleaned = await self._clean(self.unread.popleft())
+        if self.ended:
+            self.unread.clear()
+        return cleaned + self._plain_events()
+
+    def _plain_events(self) -> bytes:
+        out = []
+        while self.unread:
+            event = self.unread[0]
+            if self._splice is not None and (cleaned := self._splice.apply(event)):
+                self._misses = 0
+            elif not (cleaned := self._clean_plain(event)):
+                break
+            out.append(cleaned)
+            self.unread.popleft()
+        if self._cutter.unfinished:  # the next block is no event of its own
+            self._splice = None
+        return b"".join(out)
+
+    def _clean_plain(self, event: bytes) -> bytes | None:
+        """Like `_clean`, for the usual event: one line, and one choice that goes on. Else None."""
+        self._splice = None
+        if event[:6] != b"data: ":
+            return None
+        try:
+            chunk = decode_strictly(event[6:])
+            (given,) = chunk["choices"]
+            choice, delta = self._choices[given.get("index", 0)], given["delta"]
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            return None
+        if given.get("finish_reason") or chunk.get("error") or type(delta) is not dict:
+            return None
+        if (changed := choice.patch_plain(delta)) is None:
+            return None
+        sent = b"data: %b\n\n" % dumps(chunk) if changed else event
+        if self._misses < _MOST_MISSES:
+            self._splice = Splice.of(event, sent, *choice.repeatable())
+            self._misses += self._splice is not None
+        return sent
+
+    async def _clean(self, event: bytes) -> bytes:
         """What the client gets for one of the provider's events."""
         data = data_of(event)
         if not data:
@@ -118,11 +181,11 @@ class StreamCleaner:
 
     async def end(self) -> bytes:
         """What the client gets when the provider's body ends."""
-        rest = self.cutter.rest()
+        rest = bytes(self._cutter.unfinished)
         if loads(data_of(rest)) is None and not data_of(rest).startswith(b"[DONE]"):
             released = await self.release(failed=False)  # it was cut inside an event, if in any
             return released if self.ended else released + rest
-        last = await self.clean(rest)
+        last = await self._clean(rest)
         released = b"" if self.ended else await self.release(failed=False)
         return last + b"\n\n" + released if released else last
 

@@ -18,7 +18,7 @@ class _Number(float):
         return number
 
 
-_decode = msgspec.json.Decoder(float_hook=_Number).decode
+decode_strictly = msgspec.json.Decoder(float_hook=_Number).decode
 _encode = msgspec.json.Encoder(enc_hook=lambda number: msgspec.Raw(number.spelling)).encode
 
 
@@ -26,7 +26,7 @@ def loads(data: bytes) -> Any:
     """None if it is not JSON, even by Python's lenient rules, which the SDKs read by."""
     try:
         try:
-            return _decode(data)
+            return decode_strictly(data)
         except ValueError:
             return json.loads(data, parse_float=_Number, parse_constant=_Number)
     except (ValueError, RecursionError):

@@ -8,6 +8,7 @@ from unspool.http_clients.exact_json import loads
 from unspool.requests.chat_request import Json
 
 _IN_PIECES = frozenset({"arguments", "input"})
+_PLAIN_KEYS = frozenset({"index", "id", "type", "function", "name", "arguments"})
 
 
 @dataclass(eq=False)
@@ -49,6 +50,42 @@ class HeldCalls:
         self._by_index: dict[Any, HeldCall] = {}
         self._by_id: dict[str, HeldCall] = {}  # by the provider's ids
         self._matched: dict[str, HeldCall] = {}  # by the ids of the events
+        self._latest: HeldCall | None = None
+        self._index: Any = None  # of the latest entry
+        self.aside: list[str] = []
+
+    def put_aside(self, entries: Any) -> bool:
+        """Keep a further piece of the latest call's arguments unread, if that is all there is."""
+        if self._latest is None or type(entries) is not list or len(entries) != 1:
+            return False
+        entry, known = entries[0], self._latest.entry
+        function = entry.get("function") if type(entry) is dict else None
+        if type(function) is not dict or type(piece := function.get("arguments")) is not str:
+            return False
+        if entry.get("index") != self._index or function.get("name") or entry.get("id"):
+            return False
+        if len(entry) > 2 or len(function) > 1:  # no field may be new
+            if not (entry.keys() <= _PLAIN_KEYS and function.keys() <= _PLAIN_KEYS):
+                return False
+            if entry.get("type") not in (None, "", known.get("type")):
+                return False
+        elif "index" not in entry and len(entry) > 1:
+            return False
+        return self.add_aside(piece)
+
+    def add_aside(self, piece: str) -> bool:
+        self.aside.append(piece)
+        return True
+
+    def take_aside(self) -> list[Json]:
+        """Entries with those pieces. If they make the call's arguments whole, one is enough."""
+        assert self._latest is not None
+        pieces, self.aside = self.aside, []
+        earlier = self._latest.pieces.get(("function", "arguments"), ())
+        if isinstance(_value("".join([*earlier, *pieces])), dict):
+            pieces = ["".join(pieces)]
+        entries = [{"index": self._index, "function": {"arguments": text}} for text in pieces]
+        return self.hold(entries)
 
     def hold(self, entries: list[Json]) -> list[Json]:
         """Returns those for the stages to read."""
@@ -62,6 +99,7 @@ class HeldCalls:
             self._by_index[entry.get("index")] = call
             if entry.get("id"):
                 self._by_id[entry["id"]] = call
+            self._latest, self._index = call if call.is_function else None, entry.get("index")
             if call.is_function:
                 functions.append(entry)
         return functions
@@ -74,7 +112,8 @@ class HeldCalls:
             return self.waiting[-1] if is_bare else None if name else self._by_id.get(id or "")
         if id and call.entry.get("id") not in (None, "", id) and (name or entry.get("custom")):
             return self._by_id.get(id)
-        return None if name and not id and call.name and _has_whole_json(call) else call
+        begins = name and (not id or entry["function"].get("arguments"))
+        return None if begins and call.name and _has_whole_json(call) else call
 
     @property
     def unfinished(self) -> bool:
@@ -129,6 +168,7 @@ class HeldCalls:
     def release_rest(self, is_cut: bool) -> list[Json]:
         """At the end, the calls of other kinds. Only the last can have been cut."""
         rest, self.waiting = self.waiting[: -1 if is_cut else None], []
+        self._latest = None
         for known in self._by_index, self._by_id, self._matched:
             known.clear()
         return [call.joined() for call in rest if not call.is_function]

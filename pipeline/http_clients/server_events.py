@@ -10,11 +10,12 @@ _event_ends = re.compile(rb"(?>\r\n|\r|\n){2}").finditer
 
 class EventCutter:
     def __init__(self) -> None:
-        self._unfinished = bytearray()
+        self.unfinished = bytearray()
+        """What no blank line has followed yet."""
 
     def feed(self, block: bytes) -> list[bytes]:
         """The events that this block completes, each with its blank line."""
-        unfinished = self._unfinished
+        unfinished = self.unfinished
         if not unfinished and b"\r" not in block:  # most streams, at a fraction of the cost
             *whole, rest = block.split(b"\n\n")
             unfinished += rest
@@ -27,10 +28,6 @@ class EventCutter:
             start = end
         del unfinished[:start]
         return events
-
-    def rest(self) -> bytes:
-        """At the stream's end, what no blank line has followed."""
-        return bytes(self._unfinished)
 
 
 def data_of(event: bytes) -> bytes:

@@ -31,7 +31,7 @@ class TextFields:
         """Its reasoning, of which several fields may have a copy, and its content."""
         content = delta.get("content")
         if type(content) is not str:
-            content = _joined(_content_places(delta))
+            content = _joined(_content_places(delta)) if content else ""
         reasoning = ""
         for name in REASONING_FIELDS:
             if (text := delta.get(name)) and type(text) is str:
@@ -45,7 +45,9 @@ class TextFields:
         return reasoning, content
 
     def write_content(self, delta: Json, text: str) -> None:
-        if places := _content_places(delta):
+        if type(delta.get("content")) is str:
+            delta["content"] = text
+        elif places := _content_places(delta):
             _spread(text, places)
         elif isinstance(parts := delta.get("content"), list):
             parts.append({"type": "text", "text": text})
@@ -53,7 +55,11 @@ class TextFields:
             delta["content"] = text
 
     def write_reasoning(self, delta: Json, text: str) -> None:
-        places = _thinking_places(delta) if self._all_reasoning else []
+        if not self._all_reasoning:
+            for name in self._used or REASONING_FIELDS:
+                delta[name] = text
+            return
+        places = _thinking_places(delta)
         _spread(text, places)
         if self._detail is not None:
             if text and not _detail_places(delta):  # it was held past the item that it came in

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from unspool.chunks import ChunkReader, LogprobEntries
 from unspool.events import Frame, Logprobs, SourceError, TokenDelta
 from unspool.hosted.chat_chunks import ChatReader
+from unspool.recordings.provider_files import providers_chunks
 from unspool.recordings.recording import Recording
 from unspool.recordings.text_files import UnreadableFile, json_fault
 
@@ -21,6 +22,7 @@ _OTHER_FIELDS = (":", "event:", "id:", "retry:")
 def capture_of(chunks: Iterator[tuple[int, Any]], name: str) -> Recording:
     """From decoded chunks and their lines. The steps are read as they are asked for, and once."""
     recording, opening = Recording(()), []
+    chunks = providers_chunks(chunks, recording, name)
     for number, chunk in chunks:  # filter results may come first, with no choice and empty labels
         opening.append((number, chunk))
         if not isinstance(chunk, dict):
@@ -37,7 +39,8 @@ def capture_of(chunks: Iterator[tuple[int, Any]], name: str) -> Recording:
     reader = ChatReader()
     chat = list(_deltas(reader.read, reader.finish, chunks, recording, name))
     frames: list[Frame] = [[item] if isinstance(item, TokenDelta) else item for item in chat]
-    if not all(isinstance(event, TokenDelta | Logprobs) for frame in frames for event in frame):
+    is_text = all(isinstance(event, TokenDelta | Logprobs) for frame in frames for event in frame)
+    if recording.request is not None or not is_text:
         recording.chat = list(chat)
         return recording
     try:

@@ -14,6 +14,7 @@ from itertools import chain
 from typing import Any, Literal
 
 import anyio
+from msgspec import Struct
 from msgspec.structs import replace
 
 from unspool.events import (
@@ -29,6 +30,7 @@ from unspool.events import (
     UsageError,
 )
 from unspool.hosted.cleaning import cleaning_pipeline
+from unspool.hosted.request_setup import hosted_setup
 from unspool.model.loading import Model, ModelSource, load, load_offline
 from unspool.model.saved_setup import SavedSetup, declared_format
 from unspool.model.stock_stages import stock_pipeline
@@ -66,6 +68,14 @@ class RecordedVocabulary:
         return self.spaces.get(token_id, 0)
 
 
+class HostedRequest(Struct, frozen=True):
+    """How `http_client` read a provider's response."""
+
+    setup: SavedSetup
+    answer_tags: list[str] = []
+    is_whole: bool = False
+
+
 @dataclass
 class Recording:
     """A recording, an engine's capture, or plain text. Only a recording has a `setup`."""
@@ -86,6 +96,7 @@ class Recording:
     """In place of `steps`, where a server has parsed the output into a chat's fields."""
     may_be_parsed: bool = False
     """The steps are a chat's content, which is raw output or else a clean answer."""
+    request: HostedRequest | None = None
 
     @property
     def incomplete(self) -> str | None:
@@ -122,6 +133,8 @@ class Recording:
 
 def replay_pipeline(recording: Recording, setup: Setup) -> Pipeline:
     """The stock stages for raw output, and those of `clean_chat` for a parsed chat."""
+    if recording.request is not None:
+        return cleaning_pipeline(replace(setup, opening="turn"), recording.request.is_whole)
     is_parsed = recording.chat is not None
     if recording.may_be_parsed:
         text = "".join(delta.text or "" for _, delta in recording.steps)
@@ -159,7 +172,7 @@ def replay_model(
     template: TemplateSource | None = None,
 ) -> Model:
     """`model`, or else the one that wrote the recording."""
-    saved = recording.setup
+    saved = recording.request.setup if recording.request else recording.setup
     if isinstance(model, Model):
         vocabulary = load(model, tokenizer, template).vocabulary
         return replace(model, vocabulary=vocabulary or recording.vocabulary)
@@ -188,6 +201,15 @@ def _named_by(capture: Recording, tokenizer: Any) -> Model:
 def replay_setup(recording: Recording, model: Model, **options: Any) -> Setup:
     """The live stream's setup, but for `model` and `options`, which are `pipeline_for`'s."""
     options.setdefault("new_id", chain(recording.call_ids, iter(random_id, None)).__next__)
+    if (request := recording.request) is not None:
+        tools = options.get("tools", request.setup.tools)
+        return replace(
+            hosted_setup(model, tools, options.get("tool_choice", request.setup.tool_choice)),
+            new_id=options["new_id"],
+            keeps_given_calls=True,
+            taken_ids=frozenset(request.setup.taken_ids),
+            answer_tags=frozenset(request.answer_tags),
+        )
     saved = recording.setup
     if saved is None:
         return read_setup(model, **recording.options | options)

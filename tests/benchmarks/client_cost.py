@@ -29,7 +29,9 @@ REQUEST = {
 
 def words(rng):
     endings = [""] * 20 + [",", ".", ".\n\n"]
-    spelled = ("".join(rng.choices(string.ascii_lowercase, k=rng.randint(1, 8))) for _ in range(WORDS))
+    spelled = (
+        "".join(rng.choices(string.ascii_lowercase, k=rng.randint(1, 8))) for _ in range(WORDS)
+    )
     return [f" {word}{rng.choice(endings)}" for word in spelled]
 
 
