@@ -22,16 +22,18 @@ class Mirror:
         self._held = ""  # content that has so far repeated it
         self._may_repeat = True
 
-    def passes(self, reasoning: str, content: str) -> bool:
-        """Whether a chunk with these texts needs no `once`, which costs far more."""
+    def passes(self, has_reasoning: bool, content: str) -> bool:
+        """Whether such a chunk needs no `once`, which costs far more."""
         if self.is_over:
             return True
         if self._closer:  # once the content is known to be no copy, only its closing tag counts
-            return not (reasoning or self._may_repeat or "<" in self._tail + content)
-        if content:
-            return False
-        self._told.append(reasoning)
-        return True
+            return not (has_reasoning or self._may_repeat or "<" in self._tail + content)
+        return not content
+
+    def note(self, reasoning: str) -> None:
+        """Of the chunks that pass, it still needs the reasoning."""
+        if not self.is_over:
+            self._told.append(reasoning)
 
     def once(self, frame: Frame) -> Frame:
         field = "".join(event.text for event in frame if type(event) is ReasoningDelta)

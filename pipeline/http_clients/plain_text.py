@@ -84,37 +84,36 @@ class PlainText:
         self._lag, self._silences = "", 0
         return frame
 
-    def _read_batch(self) -> Frame:
-        text, self._room = "".join(self._batch), 0
+    def _read_batch(self, more: str = "") -> Frame:
+        """What the batch and `more` give, but for the text that the client already has."""
+        batch, self._room = "".join(self._batch), 0
         self._batch.clear()
-        if not text:
+        if not (text := batch + more):
             return []
         if self._field != CONTENT:
-            self._mirror.passes(text, "")
-        frame = self._read(text)
-        if self._goes_to == _SILENT:
-            return frame
-        return [event for event in frame if type(event) not in (ContentDelta, ReasoningDelta)]
-
-    def _read(self, text: str) -> Frame:
+            self._mirror.note(text)
         frame: Frame = []
         self._turn.read(TokenDelta(text) if self._field == CONTENT else ReasoningDelta(text), frame)
+        sent = 0 if self._goes_to == _SILENT else len(batch)
+        for at, event in enumerate(frame):
+            if sent and (type(event) is ContentDelta or type(event) is ReasoningDelta):
+                frame[at], sent = type(event)(event.text[sent:]), max(0, sent - len(event.text))
         return frame
 
     def _read_now(self, delta: Json) -> bool | None:
         reasoning, content = self._texts.read(delta)
         if bool(reasoning) == bool(content) or any(map(delta.get, _CALLS)):
             return None
-        frame = self._read_batch()
-        if not self._mirror.passes(reasoning, content):
+        field = CONTENT if content else next(f for f in REASONING_FIELDS if delta.get(f))
+        frame = [] if field == self._field else self._read_batch()
+        if not self._mirror.passes(bool(reasoning), content):
             self._others += frame
             return None
-        field = CONTENT if content else next(f for f in REASONING_FIELDS if delta.get(f))
         if field != self._field or not self._other_fields:
             self._field, self._lag, self._silences = field, "", 0
             self._other_fields = (*_CALLS, *(REASONING_FIELDS if content else [CONTENT]))
         new_reasoning = new_content = ""
-        for event in frame + self._read(reasoning or content):
+        for event in frame + self._read_batch(reasoning or content):
             if type(event) is ContentDelta:
                 new_content += event.text
             elif type(event) is ReasoningDelta:

@@ -19,6 +19,7 @@ class Splice:
 
     def __init__(self, given: list[bytes], sent: list[bytes], take: Callable[[str], bool]) -> None:
         self._given, self._sent, self._take = given, sent, take
+        self._is_same = given == sent
         self._start = len(given[0])
 
     @classmethod
@@ -40,4 +41,6 @@ class Splice:
             text = string[1:-1].decode()
         except UnicodeDecodeError:
             return None
-        return string.join(self._sent) if self._take(text) else None
+        if not self._take(text):
+            return None
+        return event if self._is_same else string.join(self._sent)
