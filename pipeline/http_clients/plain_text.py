@@ -3,12 +3,11 @@
 The stages read all text. But they give the same however it is cut, so where their answer is known
 they read it in batches, and the client need not wait for that. It is known in two cases.
 
-- They hold nothing, and no character of the text can begin a marker: it comes out as it is.
+- They hold nothing, and no marker begins in the text: it comes out as it is.
 - They have long been silent, as in a leaked call: nothing comes out until the batch is read.
 """
 
 import re
-from collections.abc import Callable
 from typing import Final
 
 from unspool.events import ContentDelta, Frame, ReasoningDelta, TokenDelta
@@ -20,19 +19,26 @@ from unspool.hosted.mirror import Mirror
 from unspool.http_clients.text_fields import REASONING_FIELDS, TextFields
 from unspool.identity_cache import once_per_object
 from unspool.requests.chat_request import Json
+from unspool.stages.lexing.modes import Mode
 
 _SILENT: Final = "silent"
 _LONG_SILENCE: Final = 8
 """In chunks. No unfinished marker takes as many, unless they are single characters."""
 _BATCH: Final = {CONTENT: 256, REASONING: 256, _SILENT: 32}
 _find_possible_end: Final = re.compile(r"[<>\]}\n`]").search
+_find_bracket: Final = re.compile(r"[<\[\]]").search
+_LONGEST_SPACE: Final = 8
 _CALLS: Final = ("tool_calls", "function_call")
 
 
 class PlainText:
     def __init__(self, format: Format, turn: ChatTurn, mirror: Mirror, texts: TextFields) -> None:
         self._turn, self._mirror, self._texts = turn, mirror, texts
-        self._find_break = self._find_marker = _marker_finder(format)
+        self._modes, starts = _prose_of(format)
+        self._find_break = self._find_marker = starts.search
+        self.latest = ""
+        """The text of the latest delta, if `take` had it."""
+        self._space = ""  # it follows the batch, and the client has not been given it
         self._field = CONTENT  # of the latest text, and so of the batch
         self._other_fields: tuple[str, ...] = ()
         self._goes_to = ""  # where more of that field's text comes out, if that is known
@@ -45,38 +51,50 @@ class PlainText:
     def patch(self, delta: Json) -> bool | None:
         """Whether it changed the delta. None if that has more than one text, or calls."""
         text = delta.get(self._field)
-        if not (
-            type(text) is str
-            and (len(delta) == 1 or not any(map(delta.get, self._other_fields)))
-            and self.take(text)
-        ):
+        if type(text) is not str or (len(delta) > 1 and any(map(delta.get, self._other_fields))):
             return self._read_now(delta)
         if not text:
-            return False
+            return self._read_now(delta)
+        self.latest = text if self.take(text) else ""
+        if (out := self.latest or self._take_lines(text)) is None:
+            return self._read_now(delta)
+        reasoning = out if self._goes_to == REASONING else ""
         if self._field != CONTENT:
-            if self._goes_to == REASONING:
-                return False
-            self._texts.write_reasoning(delta, "")
-        elif self._goes_to == CONTENT:
-            return False
-        else:
-            delta[CONTENT] = ""
-            if self._goes_to == REASONING:
-                self._texts.write_reasoning(delta, text)
-        return True
+            if reasoning != text:
+                self._texts.write_reasoning(delta, reasoning)
+            return reasoning != text
+        content = delta[CONTENT] = out if self._goes_to == CONTENT else ""
+        if reasoning:
+            self._texts.write_reasoning(delta, reasoning)
+        return content != text
+
+    def _take_lines(self, text: str) -> str | None:
+        """Like `take`, for text with line breaks: what comes out. The last may lead to a marker."""
+        text = self._space + text
+        if not self._room or self._goes_to == _SILENT or _find_bracket(text):
+            return None
+        end, found = len(text), self._find_marker(text)
+        while found and end == len(text):
+            at = found.start()
+            verdicts = [mode.decide(text, at) for mode in self._modes[self._goes_to]]
+            # Reasoning in the content may be in a provider's tags, which no mode knows.
+            may_close = self._field == CONTENT != self._goes_to and text[at:].isspace()
+            if may_close or any(undecided or rule for undecided, rule, _ in verdicts):
+                end = at
+            found = self._find_marker(text, at + 1)
+        if text[end:].strip() or len(text) - end > _LONGEST_SPACE:
+            return None
+        self._batch.append(text[:end])
+        self._space, self._room = text[end:], self._room - 1
+        return text[:end]
 
     def take(self, text: str) -> bool:
         """Add to the batch, if it is known how this text will come out."""
-        if not self._room or self._find_break(text) is not None:
+        if not self._room or self._space or self._find_break(text) is not None:
             return False
         self._batch.append(text)
         self._room -= 1
         return True
-
-    @property
-    def latest(self) -> str:
-        """The last text in the batch."""
-        return self._batch[-1] if self._batch else ""
 
     def settle(self) -> Frame:
         """Before the turn reads anything else: the events that the client has not been given."""
@@ -88,7 +106,9 @@ class PlainText:
         """What the batch and `more` give, but for the text that the client already has."""
         batch, self._room = "".join(self._batch), 0
         self._batch.clear()
-        if not (text := batch + more):
+        space, self._space = self._space, ""
+        self._lag += space
+        if not (text := batch + space + more):
             return []
         if self._field != CONTENT:
             self._mirror.note(text)
@@ -101,6 +121,7 @@ class PlainText:
         return frame
 
     def _read_now(self, delta: Json) -> bool | None:
+        self.latest = ""
         reasoning, content = self._texts.read(delta)
         if bool(reasoning) == bool(content) or any(map(delta.get, _CALLS)):
             return None
@@ -144,9 +165,9 @@ class PlainText:
 
 
 @once_per_object
-def _marker_finder(format: Format) -> Callable[[str], object]:
-    """Finds a character with which a marker may begin, in the format's prose or in any other's."""
-    modes = field_table(format).modes.values()
-    lasting = (m for m in modes if m.channel in (CONTENT, REASONING) and m.otherwise is None)
-    starts = set("<[]\n").union(*(mode.starts for mode in lasting))
-    return re.compile(f"[{re.escape(''.join(sorted(starts)))}]").search
+def _prose_of(format: Format) -> tuple[dict[str, list[Mode]], re.Pattern[str]]:
+    """The modes of each channel, and the characters that may begin a marker, in any format."""
+    lasting = [mode for mode in field_table(format).modes.values() if mode.otherwise is None]
+    modes = {name: [m for m in lasting if m.channel == name] for name in (CONTENT, REASONING)}
+    starts = set("<[]\n").union(*(mode.starts for mode in modes[CONTENT] + modes[REASONING]))
+    return modes, re.compile(f"[{re.escape(''.join(sorted(starts)))}]")
