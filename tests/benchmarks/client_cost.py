@@ -16,7 +16,7 @@ import openai
 
 import unspool
 
-ROUNDS, WARM_UP, WORDS = 21, 2, 500
+ROUNDS, WARM_UP, WORDS = 9, 1, 2000
 MODEL = "qwen/qwen3-8b"
 SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}}
 REQUEST = {
@@ -64,6 +64,7 @@ def leaked_call(texts):
 
 WORKLOADS = {
     "An answer": answer,
+    "An answer of 20 words, where the request's own cost shows": lambda texts: answer(texts[:20]),
     "A reasoning field": reasoning,
     "The provider's own call": given_call,
     "Leaked reasoning": leaked_reasoning,
@@ -93,14 +94,14 @@ class Provider(httpx2.SyncByteStream, httpx2.AsyncByteStream):
         return httpx2.Response(200, headers={"content-type": "text/event-stream"}, stream=self)
 
 
-async def seconds(client):
+async def seconds(client, count):
     began = time.process_time()
     if isinstance(client, openai.OpenAI):
         chunks = list(client.chat.completions.create(**REQUEST))
     else:
         chunks = [chunk async for chunk in await client.chat.completions.create(**REQUEST)]
     taken = time.process_time() - began
-    assert len(chunks) > WORDS
+    assert len(chunks) == count
     assert chunks[-1].choices[0].finish_reason
     return taken
 
@@ -116,14 +117,15 @@ async def compare(sdk, plain, ours, workload):
     costs, ratios = [], []
     for _ in range(WARM_UP + ROUNDS):
         provider.events = events_of(workload(words(rng)))
-        taken = {client: await seconds(client) for client in rng.sample([alone, cleaned], 2)}
+        count = len(provider.events) - 1
+        taken = {client: await seconds(client, count) for client in rng.sample([alone, cleaned], 2)}
         costs.append(taken[alone] / len(provider.events) * 1e6)
         ratios.append(taken[cleaned] / taken[alone])
     return median(costs[WARM_UP:]), median(ratios[WARM_UP:])
 
 
 async def main():
-    print("| The chunks hold | SDK alone, µs | `http_client` | `async_http_client` |")
+    print("| The chunks hold | SDK alone, µs a chunk | `http_client` | `async_http_client` |")
     print("|---|--:|--:|--:|")
     for name, workload in WORKLOADS.items():
         cost, ratio = await compare(openai.OpenAI, httpx2.Client, unspool.http_client, workload)
