@@ -14,7 +14,7 @@ from unspool.formats.learning.fitted_channels import Layout, fit_layout
 from unspool.formats.learning.probe_turns import CONTENT, IDS, NAMES, PLAIN
 from unspool.formats.learning.respelling import new_spellings, respelled, texts_in, tokens_in
 from unspool.formats.learning.transcript import Transcript, split_stop, start_of, stop_marker
-from unspool.formats.parts import ChatTemplate, Format
+from unspool.formats.parts import ChatTemplate, Format, Messages
 from unspool.formats.parts.delimited import Delimited
 from unspool.formats.parts.markers import Spelling, marker, text_of
 from unspool.formats.parts.sides import Calls
@@ -123,6 +123,8 @@ class Candidates:
         # Such calls are bound up with the channels, so the format is respelled as a whole.
         message, _, text = plain.get("a reasoned answer", plain["an answer"])
         written, shown = format.write(message), split_stop(text, self._stops)[0]
+        if isinstance(format.channels, Messages):
+            written += text_of(format.channels.end[0])
         # The stop token may take the place of the last message's end.
         for text in (written, written.rpartition(CONTENT)[0] + CONTENT):
             if found := new_spellings(text, shown, tokens, lexicon):

@@ -133,7 +133,12 @@ class Messages(Channels):
                 + text_of(self.end[0])
                 for call in message.tool_calls
             )
-        return text_of(self.next).join(filter(None, parts))
+        turn = text_of(self.next).join(filter(None, parts))
+        if message.content or message.tool_calls:
+            # The stop token is the end of the last message, or takes its place.
+            ends = (end for end in map(text_of, self.end) if turn.endswith(end))
+            return turn.removesuffix(next(ends, ""))
+        return turn
 
     def grammar(self, request: GrammarRequest, calls: Calls | None) -> Json:
         end, begin = exactly(self.end[0]), exactly(self.next)
