@@ -55,6 +55,8 @@ class _Value:
     kinds: Kinds
     is_guessed: bool
     """A marker was missing where it began, so another slip leaves its extent unknown."""
+    is_bracketed: bool = False
+    """The marker that began it took in an opening bracket."""
     quotes: bool = False
     """It holds a marker as text. Should it then lack its closer, it may have ended there."""
     streams: bool = False
@@ -82,12 +84,15 @@ class TaggedReader(Reader):
         key_in: Callable[[str], str],
         closes_value: Callable[[str], bool],
         value_padding: str,
+        brackets: tuple[str, str] | None = None,
     ) -> None:
         """`key_in` gives the key's text in a marker with the role `NEXT_KEY`.
 
         `closes_value` says whether a marker's text begins with a value's closing marker, and
-        `value_padding` is the whitespace that the format writes before a value.
+        `value_padding` is the whitespace that the format writes before a value. A value's markers
+        may take in `brackets`, which are no part of it if they come as a pair.
         """
+        self._brackets = brackets
         self._closes_value, self._value_padding = closes_value, value_padding
         self._tools, self._nesting = tools, limits.nesting
         self._read_header, self._read_key, self._key_in = read_header, read_key, key_in
@@ -157,6 +162,7 @@ class TaggedReader(Reader):
         if self._value is not None:
             if not marker.text.strip():
                 self._refuse_other_ends(self._value)
+            yield self._lone_bracket(self._value, marker)
             yield from self._end_value(self._value)
         elif marker.role == Role.KEY_END:
             self._has_guessed &= channel == KEY
@@ -175,7 +181,7 @@ class TaggedReader(Reader):
         if next_channel == KEY:
             self._key_opener, self._has_guessed = marker.text, marker.role == Role.NO_OPENER
         if next_channel == VALUE:
-            yield self._begin_value(self._has_guessed or marker.role == Role.NO_OPENER)
+            yield self._begin_value(self._has_guessed or marker.role == Role.NO_OPENER, marker.text)
         elif next_channel == KEY and (self._key or self._json):
             raise malformed("An argument began where none can.")
         elif next_channel == JSON and channel != JSON:
@@ -252,11 +258,12 @@ class TaggedReader(Reader):
         if key.slip is not None:
             yield key.slip
 
-    def _begin_value(self, is_guessed: bool) -> str:
+    def _begin_value(self, is_guessed: bool, opener: str = "") -> str:
         key, self._key, self._key_was_in_header = self._key, None, False
         assert key is not None  # the table leads to a value only through a key
         kinds = _STATED_KINDS.get(key.typing) or self._tools.kinds(self._tool or "", key.name)
         self._value = value = _Value(key.name, kinds, is_guessed)
+        value.is_bracketed = self._brackets is not None and self._brackets[0] in opener
         if key.name in self._given:
             return ""
         if kinds.types:
@@ -287,9 +294,10 @@ class TaggedReader(Reader):
                 self._refuse_other_ends(value)
                 self._has_guessed = self._left_quote_open = True
                 yield Diagnostic(Code.MISSING_MARKER, "A marker between two values was missing.")
+                yield self._lone_bracket(value, marker)
                 yield from self._end_value(value)
                 yield from self._take_key(self._key_in(marker.text))
-                yield self._begin_value(is_guessed=True)
+                yield self._begin_value(is_guessed=True, opener=marker.text)
                 return
             may_be_next = is_new and key.name in declared
             if may_be_next and value.quotes:
@@ -310,6 +318,14 @@ class TaggedReader(Reader):
             message = "A value held a marker, which was kept as text."
             yield Diagnostic(Code.QUOTED_MARKER, message, marker.text)
         yield self.text(marker.text, VALUE)
+
+    def _lone_bracket(self, value: _Value, closer: Marker) -> str:
+        """A closing bracket with no partner is text. An opening one may be text, or a slip."""
+        if self._brackets is None or value.is_bracketed == (self._brackets[1] in closer.text):
+            return ""
+        if value.is_bracketed:
+            raise _unknown_end()
+        return self.text(self._brackets[1], VALUE)
 
     def _refuse_other_ends(self, value: _Value) -> None:
         """A value lacks its closer, so a marker in it, or a last tag much like one, may end it."""

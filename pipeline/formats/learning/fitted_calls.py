@@ -18,7 +18,7 @@ from unspool.formats.parts.literals import Braced, Pythonic
 from unspool.formats.parts.markers import Spelling, marker
 from unspool.formats.parts.nested import Nested
 from unspool.formats.parts.sides import Calls
-from unspool.formats.parts.tagged import Tagged
+from unspool.formats.parts.tagged import CDATA, Tagged
 from unspool.requests.chat_request import Json
 
 Span: TypeAlias = tuple[int, int]
@@ -299,8 +299,8 @@ def fit_nested(text: str, lexicon: Lexicon) -> Nested | None:
 def with_cdata(calls: Tagged) -> Tagged:
     """The same calls, where a value may stand in an XML CDATA section."""
     begin, end = marker(calls.value[0] or calls.key[1]), marker(calls.value[1])
-    begin = begin.replace(tolerated=[marker(f"{begin.text}<![CDATA[", token=False)])
-    end = end.replace(tolerated=[marker(f"]]>{end.text}", token=False)])
+    begin = begin.replace(tolerated=[marker(begin.text + CDATA[0], token=False)])
+    end = end.replace(tolerated=[marker(CDATA[1] + end.text, token=False)])
     if calls.value[0] is None:
         return calls.replace(key=(calls.key[0], begin), value=(None, end))
     return calls.replace(value=(begin, end))

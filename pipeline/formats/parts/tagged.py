@@ -33,6 +33,7 @@ from unspool.stages.lexing.terminals import Terminal
 
 _KINDS: Final = "string", "integer", "number", "boolean", "null", "array", "object"
 _HOLE: Final = "\0"
+CDATA: Final = "<![CDATA[", "]]>"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +72,14 @@ class Tagged(Headed):
             key_in=partial(_key_in, self._modes.key_head),
             closes_value=partial(_begins_with, self._modes.value_close.pattern),
             value_padding=head[len(head.rstrip()) :],
+            brackets=self._brackets,
         )
+
+    @cached_property
+    def _brackets(self) -> tuple[str, str] | None:
+        """What a value may stand in, if its markers are declared to take that in."""
+        end = marker(self.value[1])
+        return CDATA if CDATA[1] + end.text in map(text_of, end.tolerated) else None
 
     @cached_property
     def _modes(self) -> TaggedModes:
@@ -97,6 +105,8 @@ class Tagged(Headed):
         parts = [self.header.write_header(call, index) + text_of(self.name_end)]
         for key, value in json.loads(call.arguments).items():
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            if self._brackets and any(bracket in text for bracket in self._brackets):
+                text = text.join(self._brackets)
             head = key_open + self.key_header.write_key(key, json_type(value)) + key_close
             parts.append(head + value_open + text + text_of(self.value[1]))
         return self.spacing.join([*parts, ""])
