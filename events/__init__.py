@@ -4,6 +4,7 @@ from unspool.events.errors import RequestError, SourceError, UnspoolError, Usage
 from unspool.events.lexical import Marker, Role, Text
 from unspool.events.message import Message, MessageBuilder, ToolCall, collect
 from unspool.events.stream import (
+    AnswerDelta,
     ArgumentsDelta,
     CallAborted,
     CallEnd,
@@ -23,9 +24,12 @@ from unspool.events.stream import (
     TokenDelta,
     Usage,
     ValueDelta,
+    ValueSet,
 )
+from unspool.events.values import ValueBuilder
 
 __all__ = [
+    "AnswerDelta",
     "ArgumentsDelta",
     "CallAborted",
     "CallEnd",
@@ -54,6 +58,8 @@ __all__ = [
     "UnspoolError",
     "Usage",
     "UsageError",
+    "ValueBuilder",
     "ValueDelta",
+    "ValueSet",
     "collect",
 ]

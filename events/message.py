@@ -6,6 +6,7 @@ from typing import Any, Final
 import msgspec
 
 from unspool.events.stream import (
+    AnswerDelta,
     ArgumentsDelta,
     CallAborted,
     CallEnd,
@@ -19,6 +20,7 @@ from unspool.events.stream import (
     Spans,
     Usage,
     ValueDelta,
+    ValueSet,
 )
 
 REFUSAL: Final = "refusal"
@@ -80,7 +82,7 @@ class MessageBuilder:
                 self._reasoning.append(event.text)
             elif type(event) is ContentDelta:
                 self._content.append(event.text)
-            elif type(event) is not ArgumentsDelta and type(event) is not ValueDelta:
+            elif type(event) not in (ArgumentsDelta, ValueDelta, AnswerDelta, ValueSet):
                 self._others.append(event)
 
     def message(self) -> Message:

@@ -133,6 +133,24 @@ class ValueDelta(Event, frozen=True, gc=False, tag="value_delta"):
     text: str
 
 
+class AnswerDelta(Event, frozen=True, gc=False, tag="answer_delta"):
+    """A decoded piece of the string at `path` in an answer that is JSON, from `stream_values`."""
+
+    path: tuple[str | int, ...]
+    text: str
+
+
+class ValueSet(Event, frozen=True, tag="value_set"):
+    """`path` now holds `value`, from `stream_values`. `index` is the call's; None for the answer.
+
+    An object or an array is set empty, and later events fill it.
+    """
+
+    index: int | None
+    path: tuple[str | int, ...]
+    value: Any
+
+
 class CallEnd(Event, frozen=True, gc=False, tag="call_end"):
     """A call is complete. `arguments` is a valid JSON object: all its fragments, joined."""
 

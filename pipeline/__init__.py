@@ -1,6 +1,7 @@
 """Turn a language model's token deltas into typed events: reasoning, content and tool calls."""
 
 from unspool.events import (
+    AnswerDelta,
     ArgumentsDelta,
     CallAborted,
     CallEnd,
@@ -26,7 +27,9 @@ from unspool.events import (
     UnspoolError,
     Usage,
     UsageError,
+    ValueBuilder,
     ValueDelta,
+    ValueSet,
     collect,
 )
 from unspool.formats import Format
@@ -46,6 +49,7 @@ from unspool.stages import Limits
 from unspool.tokenizers import load_tokenizer
 
 __all__ = [
+    "AnswerDelta",
     "ArgumentsDelta",
     "CallAborted",
     "CallEnd",
@@ -82,7 +86,9 @@ __all__ = [
     "UnspoolError",
     "Usage",
     "UsageError",
+    "ValueBuilder",
     "ValueDelta",
+    "ValueSet",
     "async_http_client",
     "clean_chat",
     "collect",

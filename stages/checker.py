@@ -27,13 +27,14 @@ from unspool.events import (
     Spans,
     UsageError,
     ValueDelta,
+    ValueSet,
 )
 from unspool.events.stream import Span
 from unspool.stages.calls.tally import CallTally, Completeness
 
 Check: TypeAlias = Callable[[str, dict[str, Any]], str | Awaitable[str | None] | None]
 
-_OF_A_CALL: Final = (CallStart, ArgumentsDelta, ValueDelta, CallEnd, CallAborted)
+_OF_A_CALL: Final = (CallStart, ArgumentsDelta, ValueDelta, ValueSet, CallEnd, CallAborted)
 
 
 async def check_calls(frames: AsyncIterable[Frame], *, check: Check) -> AsyncIterator[Frame]:

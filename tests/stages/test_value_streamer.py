@@ -2,6 +2,8 @@
 
 import json
 import sys
+import tracemalloc
+from functools import partial
 
 import anyio
 import msgspec
@@ -13,7 +15,18 @@ import unspool
 from support import tool
 from support.strategies import FORMATS
 from support.streams import gather, groups
-from unspool import ArgumentsDelta, CallAborted, CallEnd, CallStart, Message, ToolCall, ValueDelta
+from unspool import (
+    ArgumentsDelta,
+    CallAborted,
+    CallEnd,
+    CallStart,
+    ContentDelta,
+    Message,
+    ToolCall,
+    ValueBuilder,
+    ValueDelta,
+    ValueSet,
+)
 from unspool.recordings import open_recording
 from unspool.stages import stream_values
 from unspool.testing import chunkings, run_stage
@@ -65,13 +78,13 @@ spellings = [
 quoted = st.lists(st.sampled_from(spellings), max_size=8).map(lambda parts: f'"{"".join(parts)}"')
 
 
-def objects(values):
-    members = st.lists(st.tuples(quoted, values), max_size=4, unique_by=lambda m: json.loads(m[0]))
+def objects(values, keys=quoted, unique_by=lambda member: json.loads(member[0])):
+    members = st.lists(st.tuples(keys, values), max_size=4, unique_by=unique_by)
     return members.map(lambda found: "{" + " ,\n".join(f"{k} : {v}" for k, v in found) + "}")
 
 
 values = st.recursive(
-    quoted | st.sampled_from(["-1.5e3", "true", "null"]),
+    quoted | st.sampled_from(["-1.5e3", "120", "0", "true", "false", "null"]),
     lambda inner: objects(inner) | st.lists(inner, max_size=4).map(lambda v: f"[{','.join(v)}]"),
     max_leaves=10,
 )
@@ -175,10 +188,12 @@ def test_the_three_drivers_agree(backend):
 def test_other_events_are_forwarded_and_the_new_one_has_json():
     frame = [unspool.ContentDelta("a"), ArgumentsDelta(2, '{"k": ["v"]}'), unspool.Finish("stop")]
     [out] = anyio.run(run_stage, stream_values, [frame])
-    assert out == [*frame[:2], ValueDelta(2, ("k", 0), "v"), frame[2]]
-    data = msgspec.json.encode(out[2])
+    added = [ValueSet(2, (), {}), ValueSet(2, ("k",), []), ValueDelta(2, ("k", 0), "v")]
+    assert out == [*frame[:2], *added, frame[2]]
+    assert msgspec.json.decode(msgspec.json.encode(out[3]), type=ValueSet) == out[3]
+    data = msgspec.json.encode(out[4])
     assert json.loads(data) == {"type": "value_delta", "index": 2, "path": ["k", 0], "text": "v"}
-    assert msgspec.json.decode(data, type=ValueDelta) == out[2]
+    assert msgspec.json.decode(data, type=ValueDelta) == out[4]
 
 
 @pytest.mark.parametrize("kind", [ChatEncoder, MessagesEncoder, ResponsesEncoder])
@@ -225,3 +240,104 @@ def test_a_recording_replays_to_the_same_values(tmp_path):
     recording = open_recording(file)
     again = anyio.run(frames_in, (recording.pipeline() | stream_values)(recording.deltas()))
     assert pieces(live) == pieces(again) == [ValueDelta(0, ("s",), text) for text in ("a", "\nb")]
+
+
+def built(frames):
+    builder = ValueBuilder()
+    for frame in frames:
+        builder.add(frame)
+    return builder
+
+
+def answered(chunks, reason="stop"):
+    return pushed(unspool.pipeline_for("kimi_k2", thinking=False) | stream_values, chunks, reason)
+
+
+def added(frames):
+    kinds = ValueDelta, ValueSet, unspool.AnswerDelta
+    return [event for frame in frames for event in frame if isinstance(event, kinds)]
+
+
+repeating = st.recursive(
+    values, lambda inner: objects(inner, st.sampled_from(['"a"', '"b"']), None), max_leaves=4
+)
+
+
+@given(repeating, st.integers(1, 14), st.integers(0, 999))
+def test_the_object_ends_as_json_loads_has_it(text, longest, seed):
+    frames = answered(groups(f" {text}", longest, seed))
+    assert repr(built(frames).answer) == repr(json.loads(text))
+    assert added(frames)
+    assert not pieces(frames)
+    arguments = f'{{"v": {text}}}'
+    frames = pushed(pipeline_for(), [HEAD, *groups(arguments, longest, seed), TAIL])
+    assert repr(built(frames).arguments(0)) == repr(json.loads(arguments))
+
+
+@pytest.mark.parametrize(
+    ("text", "reason", "expected"),
+    [
+        ('{"a": 1, "b": 12', "length", {"a": 1}),
+        ('{"a": 1, "b": 12', "stop", {"a": 1}),
+        ('{"a": [1.5e', "length", {"a": []}),
+        ("12", "length", None),
+        ("12", "stop", 12),
+    ],
+)
+def test_a_cut_number_is_never_shown(text, reason, expected):
+    assert built(answered(text, reason)).answer == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Hello {}",
+        "[1] says so.",
+        "[1, 2]" + " " * 40 + "are the sources.",
+        "[the page with a very long title, which goes on](a.md)",
+        '"A quotation that is longer than any telling length," she said.',
+        "{name} is a placeholder.",
+        "3 apples",
+        "true, but",
+        "- a list",
+        '```json\n{"a": 1}\n```',
+    ],
+)
+def test_prose_gives_no_events(text):
+    for chunks in chunkings(text):
+        assert added(answered(chunks)) == []
+
+
+def test_an_array_streams_before_it_ends():
+    assert built(answered(str([*range(20)])[:-1], "length")).answer == [*range(19)]
+    assert built(answered('["' + "a" * 40, "length")).answer == ["a" * 40]
+
+
+@given(st.lists(st.text('{}[]",:\\ u1te-', max_size=8)))
+def test_any_content_can_be_built(fragments):
+    built(pushed(unspool.Pipeline(stream_values), [[ContentDelta(f)] for f in fragments]))
+
+
+def test_building_changes_no_event():
+    frames = alone('{"a": [1]}')
+    built(frames)
+    assert [event.value for event in added(frames)] == [{}, [], 1]
+
+
+def test_a_refused_call_leaves_no_arguments():
+    checked = pipeline_for() | partial(unspool.stages.check_calls, check=lambda name, given: "No.")
+    assert built(pushed(checked, [HEAD, *'{"a": 1, "b": 2}', TAIL])).arguments(0) == {}
+
+
+@pytest.mark.skipif(sys.gettrace() is not None, reason="a tracer makes Python copy the string")
+def test_a_growing_string_is_not_copied():
+    builder, piece = built([[ValueSet(0, (), {})]]), [ValueDelta(0, ("s",), "a" * 1000)]
+    tracemalloc.start()
+    try:
+        for count in range(1, 501):
+            builder.add(piece)
+            assert len(builder.arguments(0)["s"]) == count * 1000
+        now, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.5 * now
