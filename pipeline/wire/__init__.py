@@ -5,12 +5,14 @@ and `offer`. Its writer turns frames into a response, with `encoder`, `call_gate
 """
 
 from unspool.wire.chat_writer import ChatEncoder
+from unspool.wire.encoder import Encoder
 from unspool.wire.messages_writer import MessagesEncoder
 from unspool.wire.outcomes import TurnFailed
 from unspool.wire.responses_writer import ResponsesEncoder
 
 __all__ = [
     "ChatEncoder",
+    "Encoder",
     "MessagesEncoder",
     "ResponsesEncoder",
     "TurnFailed",

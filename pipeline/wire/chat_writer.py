@@ -54,11 +54,14 @@ class ChatEncoder(Encoder):
             "model": model,
         }
         self._stream_calls = stream_calls
-        self._started = False
         self._include_usage, self._reasoning_field = include_usage, reasoning_field
         self._templates: dict[tuple[type, int, int], tuple[bytes, bytes]] = {}
 
-    def _encode(self, frame: Frame, choice: int) -> list[Json]:
+    def opening_events(self) -> list[Json]:
+        # OpenAI's SDK needs the first chunks to come in the order of their choices.
+        return [self._chunk(i, {"role": "assistant"}) for i in range(len(self._gates))]
+
+    def frame_events(self, frame: Frame, choice: int) -> list[Json]:
         deltas: list[Json] = []
         calls: dict[int, Json] = {}
         logprobs: list[Json] = []
@@ -81,10 +84,6 @@ class ChatEncoder(Encoder):
         chunks = [self._chunk(choice, delta) for delta in deltas or ([{}] if logprobs else [])]
         if logprobs:
             chunks[0]["choices"][0]["logprobs"] = {"content": logprobs}
-        if not self._started:
-            # OpenAI's SDK needs the first chunks to come in the order of their choices.
-            self._started = True
-            chunks[:0] = (self._chunk(i, {"role": "assistant"}) for i in range(len(self._gates)))
         if finished:
             try:
                 reason = self._gates[choice].outcome()
@@ -108,14 +107,14 @@ class ChatEncoder(Encoder):
             return {"id": id, "type": "custom", "custom": {"name": name, "input": payload}}
         return {"id": id, "type": "function", "function": {"name": name, "arguments": payload}}
 
-    def _empty_events(self) -> list[Json]:
+    def empty_events(self) -> list[Json]:
         return [self._chunk(i, {}) for i, gate in enumerate(self._gates) if not gate.finish]
 
-    def _closing_events(self, reason: str) -> list[Json]:
+    def closing_events(self, reason: str) -> list[Json]:
         usage = _usage([gate.usage for gate in self._gates])
         return [{**self._head, "choices": [], "usage": usage}] if self._include_usage else []
 
-    def _error_events(self, message: str, code: str) -> list[Json]:
+    def error_events(self, message: str, code: str) -> list[Json]:
         kind = "invalid_request_error" if code == CONTEXT_LENGTH_EXCEEDED else "server_error"
         return [{"error": {"message": message, "type": kind, "param": None, "code": code}}]
 
@@ -127,7 +126,7 @@ class ChatEncoder(Encoder):
         if len(frame) == 1 and not self.ended:
             event: Any = frame[0]
             kind = type(event)
-            if kind is ArgumentsDelta and self._started and not self._stream_calls:
+            if kind is ArgumentsDelta and self._opened and not self._stream_calls:
                 return b""
             if kind is ContentDelta or kind is ReasoningDelta or kind is ArgumentsDelta:
                 key = kind, choice, event.index if kind is ArgumentsDelta else 0

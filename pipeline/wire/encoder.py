@@ -19,18 +19,45 @@ T = TypeVar("T")
 
 
 class Encoder(ABC):
-    """Encodes one response. Push it with `feed`, then `finish` or `fail`; or iterate over it."""
+    """Encodes one response. Push it with `feed`, then `finish` or `fail`; or iterate over it.
+
+    A subclass spells out a protocol with the five methods that come first, and perhaps `sse`.
+    """
 
     id: str
 
     def __init__(
-        self, stream_calls: bool, callees: Mapping[str, Callee] | None = None, choices: int = 1
+        self,
+        stream_calls: bool = False,
+        callees: Mapping[str, Callee] | None = None,
+        choices: int = 1,
     ) -> None:
         self._callees = Callees(callees or {})
         self._gates = [CallGate(self._callees, stream_calls) for _ in range(choices)]
         self._failure_status = 500
+        self._opened = False
         self.ended = False
         """The last event has been given, and any later call gives nothing."""
+
+    def opening_events(self) -> list[Json]:
+        """What comes first, once."""
+        return []
+
+    @abstractmethod
+    def frame_events(self, frame: Frame, choice: int) -> list[Json]:
+        """The events for a frame, which may be empty. A call in it has been let through."""
+
+    def empty_events(self) -> list[Json]:
+        """What a keep-alive is made of. With none, it is a comment."""
+        return []
+
+    @abstractmethod
+    def closing_events(self, reason: str) -> list[Json]:
+        """The end of a turn that went well: `stop`, `tool_calls`, `length` or `content_filter`."""
+
+    @abstractmethod
+    def error_events(self, message: str, code: str) -> list[Json]:
+        """The end of any other turn."""
 
     def note_prompt(self, tokens: int, window: Callable[[], int | None]) -> None:  # noqa: B027
         """For a protocol that tells of the prompt's size, or that it has filled the window.
@@ -47,7 +74,9 @@ class Encoder(ABC):
         if self.ended:
             return []
         gate = self._gates[choice]
-        events = self._encode(gate.admit(frame), choice)
+        events = [] if self._opened else self.opening_events()
+        self._opened = True
+        events += self.frame_events(gate.admit(frame), choice)
         return events + self.fail(str(gate.failure), gate.failure.code) if gate.failure else events
 
     def keep_alive_events(self) -> list[Json]:
@@ -55,25 +84,12 @@ class Encoder(ABC):
 
         Some clients give up on a stream that has only comments or pings.
         """
-        return [] if self.ended else self.start() + self._empty_events()
+        return [] if self.ended else self.start() + self.empty_events()
 
     @property
     def keep_alive(self) -> bytes:
         """`keep_alive_events` as bytes. Read it anew each time, and send all that you read."""
         return self.sse(self.keep_alive_events()) or b": keep-alive\n\n"
-
-    @abstractmethod
-    def _encode(self, frame: Frame, choice: int) -> list[Json]:
-        """The events for a frame that has passed its gate."""
-
-    @abstractmethod
-    def _empty_events(self) -> list[Json]: ...
-
-    @abstractmethod
-    def _closing_events(self, reason: str) -> list[Json]: ...
-
-    @abstractmethod
-    def _error_events(self, message: str, code: str) -> list[Json]: ...
 
     def finish(self) -> list[Json]:
         """The closing events; an error, if the turn did not end well."""
@@ -84,13 +100,13 @@ class Encoder(ABC):
         except TurnFailed as failure:
             return self.fail(str(failure), failure.code)
         self.ended = True
-        return self._closing_events(reasons[0])
+        return self.closing_events(reasons[0])
 
     def fail(self, message: str, code: str = "engine_error", status: int = 500) -> list[Json]:
         """End the response with the protocol's error, of the kind that this HTTP status has."""
         self._failure_status = status
         had_ended, self.ended = self.ended, True
-        return [] if had_ended else self._error_events(message, code)
+        return [] if had_ended else self.error_events(message, code)
 
     def sse(self, events: Iterable[Json]) -> bytes:
         """Events as the bytes of `text/event-stream`."""
@@ -113,14 +129,14 @@ class Encoder(ABC):
         `frames`. With None there are neither keep-alives nor that task.
         """
         chunks = self._run(frames, self.feed_sse, self.finish_sse, self.sse)
-        return self._kept_alive(chunks, keep_alive, self.sse)
+        return self._kept_alive(chunks, keep_alive, lambda: b"" if self.ended else self.keep_alive)
 
     async def events(
         self, frames: AsyncIterable[Frame], *, keep_alive: float | None = KEEP_ALIVE
     ) -> AsyncGenerator[Json, None]:
         """As `stream`, but as objects."""
         batches: AsyncGenerator[list[Json], None] = self._run(frames, self.feed, self.finish, list)
-        batches = self._kept_alive(batches, keep_alive, list)
+        batches = self._kept_alive(batches, keep_alive, self.keep_alive_events)
         try:
             async for batch in batches:
                 for event in batch:
@@ -129,16 +145,13 @@ class Encoder(ABC):
             await close_all([batches])
 
     def _kept_alive(
-        self,
-        batches: AsyncGenerator[T, None],
-        seconds: float | None,
-        convert: Callable[[list[Json]], T],
+        self, batches: AsyncGenerator[T, None], seconds: float | None, filler: Callable[[], T]
     ) -> AsyncGenerator[T, None]:
         if seconds is None:
             return batches
         if not seconds > 0:
             raise UsageError(f"keep_alive must be a positive number of seconds, not {seconds}")
-        return fill_silences(batches, seconds, lambda: convert(self.keep_alive_events()))
+        return fill_silences(batches, seconds, filler)
 
     async def _run(
         self,

@@ -83,7 +83,7 @@ class MessagesEncoder(Encoder):
     def note_prompt(self, tokens: int, window: Callable[[], int | None]) -> None:
         self._input_tokens, self._window = tokens, window
 
-    def _encode(self, frame: Frame, choice: int) -> list[Json]:
+    def frame_events(self, frame: Frame, choice: int) -> list[Json]:
         out: list[Json] = []
         if not self._started:
             self._started = True
@@ -115,7 +115,7 @@ class MessagesEncoder(Encoder):
                 self._stop(out)
         return out
 
-    def _empty_events(self) -> list[Json]:
+    def empty_events(self) -> list[Json]:
         """An empty delta, since Claude Code does not count a ping as a sign of life."""
         if self._max_tokens == 0:
             return [{"type": "ping"}]
@@ -129,16 +129,16 @@ class MessagesEncoder(Encoder):
             self._delta({"type": f"{self._open}_delta", f"{self._open}": ""}, out)
         return out
 
-    def _closing_events(self, reason: str) -> list[Json]:
+    def closing_events(self, reason: str) -> list[Json]:
         [gate] = self._gates
-        out = self._encode([], 0)
+        out = self.frame_events([], 0)
         self._stop(out)
         cause, stop = (gate.finish.reason, gate.finish.stop) if gate.finish else (None, None)
         ending = self._ending(reason, cause, stop, gate.usage)
         out.append({"type": "message_delta", "delta": ending, "usage": self._counts(gate.usage)})
         return [*out, {"type": "message_stop"}]
 
-    def _error_events(self, message: str, code: str) -> list[Json]:
+    def error_events(self, message: str, code: str) -> list[Json]:
         return [error_body(self._failure_status, message, code)]
 
     def response(self, message: Message) -> Json:

@@ -116,10 +116,10 @@ class ResponsesEncoder(Encoder):
         self._calls: dict[int, _Item] = {}
         self._output: list[Json] = []
 
-    def _empty_events(self) -> list[Json]:
+    def empty_events(self) -> list[Json]:
         return [self._event("in_progress", response=self._response("in_progress", []))]
 
-    def _encode(self, frame: Frame, choice: int) -> list[Json]:
+    def frame_events(self, frame: Frame, choice: int) -> list[Json]:
         out: list[Json] = []
         if not self._sequence:
             for name in ("created", "in_progress"):
@@ -142,13 +142,13 @@ class ResponsesEncoder(Encoder):
                 self._close(item, "completed", out)
         return out
 
-    def _closing_events(self, reason: str) -> list[Json]:
+    def closing_events(self, reason: str) -> list[Json]:
         [gate] = self._gates
         out = self._close_all("incomplete" if reason in _INCOMPLETE else "completed")
         response = self._final(reason, self._output, gate.usage)
         return [*out, self._event(response["status"], response=response)]
 
-    def _error_events(self, message: str, code: str) -> list[Json]:
+    def error_events(self, message: str, code: str) -> list[Json]:
         out = self._close_all("incomplete")
         error = {
             "code": code if code == CONTEXT_LENGTH_EXCEEDED else "server_error",
@@ -212,7 +212,7 @@ class ResponsesEncoder(Encoder):
 
     def _close_all(self, status: str) -> list[Json]:
         """A call that is still open stays so, since Codex runs one that is closed as incomplete."""
-        out = self._encode([], 0)
+        out = self.frame_events([], 0)
         if self._text is not None:
             self._close(self._text, status, out)
         return out
