@@ -34,6 +34,7 @@ class Code(StrEnum):
     UNKNOWN_TOOL = "unknown_tool"
     FORBIDDEN_CALL = "forbidden_call"
     REFUSED_CALL = "refused_call"
+    INVALID_ARGUMENTS = "invalid_arguments"
 
     # Trouble upstream of the parser.
     STRIPPED_TOKENS = "stripped_tokens"
@@ -207,7 +208,10 @@ class Logprobs(Event, frozen=True, tag="logprobs"):
 
 
 class Stop(Event, frozen=True, tag="stop"):
-    """A stage yields it to end the turn. It becomes a `Finish` with these fields."""
+    """A stage yields it to end the turn. It becomes a `Finish` with these fields.
+
+    A reason of the stage's own gets an empty `stop`, which tells it from an engine's strange one.
+    """
 
     reason: str = "stop"
     stop: str | None = None
@@ -215,20 +219,33 @@ class Stop(Event, frozen=True, tag="stop"):
     def __post_init__(self) -> None:
         if not isinstance(self.reason, str) or not isinstance(self.stop, str | None):
             raise UsageError("Stop takes a finish reason, and a stop string or None")
+        if self.stop is None and self.reason not in ENGINE_REASONS:
+            msgspec.structs.force_setattr(self, "stop", "")
 
 
 STOPPED: Final = "A stage ended the turn inside a call."
 """The reason of a call that a `Stop` aborted."""
+DROPPED: Final = "A stage dropped the end of a call."
 
 
 NATURAL_REASONS: Final = ("stop", "tool_calls")
 """The finish reasons of a turn that neither a limit nor a fault ended."""
+ENGINE_REASONS: Final = frozenset({*NATURAL_REASONS, "length", "repetition", "content_filter", "abort", "error"})
+    *NATURAL_REASONS,
+    "length",
+    "repetition",
+    "content_filter",
+    "abort",
+    "error",
+)
+"""The finish reasons whose meaning is known."""
 
 
 class Finish(Event, frozen=True, tag="finish"):
     """The turn ended: `stop`, `tool_calls`, `length`, or another reason of the engine's.
 
     Up to the call drainer, an empty `stop` marks an end that the model is not known to have chosen.
+    After it, only a reason of a stage's own has one.
     """
 
     reason: str

@@ -10,7 +10,8 @@ waits here for the verdict. What becomes of a refused call depends on how it cam
 import inspect
 import json
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
-from typing import Any, Final, TypeAlias
+from functools import partial
+from typing import Final, TypeAlias
 
 from msgspec.structs import replace
 
@@ -32,14 +33,20 @@ from unspool.events import (
 from unspool.events.stream import Span
 from unspool.stages.calls.tally import CallTally, Completeness
 
-Check: TypeAlias = Callable[[str, dict[str, Any]], str | Awaitable[str | None] | None]
+Check: TypeAlias = Callable[..., str | Awaitable[str | None] | None]
 
 _OF_A_CALL: Final = (CallStart, ArgumentsDelta, ValueDelta, ValueSet, CallEnd, CallAborted)
 
 
-async def check_calls(frames: AsyncIterable[Frame], *, check: Check) -> AsyncIterator[Frame]:
-    """Abort each call for which `check(name, arguments)`, which may be async, gives a reason."""
-    calls = _Calls()
+async def check_calls(
+    frames: AsyncIterable[Frame], *, check: Check, code: str = Code.REFUSED_CALL
+) -> AsyncIterator[Frame]:
+    """Abort each call for which `check(name, arguments)`, which may be async, gives a reason.
+
+    A check that asks for more, as in `check(name, arguments, id)`, also gets the call's id. With
+    another `code`, encoders take the call for a failure of the model's, which clients try again.
+    """
+    calls = _Calls(code)
     async for frame in frames:
         out: Frame = []
         for event in frame:
@@ -56,7 +63,7 @@ async def _verdict(check: Check, call: CallEnd) -> str | None:
         arguments = json.loads(call.arguments)
     except ValueError:  # an integer of more digits than Python will read
         return "The arguments cannot be decoded."
-    reason = check(call.name, arguments)
+    reason = _ask(check, call, arguments)
     if inspect.isawaitable(reason):
         reason = await reason
     if reason is not None and not isinstance(reason, str):
@@ -65,10 +72,26 @@ async def _verdict(check: Check, call: CallEnd) -> str | None:
     return reason
 
 
+def _ask(check: Check, call: CallEnd, arguments: object) -> object:
+    """The id goes to a parameter with no default, so that it never replaces an option."""
+    try:
+        unfilled = inspect.signature(partial(check, call.name, arguments)).parameters.values()
+    except ValueError:  # it has no signature, or will itself complain of these arguments
+        return check(call.name, arguments)
+    for parameter in unfilled:
+        is_required = parameter.default is parameter.empty
+        if is_required and parameter.kind is parameter.POSITIONAL_ONLY:
+            return check(call.name, arguments, call.id)
+        if is_required and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            return check(call.name, arguments, **{parameter.name: call.id})
+    return check(call.name, arguments)
+
+
 class _Calls:
     """The calls of one turn, as they leave this stage."""
 
-    def __init__(self) -> None:
+    def __init__(self, code: str) -> None:
+        self._code = code
         self._start: CallStart | None = None
         self._arguments = Completeness()
         self._fragments = 0
@@ -104,15 +127,13 @@ class _Calls:
             out += (*self._held, self._tally.passed(call))
             self._held = []
             return
-        aborted = CallAborted(
-            call.index, call.name, Code.REFUSED_CALL, call.arguments, call.id, reason
-        )
+        aborted = CallAborted(call.index, call.name, self._code, call.arguments, call.id, reason)
         if self._fragments <= 1 and out and out[-1] is self._start:
             out.pop()
             self._unannounced += 1
             aborted = replace(aborted, index=None, id="")
         self._drop_held(out)
-        out += aborted, Diagnostic(Code.REFUSED_CALL, reason, call.arguments)
+        out += aborted, Diagnostic(self._code, reason, call.arguments)
 
     def _drop_held(self, out: Frame) -> None:
         out += (event for event in self._held if not isinstance(event, _OF_A_CALL))

@@ -12,6 +12,7 @@ from typing import Any, Final
 from unspool.events import (
     CallAborted,
     CallStart,
+    Code,
     ContentDelta,
     Finish,
     Frame,
@@ -47,7 +48,8 @@ def checked(pipeline: Pipeline, rules: OutputRules) -> Pipeline:
     """`pipeline`, which raises `GrammarIgnored` in place of output that breaks `rules`."""
     strict = {f["name"]: enforced_schema(f) for f in rules.callable_functions if f.get("strict")}
     if strict:
-        pipeline |= partial(check_calls, check=partial(_check_arguments, strict))
+        check = partial(_check_arguments, strict)
+        pipeline |= partial(check_calls, check=check, code=Code.INVALID_ARGUMENTS)
     if rules.functions and rules.tool_choice.mode == "none":
         pipeline |= _expect_text
     if rules.tool_choice.forces_a_call:

@@ -15,6 +15,7 @@ from unspool.events import (
     TokenDelta,
     UnspoolError,
 )
+from unspool.events.stream import ENGINE_REASONS
 from unspool.hosted.chat_chunks import ChatReader
 from unspool.hosted.cleaning import ChatTurn
 from unspool.http_clients.edits import Edits
@@ -27,7 +28,7 @@ from unspool.runtime.compose import Pipeline
 from unspool.runtime.push import AwaitingParser
 from unspool.stages import assign_ids
 from unspool.stages.calls.tally import CallTally
-from unspool.wire.outcomes import TurnFailed, outcome
+from unspool.wire.outcomes import TurnFailed, outcome, refusal_notice
 
 _CUT: Final = ("length", "repetition")
 _UNKNOWN_END: Final = TokenDelta("", (), "stop", "")
@@ -59,7 +60,7 @@ class ChoiceCleaner:
         self._texts = TextFields(all_reasoning=plan.start_stages is not None)
         self._held = HeldCalls(is_whole)
         self._is_legacy = False  # the provider writes `function_call`
-        self._delivered = 0
+        self._delivered, self._has_text = 0, False
         self._aborted: list[CallAborted] = []
         self._calls_differ = False  # from the provider's: one was recovered, or dropped
         self._reason: str | None = None  # as the client was told
@@ -226,9 +227,11 @@ class ChoiceCleaner:
                     self._aborted.append(event)
             elif type(event) is Finish:
                 finish = event
+        self._has_text |= bool(content)
         if finish is not None:
             self._calls_differ |= any(call.is_function for call in self._held.waiting)
             calls += self._held.release_rest(_is_cut(finish))
+            content += refusal_notice(self._delivered + len(calls), self._aborted, self._has_text)
 
         changed = False
         if self._plan.start_stages is not None:
@@ -263,10 +266,10 @@ class ChoiceCleaner:
     def _write_reason(self, choice: Json, finish: Finish) -> bool:
         """The provider's word stands, unless the calls or the end are no longer the provider's."""
         given = reason = choice.get("finish_reason")
+        is_a_stages_own = self._edits.changed_finish and finish.reason not in ENGINE_REASONS
+        is_cut = finish.reason in _CUT or (is_a_stages_own and finish.stop is not None)
         try:
-            ours = outcome(
-                finish.reason if finish.reason in _CUT else "stop", self._delivered, self._aborted
-            )
+            ours = outcome("length" if is_cut else "stop", self._delivered, self._aborted)
         except TurnFailed as failure:
             self.failure, ours = failure, None
         if self._calls_differ or self._aborted or self.stopped or self._edits.changed_finish:

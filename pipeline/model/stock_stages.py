@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from unspool.events import Role, UsageError
+from unspool.events import Code, Role, UsageError
 from unspool.identity_cache import once_per_object
 from unspool.model.saved_setup import Snapshot, take_snapshot
 from unspool.model.stream_setup import Setup
@@ -122,7 +122,8 @@ def _validator(setup: Setup) -> Stage:
     if not setup.validate:
         functions = (tool.function for tool in setup.tools)
         schemas = {f["name"]: schemas[f["name"]] for f in functions if f and f.get("strict")}
-    return partial(check_calls, check=SchemaCheck(schemas))
+    code = Code.REFUSED_CALL if setup.validate else Code.INVALID_ARGUMENTS
+    return partial(check_calls, check=SchemaCheck(schemas), code=code)
 
 
 def snapshot_of(pipeline: Pipeline) -> Snapshot:

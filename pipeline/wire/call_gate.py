@@ -4,9 +4,18 @@ Clients repair cut JSON and run the result, and no protocol can take a call back
 hears of a call only at its `CallEnd`, and never of one that was aborted.
 """
 
-from unspool.events import ArgumentsDelta, CallAborted, CallEnd, CallStart, Finish, Frame, Usage
+from unspool.events import (
+    ArgumentsDelta,
+    CallAborted,
+    CallEnd,
+    CallStart,
+    ContentDelta,
+    Finish,
+    Frame,
+    Usage,
+)
 from unspool.wire.offer import Callees
-from unspool.wire.outcomes import TurnFailed, outcome
+from unspool.wire.outcomes import TurnFailed, outcome, refusal_notice
 
 
 class CallGate:
@@ -22,7 +31,7 @@ class CallGate:
     def __init__(self, callees: Callees, stream_calls: bool) -> None:
         self._callees, self._stream_calls = callees, stream_calls
         self._open: CallStart | None = None  # a call that the client has seen the start of
-        self._has_arguments = False
+        self._has_arguments = self._has_text = False
         self._completed = 0
         self._aborted: list[CallAborted] = []
         self.finish: Finish | None = None
@@ -38,9 +47,13 @@ class CallGate:
                 if isinstance(event, CallStart | ArgumentsDelta | CallEnd | CallAborted):
                     self._admit_call(event, out)
                     continue
-                if isinstance(event, Finish):
+                if type(event) is ContentDelta:
+                    self._has_text = True
+                elif isinstance(event, Finish):
                     self.finish, self.usage = event, event.usage
                     self._refuse_open_call("it has no end")
+                    if notice := refusal_notice(self._completed, self._aborted, self._has_text):
+                        out.append(ContentDelta(notice))
                 elif isinstance(event, Usage):
                     self.usage = event
                 out.append(event)
@@ -50,7 +63,8 @@ class CallGate:
 
     def outcome(self) -> str:
         """The turn's finish reason. May raise `TurnFailed`."""
-        return outcome(self.finish.reason if self.finish else None, self._completed, self._aborted)
+        reason, stop = (self.finish.reason, self.finish.stop) if self.finish else (None, None)
+        return outcome(reason, self._completed, self._aborted, stop)
 
     def _admit_call(
         self, event: CallStart | ArgumentsDelta | CallEnd | CallAborted, out: Frame

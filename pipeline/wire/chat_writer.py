@@ -22,7 +22,7 @@ from unspool.events.message import REFUSAL
 from unspool.requests.chat_request import Json, to_json
 from unspool.wire.encoder import Encoder
 from unspool.wire.offer import Callee
-from unspool.wire.outcomes import TurnFailed, outcome_of
+from unspool.wire.outcomes import TurnFailed, outcome_of, with_refusals
 
 _HOLE = "\0hole\0"
 
@@ -160,7 +160,7 @@ class ChatEncoder(Encoder):
         return {**self._head, "object": "chat.completion", "choices": choices, "usage": usage}
 
     def _message(self, message: Message) -> Json:
-        whole = message.to_openai(self._reasoning_field)
+        whole = with_refusals(message).to_openai(self._reasoning_field)
         if message.tool_calls:
             whole["tool_calls"] = [
                 self._call(call.id, call.name, self._callees.payload(call.name, call.arguments))

@@ -23,7 +23,7 @@ from unspool.events.errors import CONTEXT_LENGTH_EXCEEDED
 from unspool.events.message import REFUSAL
 from unspool.requests.chat_request import Json
 from unspool.wire.encoder import Encoder
-from unspool.wire.outcomes import TurnFailed, outcome_of
+from unspool.wire.outcomes import TurnFailed, outcome_of, with_refusals
 from unspool.wire.sealing import Seal
 
 _UNENCRYPTED: Final = base64.b64encode(b"unspool:text").decode()
@@ -150,7 +150,7 @@ class MessagesEncoder(Encoder):
         if message.reasoning and not self._drop_thinking:
             block = _text_block("thinking", "" if self._seal else message.reasoning)
             content.append(block | {"signature": self._sign(message.reasoning)})
-        if answer := message.content + message.channels.get(REFUSAL, ""):
+        if answer := with_refusals(message).content + message.channels.get(REFUSAL, ""):
             content.append(_text_block("text", answer))
         try:
             content += [

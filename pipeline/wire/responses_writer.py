@@ -22,7 +22,7 @@ from unspool.events.message import REFUSAL
 from unspool.requests.chat_request import Json
 from unspool.wire.encoder import Encoder
 from unspool.wire.offer import Callee
-from unspool.wire.outcomes import outcome_of
+from unspool.wire.outcomes import outcome_of, with_refusals
 from unspool.wire.sealing import Seal
 
 _PREFIXES = {
@@ -160,7 +160,7 @@ class ResponsesEncoder(Encoder):
     def response(self, message: Message) -> Json:
         """The unstreamed response. May raise `TurnFailed`."""
         reason = outcome_of(message)
-        answer = message.content + message.channels.get(REFUSAL, "")
+        answer = with_refusals(message).content + message.channels.get(REFUSAL, "")
         texts = ("reasoning", message.reasoning), ("message", answer)
         items = [_Item(kind, parts=[text]) for kind, text in texts if text]
         for call in message.tool_calls:

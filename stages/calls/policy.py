@@ -30,7 +30,7 @@ from unspool.events import (
     Text,
 )
 from unspool.events.lexical import CALL_CHANNELS, STRAY
-from unspool.events.stream import NATURAL_REASONS, Span
+from unspool.events.stream import ENGINE_REASONS, NATURAL_REASONS, Span
 from unspool.stages.calls.outbox import CallMode, OpenCall, Outbox, Recovery, SectionWatch
 from unspool.stages.calls.reader import BadCall, Header, MakeReader, malformed, over_limit
 from unspool.stages.calls.toolbox import Toolbox
@@ -126,7 +126,8 @@ class CallPolicy:
             content = tuple(sorted([*spans.content, *self._recovery.content_spans]))
             calls, aborted = tuple(self._outbox.spans), tuple(self._aborted_spans)
             spans = Spans(spans.reasoning, content, calls, aborted)
-        out.append(replace(finish, stop=finish.stop or None, spans=spans))
+        stop = (finish.stop or None) if finish.reason in ENGINE_REASONS else finish.stop
+        out.append(replace(finish, stop=stop, spans=spans))
 
     def _stopped_at_closer(self, finish: Finish) -> bool:
         """Whether the caller's stop string is the marker with which the model ended its call."""
