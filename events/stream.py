@@ -230,13 +230,8 @@ DROPPED: Final = "A stage dropped the end of a call."
 
 NATURAL_REASONS: Final = ("stop", "tool_calls")
 """The finish reasons of a turn that neither a limit nor a fault ended."""
-ENGINE_REASONS: Final = frozenset({*NATURAL_REASONS, "length", "repetition", "content_filter", "abort", "error"})
-    *NATURAL_REASONS,
-    "length",
-    "repetition",
-    "content_filter",
-    "abort",
-    "error",
+ENGINE_REASONS: Final = frozenset(
+    {*NATURAL_REASONS, "length", "repetition", "content_filter", "abort", "error"}
 )
 """The finish reasons whose meaning is known."""
 
