@@ -14,6 +14,7 @@ from unspool.wire import Encoder
 HEADERS = {
     "content-type": "text/event-stream",
     "cache-control": "no-cache",
+    "x-accel-buffering": "no",
     "x-vercel-ai-ui-message-stream": "v1",
 }
 
