@@ -26,7 +26,7 @@ from unspool.events.stream import (
     ValueDelta,
     ValueSet,
 )
-from unspool.events.values import ValueBuilder
+from unspool.events.value_builder import ValueBuilder
 
 __all__ = [
     "AnswerDelta",
