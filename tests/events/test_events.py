@@ -11,7 +11,15 @@ def test_tags_are_the_published_ones():
     events = [kind for kind in public if isinstance(kind, type) and kind in Event.__subclasses__()]
     assert {kind.__struct_config__.tag for kind in events} == {
         *("token_delta", "reasoning_delta", "reasoning_end", "content_delta", "channel_delta"),
-        *("call_start", "arguments_delta", "value_delta", "call_end", "call_aborted"),
+        *(
+            "call_start",
+            "arguments_delta",
+            "value_delta",
+            "answer_delta",
+            "value_set",
+            "call_end",
+            "call_aborted",
+        ),
         *("diagnostic", "logprobs", "usage", "stop", "finish"),
     }
 
