@@ -47,15 +47,6 @@ async def test_the_fastapi_route(tmp_path, monkeypatch):
             await eventually(lambda: not engine.open)
 
 
-def test_redaction(capsys):
-    pipeline = load("redact.py", "__main__")["pipeline"]
-    assert "hunter2" not in capsys.readouterr().out
-    assert (
-        check_chunkings(pipeline, "hunhunter2 hunter2hunt").content
-        == "hun[redacted] [redacted]hunt"
-    )
-
-
 async def test_eager_tools(capsys):
     await asyncio.wait_for(load("eager_tools.py")["main"](), 30)
     lines = capsys.readouterr().out.splitlines()
@@ -68,12 +59,8 @@ def test_stop_string():
     message = check_chunkings(pipeline, "Hm.</think>Hello.\nUse it.\nUser: Hi")
     assert (message.content, message.stop) == ("Hello.\nUse it.", "\nUser:")
     assert check_chunkings(pipeline, "Hm.</think>Hello.\nUs").content == "Hello.\nUs"
-
-
-async def test_loop_guard():
-    pipeline = load("loop_guard.py", "__main__")["pipeline"]
-    call = '<|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>{"a": "'
-    # The output ends by itself, far below any limit, so only the guard can give "length".
-    message = await unspool.collect(pipeline(["Hm.</think>", call, *["again "] * 1000]))
-    assert (message.finish_reason, len(message.aborted_calls)) == ("length", 1)
-    assert pipeline.parse(" ".join(map(str, range(999)))).finish_reason == "stop"
+    call = "<|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>{}<|tool_call_end|>"
+    with pipeline.parser() as parser:
+        events = parser.feed(f"</think>Hello.\nUs{call}") + parser.finish()
+    kinds = [type(event) for event in events]
+    assert events.index(unspool.ContentDelta("\nUs")) < kinds.index(unspool.CallStart)

@@ -1,35 +1,33 @@
 """A stage that ends the turn at a stop string in the answer, even where deltas cut it in two."""
 
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import Iterator
 from functools import partial
 
 import unspool
-from unspool import ContentDelta, Finish, Frame, Stop
+from unspool import ContentDelta, Event, Stop
+from unspool.stages import Holder, hold_text
 
 
-async def stop_at(frames: AsyncIterable[Frame], *, stop: str) -> AsyncIterator[Frame]:
-    held = ""
-    async for frame in frames:
-        out: Frame = []
-        for event in frame:
-            if isinstance(event, ContentDelta):
-                text, found, _ = (held + event.text).partition(stop)
-                # Hold back only an ending that may be the start of the stop string.
-                starts = range(max(len(text) - len(stop), 0), len(text) + 1)
-                cut = len(text) if found else next(i for i in starts if stop.startswith(text[i:]))
-                text, held = text[:cut], text[cut:]
-                out += [ContentDelta(text)] if text else []
-                if found:
-                    yield [*out, Stop(stop=stop)]
-                    return
-            elif isinstance(event, Finish) and held:
-                out += [ContentDelta(held), event]
-            else:
-                out.append(event)
-        yield out
+class StopAt(Holder):
+    def __init__(self, stop: str) -> None:
+        self.stop = stop
+
+    def release(self, final: bool) -> Iterator[str | Event]:
+        text, found, _ = self.held.partition(self.stop)
+        if found:
+            yield from (text, Stop(stop=self.stop))
+            return
+        # Hold back only an ending that may be the start of the stop string.
+        starts = range(max(len(text) - len(self.stop), 0), len(text) + 1)
+        yield self.take(next(at for at in starts if self.stop.startswith(text[at:])))
 
 
-pipeline = unspool.pipeline_for("kimi_k2") | partial(stop_at, stop="\nUser:")
+def in_the_answer(delta: Event, *, stop: str) -> Holder | None:
+    return StopAt(stop) if isinstance(delta, ContentDelta) else None
+
+
+stop_at_user = partial(hold_text, holder_for=partial(in_the_answer, stop="\nUser:"))
+pipeline = unspool.pipeline_for("kimi_k2") | stop_at_user
 
 if __name__ == "__main__":
     with pipeline.parser() as parser:

@@ -1,0 +1,1 @@
+"""The stage `redact`: finding a pattern in text that is still growing, and in JSON."""
