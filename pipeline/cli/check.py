@@ -5,8 +5,10 @@ import os
 import shutil
 import stat
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import msgspec
@@ -14,12 +16,13 @@ from rich.console import Console
 from rich.progress import Progress
 
 from unspool.cli.checking.batches import Entry, find_files
-from unspool.cli.checking.survey import Finding, Report, survey
+from unspool.cli.checking.snapshot import Change, compare, describe, read_snapshot, write_snapshot
+from unspool.cli.checking.survey import Finding, Plan, Report, survey
 from unspool.cli.checking.workers import cores
 from unspool.cli.files import open_input
 from unspool.cli.replay import add_pipeline_arguments, pipeline_options
 from unspool.cli.terminal import inert, print_json
-from unspool.events import UsageError
+from unspool.events import SourceError, UsageError
 from unspool.model.build import pipeline_for
 from unspool.model.loading import load
 from unspool.recordings.text_files import create_private
@@ -35,6 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_pipeline_arguments(parser)
     parser.add_argument("--jobs", type=int, default=cores(), metavar="N", help="default: all cores")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument("--fast", action="store_true", help="do not test other chunkings")
+    parser.add_argument(
+        "--snapshot",
+        metavar="F",
+        help="compare each message with this file, or write it if it is missing",
+    )
     parser.add_argument(
         "--allow",
         action="append",
@@ -57,19 +66,67 @@ def run(options: argparse.Namespace) -> int:
             options.model or "", tokenizer=defaults.get("tokenizer"), template=template
         ).format
         pipeline_for(model, **defaults)
+    snapshot = options.snapshot
+    if snapshot in ("", "-"):
+        raise UsageError("--snapshot needs the name of a file")
+    pinned = read_snapshot(snapshot) if snapshot and os.path.lexists(snapshot) else None
+    plan = Plan(model, defaults, options.fast, keeps_pins=bool(snapshot))
     bar = Progress(console=Console(stderr=True), transient=True)
     with TemporaryDirectory(prefix="unspool-") as scratch:
         files = _files(options.paths, scratch)
+        if snapshot:
+            files = _to_pin(files, options.paths, snapshot)
         task = bar.add_task("checking", total=sum(file.size for file in files))
         with bar if sys.stderr.isatty() else nullcontext():
-            report = survey(files, model, defaults, options.jobs, lambda n: bar.advance(task, n))
-    if options.json:
-        print_json(msgspec.to_builtins(report), indent=2)
+            report, pins = survey(files, plan, options.jobs, lambda n: bar.advance(task, n))
+    changes = [] if pinned is None else list(compare(pinned, pins))
+    _print(report, changes, options)
+    failed = bool(report.unreadable.count or report.chunking.count)
+    if not snapshot:
+        kinds = {"cut", "malformed"} - set(options.allow)
+        return int(failed or any(getattr(report.calls, kind) for kind in kinds))
+    if pinned is not None:
+        verdict = _verdict(changes, snapshot)
+    elif failed or not pins:
+        raise SourceError(f"{snapshot} was not written, since the check failed or found no stream")
     else:
-        for line in _describe(report):
-            print(inert(line).replace("\n", "\\n"))
-    calls = (getattr(report.calls, kind) for kind in {"cut", "malformed"} - set(options.allow))
-    return int(bool(report.unreadable.count or report.chunking.count or any(calls)))
+        write_snapshot(snapshot, pins)
+        verdict = f"wrote {snapshot}"
+    if not options.json:
+        print(f"\nsnapshot: {inert(verdict)}")
+    return int(failed or bool(changes))
+
+
+def _print(report: Report, changes: list[Change], options: argparse.Namespace) -> None:
+    if options.json:
+        untested = {"chunking": None} if options.fast else {}
+        pinned = {"changes": msgspec.to_builtins(changes)} if options.snapshot else {}
+        print_json(msgspec.to_builtins(report) | untested | pinned, indent=2)
+        return
+    if options.snapshot:
+        report.diagnostics = {}  # they are pinned, and would bury the changes
+    lines = list(_describe(report, options.fast))
+    for change in changes:
+        lines += ["", *describe(change)]
+    for line in lines:
+        print(inert(line).replace("\n", "\\n"))
+
+
+def _verdict(changes: list[Change], snapshot: str) -> str:
+    if not changes:
+        return f"every message is as in {snapshot}"
+    kinds = Counter(change.kind for change in changes)
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
+    return f"{counts}. If that is right, delete {snapshot} and run this again."
+
+
+def _to_pin(files: list[Entry], paths: list[str], snapshot: str) -> list[Entry]:
+    """All but the snapshot itself, named from where the paths part, so that they can be moved."""
+    root, own = os.path.commonpath(map(os.path.abspath, paths)), os.path.realpath(snapshot)
+    files = [file for file in files if os.path.realpath(file.path) != own]
+    if len(paths) == 1 and not os.path.isdir(root):
+        return files
+    return [f._replace(pinned_as=Path(os.path.relpath(f.name, root)).as_posix()) for f in files]
 
 
 def _files(paths: list[str], scratch: str) -> list[Entry]:
@@ -91,14 +148,15 @@ def _is_pipe(path: str) -> bool:
     return os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode)
 
 
-def _describe(report: Report) -> Iterator[str]:
+def _describe(report: Report, fast: bool) -> Iterator[str]:
     yield f"{'':8}{'complete':>10}{'cut':>10}{'malformed':>11}"
     for title, counts in (("streams", report.streams), ("calls", report.calls)):
         yield f"{title:8}{counts.complete:>10,}{counts.cut:>10,}{counts.malformed:>11,}"
     sections = {"depends on chunking": report.chunking, "unreadable": report.unreadable}
     yield ""
     for title, findings in (report.diagnostics | sections).items():
-        yield f"{title}: {findings.count:,}"
+        is_untested = fast and findings is report.chunking
+        yield f"{title}: not tested" if is_untested else f"{title}: {findings.count:,}"
         for finding in findings.examples[:_SHOWN]:
             yield f"  {_place(finding)}: {finding.message}"
             if finding.raw:

@@ -7,6 +7,7 @@ from typing import Any
 import anyio
 import msgspec
 
+from unspool.cli.explaining.view import explain
 from unspool.cli.files import open_input, read_tools
 from unspool.cli.pretty import PrettyView
 from unspool.cli.terminal import complain, inert, print_json
@@ -25,7 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help='the file, or "-" for standard input')
     add_pipeline_arguments(parser)
     parser.add_argument("--calls", choices=CALL_MODES, help="when a call leaves")
-    parser.add_argument("--to", choices=_VIEWS, default="pretty", help="default: pretty")
+    view = parser.add_mutually_exclusive_group()
+    view.add_argument("--to", choices=_VIEWS, default="pretty", help="default: pretty")
+    view.add_argument(
+        "--explain", action="store_true", help="show the raw text, and how each piece was read"
+    )
     parser.add_argument("--pace", action="store_true", help="keep a recording's own timing")
 
 
@@ -80,6 +85,9 @@ def _play(
     model = options.model or recording.model
     if not (model or options.template):
         raise UsageError(f"{name} does not say which model wrote it: give --model")
+    if options.explain:
+        explain(recording, name, options.model, overrides)
+        return
     pipeline = recording.pipeline(options.model, **overrides)
     frames = pipeline(recording.deltas(pace=options.pace))
     anyio.run(_VIEWS[options.to], frames, recording, model or "model")

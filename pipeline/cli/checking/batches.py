@@ -22,6 +22,8 @@ class Entry(NamedTuple):
     line: int | None = None
     text: str | None = None
     fault: str | None = None
+    pinned_as: str = ""
+    """The file's name in a snapshot."""
 
 
 def find_files(path: str, name: str) -> list[Entry]:

@@ -17,13 +17,11 @@ from unspool.tokenizers.adapt import vocabulary_of
 
 
 def compare_chunkings(
-    recording: Recording, model: str | Format | None, options: dict[str, Any]
+    recording: Recording, model: str | Format | None, options: dict[str, Any], fast: bool
 ) -> tuple[Message, str | None]:
-    """The stream's message, and how another chunking changes it, if one does."""
+    """The stream's message, and how another chunking changes it, if one does and is tried."""
     numbers = count()
     pipeline = recording.pipeline(model, new_id=lambda: f"call_{next(numbers)}", **options)
-    tokenizer = options.get("tokenizer", recording.vocabulary)
-    vocabulary = None if tokenizer is None else vocabulary_of(tokenizer)
 
     def parse(deltas: Iterable[TokenDelta], ending: Iterable[TokenDelta] = ()) -> Message:
         nonlocal numbers
@@ -36,16 +34,18 @@ def compare_chunkings(
 
     recorded = [delta for _, delta in recording.steps]
     expected = parse(recorded)
-    if recording.chat is not None:  # its server has parsed it, and the raw output is gone
+    if fast or recording.chat is not None:  # a chat's server has parsed it: no raw output is left
         return expected, None
+    tokenizer = options.get("tokenizer", recording.vocabulary)
+    vocabulary = None if tokenizer is None else vocabulary_of(tokenizer)
     body = [delta for delta in recorded if delta.text or delta.token_ids]
     ending = [TokenDelta("", (), d.finish_reason, d.stop) for d in recorded if d.finish_reason]
     others = {
         "in the smallest pieces": _split(body, vocabulary),
-        "in groups of 7": _join(_split(body, vocabulary), 7),
+        "in groups of 7": join_deltas(_split(body, vocabulary), 7),
     }
     if len(body) > 1:
-        others["whole"] = _join(body, None)
+        others["whole"] = join_deltas(body, None)
     for how, deltas in others.items():
         if (found := parse(deltas, ending)) != expected:
             return expected, f"{how}, {_difference(expected, found)}"
@@ -73,7 +73,7 @@ def _split(deltas: Iterable[TokenDelta], vocabulary: Vocabulary | None) -> Itera
                 yield TokenDelta(piece, (token,))
 
 
-def _join(deltas: Iterable[TokenDelta], size: int | None) -> Iterator[TokenDelta]:
+def join_deltas(deltas: Iterable[TokenDelta], size: int | None) -> Iterator[TokenDelta]:
     for bare, run in groupby(deltas, lambda delta: delta.text is None):
         while group := list(islice(run, size)):
             text = None if bare else "".join(delta.text or "" for delta in group)
@@ -83,6 +83,11 @@ def _join(deltas: Iterable[TokenDelta], size: int | None) -> Iterator[TokenDelta
 def _difference(expected: Message, found: Message) -> str:
     name = next(n for n in Message.__struct_fields__ if getattr(expected, n) != getattr(found, n))
     old, new = repr(getattr(expected, name)), repr(getattr(found, name))
-    differing = (at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
-    start = max(next(differing, min(len(old), len(new))) - 30, 0)
+    start = excerpt_start(old, new)
     return f"{name} has {new[start : start + 90]} and not {old[start : start + 90]}"
+
+
+def excerpt_start(old: str, new: str) -> int:
+    """A little before the place where two texts part."""
+    differing = (at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return max(next(differing, min(len(old), len(new))) - 30, 0)

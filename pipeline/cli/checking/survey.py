@@ -10,6 +10,7 @@ from msgspec import field
 
 from unspool.cli.checking.batches import Entry, batches
 from unspool.cli.checking.rechunking import compare_chunkings
+from unspool.cli.checking.snapshot import Pin, pin
 from unspool.cli.checking.workers import map_in_order
 from unspool.events import Code, Message, UnspoolError, UsageError
 from unspool.events.stream import NATURAL_REASONS
@@ -86,35 +87,42 @@ class Report(msgspec.Struct):
         self.unreadable.merge(later.unreadable)
 
 
+class Plan(msgspec.Struct, frozen=True):
+    """`model` and `options` supply what a stream does not say."""
+
+    model: Format | None
+    options: dict[str, Any]
+    fast: bool
+    """No other chunking is tried."""
+    keeps_pins: bool
+
+
 def survey(
-    files: Iterable[Entry],
-    model: Format | None,
-    options: dict[str, Any],
-    jobs: int,
-    advance: Callable[[int], None],
-) -> Report:
-    """`model` and `options` supply what a stream does not say. `advance` is told the bytes done."""
-    report = Report()
-    check = partial(_check_batch, model=model, options=options)
+    files: Iterable[Entry], plan: Plan, jobs: int, advance: Callable[[int], None]
+) -> tuple[Report, list[Pin]]:
+    """`advance` is told the bytes done."""
+    report, pins = Report(), []
+    check = partial(_check_batch, plan=plan)
     with closing(map_in_order(check, batches(files), jobs)) as results:
-        for part, size in results:
+        for part, more_pins, size in results:
+            pins += more_pins
             report.merge(part)
             advance(size)
     report.diagnostics = dict(sorted(report.diagnostics.items(), key=lambda kv: -kv[1].count))
-    return report
+    return report, pins
 
 
-def _check_batch(
-    batch: list[Entry], model: Format | None, options: dict[str, Any]
-) -> tuple[Report, int]:
-    report = Report()
+def _check_batch(batch: list[Entry], plan: Plan) -> tuple[Report, list[Pin], int]:
+    report, pins = Report(), []
     for entry in batch:
         name, line, label = entry.name, entry.line, None
         try:
-            for recording in _read(entry, "tokenizer" in options):
+            for recording in _read(entry, "tokenizer" in plan.options):
                 label = recording.id
-                message, change = _compare(recording, model, options)
+                message, change = _compare(recording, plan)
                 report.add(message, name, line, label)
+                if plan.keeps_pins:
+                    pins.append(pin(message, recording, entry.pinned_as, line is not None))
                 if change is not None:
                     report.chunking.add(Finding(name, line, label, change))
         except UnreadableFile as error:
@@ -124,7 +132,7 @@ def _check_batch(
             expected = isinstance(error, UnspoolError | ValueError | OSError)
             cause = str(error).removeprefix(f"{name}: ") if expected else repr(error)
             report.unreadable.add(Finding(name, line, label, cause[:1000]))
-    return report, sum(entry.size for entry in batch)
+    return report, pins, sum(entry.size for entry in batch)
 
 
 def _read(entry: Entry, with_ids: bool) -> list[Recording]:
@@ -143,13 +151,12 @@ def _loaded(recording: Recording) -> Recording:
     return recording
 
 
-def _compare(
-    recording: Recording, model: Format | None, options: dict[str, Any]
-) -> tuple[Message, str | None]:
+def _compare(recording: Recording, plan: Plan) -> tuple[Message, str | None]:
     if recording.setup is not None:
-        return compare_chunkings(recording, model if recording.setup.lacks_format else None, {})
-    chosen = _own_format(recording.model, model)
-    return compare_chunkings(recording, chosen, options | recording.options)
+        model = plan.model if recording.setup.lacks_format else None
+        return compare_chunkings(recording, model, {}, plan.fast)
+    model = _own_format(recording.model, plan.model)
+    return compare_chunkings(recording, model, plan.options | recording.options, plan.fast)
 
 
 def _own_format(model: str | None, otherwise: Format | None) -> Format:
