@@ -54,11 +54,10 @@ async def break_loops(frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
                 call, fragments = event, []
             elif isinstance(event, ArgumentsDelta):
                 fragments.append(event.text)
-            elif (
-                isinstance(event, TokenDelta) and (cut := watch.find(event.text or "")) is not None
-            ):
-                yield [*frame[:at], TokenDelta((event.text or "")[:cut]), _LOOP, Stop("length")]
-                return
+            elif isinstance(event, TokenDelta) and event.text:
+                if (cut := watch.find(event.text)) is not None:
+                    yield [*frame[:at], TokenDelta(event.text[:cut]), _LOOP, Stop("length")]
+                    return
             elif event is _LOOP:
                 yield [*frame[: at + 1], *_cut(call, fragments), Stop("length")]
                 return
@@ -68,7 +67,7 @@ async def break_loops(frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
 
 
 def _cut(call: CallStart, fragments: list[str]) -> Frame:
-    """Abort the open call here, so that its `raw` does not depend on how far the parser had read."""
+    """Abort the open call here, so that its `raw` does not depend on how far the parser read."""
     if not fragments:
         return []
     return [CallAborted(call.index, call.name, Code.CUT_CALL, "".join(fragments), call.id, STOPPED)]

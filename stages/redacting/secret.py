@@ -37,7 +37,7 @@ class Secret:
 
     def edits(self, text: str, at: int, final: bool) -> tuple[list[Edit], int]:
         """The matches from `at` on that no further text can change, and how far that holds."""
-        edits = []
+        edits: list[Edit] = []
         while at < len(text):
             if final:
                 match = self.pattern.search(text, at)
@@ -82,7 +82,7 @@ class Secret:
 
 def apply(edits: list[Edit], text: str, at: int, end: int) -> str:
     """`text[at:end]` with the edits made."""
-    pieces = []
+    pieces: list[str] = []
     for start, stop, new in edits:
         if stop > at:
             pieces += text[at:start], new
@@ -91,7 +91,12 @@ def apply(edits: list[Edit], text: str, at: int, end: int) -> str:
 
 
 def unescape(raw: str) -> str:
-    return _ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), raw)
+    if "\\" not in raw:
+        return raw
+    try:
+        return str(json.loads(f'"{raw}"'))
+    except ValueError:  # it is not all one string, so the escapes are read where they stand
+        return _ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), raw)
 
 
 def quote(text: str) -> str:

@@ -1,6 +1,7 @@
 """The caller's stages, on a provider's stream."""
 
 import json
+from functools import partial
 
 import anyio
 import pytest
@@ -24,6 +25,7 @@ from support.providers import (
     whole,
 )
 from unspool import CallEnd, ContentDelta, ReasoningDelta, Stop, map_events
+from unspool.stages import break_loops, redact, split_sentences
 
 
 @map_events
@@ -152,3 +154,16 @@ def test_a_stage_that_awaits_is_refused_on_the_sync_client(backend):
         ask()
 
     anyio.run(main, backend=backend) if backend else ask()
+
+
+def test_the_stock_stages():
+    stages = [break_loops, partial(redact, pattern=r"sk-\w+"), split_sentences]
+    said = [chunk(content=text, beside=logprobs(text)) for text in ("Use s", "k-hush. G", "o.")]
+    asked = chunk("tool_calls", tool_calls=[call('{"city": "sk-hush"}', index=0)])
+    response = through(sse(*said, asked, DONE), stages=stages)
+    assert "hush" not in response.text
+    chunks = chunks_of(response)
+    assert joined(chunks) == "Use [redacted]. Go."
+    assert joined(chunks, "tool_calls")[0]["function"]["arguments"] == '{"city": "[redacted]"}'
+    looping = sse(*[chunk(content="Let me think again. ")] * 200, chunk("stop"), DONE)
+    assert joined(chunks_of(through(looping, stages=stages)), "finish_reason") == "length"
