@@ -5,16 +5,33 @@ import json
 import random
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Final
 
-from unspool.events import Event, Frame, Message, TokenDelta
+from msgspec.structs import replace
+
+from unspool.events import (
+    ArgumentsDelta,
+    CallEnd,
+    CallStart,
+    ChannelDelta,
+    ContentDelta,
+    Event,
+    Frame,
+    Message,
+    MessageBuilder,
+    ReasoningDelta,
+    TokenDelta,
+    ValueDelta,
+)
 from unspool.model.build import pipeline_for
 from unspool.model.loading import ModelSource, load
-from unspool.runtime.compose import Pipeline, parse_deltas
+from unspool.runtime.compose import Pipeline
 from unspool.runtime.runner import Stage, function_of
 from unspool.stages import assign_ids
 
 __all__ = ["check_chunkings", "check_round_trip", "chunkings", "run_stage"]
+
+_SENT: Final = (ReasoningDelta, ContentDelta, ChannelDelta, CallStart, ArgumentsDelta, CallEnd)
 
 
 async def run_stage(stage: Stage, frames: Iterable[Iterable[Event]]) -> list[Frame]:
@@ -50,15 +67,19 @@ def check_chunkings(
 ) -> Message:
     """Assert that all `chunkings` of `text` give one message, and return it.
 
+    What is streamed must agree too: the order of texts and calls, and each call's fragments.
     Ids that the pipeline would make up are `call_0`, `call_1` and so on.
     """
     whole, *others = chunkings(text, cuts=cuts)
     expected = _parse(pipeline, whole, finish_reason)
     for chunks in others:
         found = _parse(pipeline, chunks, finish_reason)
-        if found != expected:
-            raise AssertionError(f"cut as {chunks!r}, the text gives\n{found}\nand not\n{expected}")
-    return expected
+        for part, wanted in zip(found, expected, strict=True):
+            if part != wanted:
+                raise AssertionError(
+                    f"cut as {chunks!r}, the text gives\n{part}\nand not\n{wanted}"
+                )
+    return expected[0]
 
 
 def check_round_trip(model: ModelSource, message: Message, **options: Any) -> Message:
@@ -74,11 +95,41 @@ def check_round_trip(model: ModelSource, message: Message, **options: Any) -> Me
     return found
 
 
-def _parse(pipeline: Pipeline, chunks: Sequence[str], finish_reason: str) -> Message:
+def _parse(pipeline: Pipeline, chunks: Sequence[str], finish_reason: str) -> tuple[Message, Frame]:
     if assign_ids in map(function_of, pipeline.stages):
         ids = map("call_{}".format, itertools.count())
         pipeline = pipeline.replace(assign_ids, partial(assign_ids, new_id=ids.__next__))
-    return parse_deltas(pipeline, [*chunks, TokenDelta("", finish_reason=finish_reason)])
+    with pipeline.parser() as parser:
+        deltas: list[str | TokenDelta] = [*chunks, TokenDelta("", finish_reason=finish_reason)]
+        events = [event for delta in deltas for event in parser.feed(delta)] + parser.finish()
+    builder = MessageBuilder()
+    builder.add(events)
+    return builder.message(), _streamed(events)
+
+
+def _streamed(events: Frame) -> Frame:
+    """The events that clients are sent, with neighbouring pieces of one text joined.
+
+    How much of a call was out before it was aborted may depend on the cuts, and is left out.
+    """
+    complete = {event.index for event in events if type(event) is CallEnd}
+    sent = [
+        event
+        for event in events
+        if isinstance(event, _SENT) and getattr(event, "text", None) != ""
+        if not hasattr(event, "index") or event.index in complete
+    ]
+    values = [event for event in events if type(event) is ValueDelta and event.index in complete]
+    out: Frame = []
+    for blank, run in itertools.groupby([*sent, *values], _without_text):
+        pieces: list[Any] = list(run)
+        is_text = hasattr(blank, "text")
+        out += [replace(blank, text="".join(p.text for p in pieces))] if is_text else pieces
+    return out
+
+
+def _without_text(event: Event) -> Event:
+    return replace(event, text="") if hasattr(event, "text") else event
 
 
 def _meaning(message: Message) -> object:

@@ -200,8 +200,6 @@ class ChoiceCleaner:
             self.stopped = not ends and (self._stages.ended or Finish in map(type, frame))
             if ends or self.stopped:
                 frame += await self._stages.finish()
-                if Finish not in map(type, frame):  # a stage has swallowed it, or just returned
-                    frame.append(given[-1] if ends else Finish("stop", ""))
             self._edits.note(given, frame)
         if ends or self.stopped:
             self.close()

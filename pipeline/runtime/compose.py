@@ -11,13 +11,13 @@ from collections.abc import (
     Sequence,
 )
 from functools import partial
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 
 from unspool.events import Event, Frame, Message, MessageBuilder, TokenDelta, UsageError
 from unspool.runtime.inlet import Delta, OnStop, Source
 from unspool.runtime.logs import StreamLog
 from unspool.runtime.push import Parser
-from unspool.runtime.runner import Stage, Stream, function_of
+from unspool.runtime.runner import Stage, Stream, function_of, name_of
 from unspool.runtime.whole_output import keywords_of, start_shown
 from unspool.stages import scan
 
@@ -123,13 +123,13 @@ class Pipeline:
         return Pipeline(*self._stages[:at], new, *self._stages[at + 1 :], origin=self._origin)
 
     def __repr__(self) -> str:
-        return f"Pipeline({', '.join(map(_name, self._stages))})"
+        return f"Pipeline({', '.join(map(name_of, self._stages))})"
 
     def _find(self, wanted: Callable[..., Any]) -> int:
         for at, stage in enumerate(self._stages):
             if stage is wanted or function_of(stage) is wanted:
                 return at
-        raise UsageError(f"{self!r} has no stage {_name(wanted)}")
+        raise UsageError(f"{self!r} has no stage {name_of(wanted)}")
 
     def _log(self, context: Mapping[str, object] | None, with_text: bool) -> StreamLog:
         own = {} if self._origin is None else {"format": self._origin.format_name}
@@ -168,17 +168,14 @@ def token_ids(ids: Any, what: str) -> list[int]:
     raise UsageError(f"{what} must be text or a sequence of token ids, not {type(ids).__name__}")
 
 
-def _name(stage: Callable[..., Any]) -> str:
-    function = function_of(stage)
-    return getattr(function, "__name__", type(function).__name__)
-
-
 def map_events(function: Callable[[Event], Mapped | Awaitable[Mapped]]) -> Stage:
     """A stage that calls `function`, which may be async, on every event.
 
     The function returns the event to send on, several events, or None to drop it.
     """
-    return partial(_map_events, function=function)
+    stage: Any = partial(_map_events, function=function)
+    stage.__name__ = f"map_events({name_of(function)})"
+    return cast(Stage, stage)
 
 
 async def _map_events(

@@ -2,7 +2,8 @@
 
     source ─► Inlet ─► stage ─► ... ─► stage ─► _outlet ─► the consumer
 
-A stage that is not a stock one gets a `Guard` around it, which acts on its `Stop`.
+A stage that is not a stock one gets a `Guard` around it, which checks what it yields and acts
+on its `Stop`.
 """
 
 import asyncio
@@ -23,6 +24,7 @@ from unspool.events import (
 from unspool.runtime.closing import CLOSING_SECONDS, close_all
 from unspool.runtime.inlet import Inlet, OnStop, Source, finishes
 from unspool.runtime.logs import StreamLog
+from unspool.runtime.outflow import Outflow
 from unspool.runtime.stopping import Guard
 from unspool.stages import (
     assign_ids,
@@ -61,16 +63,13 @@ class Chain:
             else:
                 self.is_stock = False
                 before_drainer = not sees_calls and drain_calls in functions
-                guard = Guard(frames, partial(inlet.halt, sees_calls), before_drainer)
+                halt = partial(inlet.halt, sees_calls)
+                guard = Guard(frames, Outflow(name_of(stage)), halt, before_drainer)
                 frames = self._guarded(stage, guard)
         self.frames = frames
 
-    def deliver(self, frame: object) -> Frame:
+    def deliver(self, frame: Frame) -> Frame:
         """What the consumer gets of a frame. Its diagnostics are logged."""
-        if type(frame) is not list and (
-            isinstance(frame, str | bytes | bytearray) or not isinstance(frame, Sequence)
-        ):
-            raise UsageError(f"a stage must yield lists of events, not {type(frame).__name__}")
         for event in frame:
             if type(event) is Diagnostic:
                 self._log.diagnostic(event)
@@ -106,11 +105,13 @@ class Stream:
         on_stop: OnStop | None = None,
         closing_seconds: float = CLOSING_SECONDS,
     ) -> None:
-        chain = Chain(stages, Inlet(source, on_stop), log, checkpoints=True)
+        self._inlet = Inlet(source, on_stop)
+        chain = Chain(stages, self._inlet, log, checkpoints=True)
         self._links, self._closing_seconds = chain.links, closing_seconds
         # The generator must not refer to this object: a cycle would put off its finalizer.
         self._frames: Any = _outlet(chain, closing_seconds)
-        self._consumer: object = _NO_ONE
+        self._consumer: object = _NO_ONE  # the task that has begun a loop
+        self._reader: object = _NO_ONE  # that task, or else the first to call `anext`
 
     def __aiter__(self) -> AsyncIterator[Frame]:
         """One task may leave its loop and begin another. Anything else is a second consumer."""
@@ -121,6 +122,7 @@ class Stream:
                 "a Stream has one consumer, and this one has had it: run the pipeline again, "
                 "or hand each frame to all who need it"
             )
+        self._reader = self._consumer
         # To go through `__anext__` would add a call to every frame, so loops get the generator.
         frames: AsyncIterator[Frame] = self._frames
         return frames
@@ -128,6 +130,8 @@ class Stream:
     async def __anext__(self) -> Frame:
         if self._frames.ag_running:
             raise UsageError("a Stream has one consumer, and another is waiting for its next frame")
+        if self._reader is _NO_ONE:
+            self._reader = _current_task()
         frame: Frame = await anext(self._frames)
         return frame
 
@@ -135,9 +139,23 @@ class Stream:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        await self.aclose()
+        await (self.aclose() if self._frames.ag_running else self._close_all())
 
     async def aclose(self) -> None:
+        """Close the source. A task that is reading still gets what was held, and a `Finish`."""
+        if self._frames.ag_running or self._is_left_to_another_task():
+            await self._inlet.cancel(self._closing_seconds)
+        else:
+            await self._close_all()
+
+    def _is_left_to_another_task(self) -> bool:
+        """Whether the reader is yet to begin, or is busy elsewhere between two frames."""
+        if self._frames.ag_frame is None or self._reader == _current_task():
+            return False
+        alive = (task.id == self._reader for task in anyio.get_running_tasks())
+        return self._reader is _NO_ONE or any(alive)
+
+    async def _close_all(self) -> None:
         # A generator that never started runs no cleanup, so the links are closed here as well.
         await close_all([self._frames], self._closing_seconds)
         await close_all(self._links, self._closing_seconds)
@@ -157,6 +175,11 @@ def function_of(stage: Callable[..., Any]) -> Callable[..., Any]:
     while isinstance(stage, partial):
         stage = stage.func
     return stage
+
+
+def name_of(stage: Callable[..., Any]) -> str:
+    named = stage if hasattr(stage, "__name__") else function_of(stage)
+    return getattr(named, "__name__", type(named).__name__)
 
 
 async def _outlet(chain: Chain, closing_seconds: float) -> AsyncIterator[Frame]:

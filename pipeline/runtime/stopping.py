@@ -8,7 +8,7 @@ At a `Stop` the guard closes the stage and the source, and reads upstream to its
 turn's usage and spans. It then closes whatever downstream has seen opened, and sends the `Finish`.
 So the stage may simply return after its `Stop`, and later stages see an ordinary end.
 
-The guard also tallies the calls that leave the stage, which may have dropped some or made its own.
+All that the stage yields passes an `Outflow`, which knows what is open and catches its slips.
 """
 
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
@@ -20,24 +20,26 @@ from unspool.events import (
     ArgumentsDelta,
     CallAborted,
     CallEnd,
-    CallStart,
     Code,
     ContentDelta,
     Diagnostic,
-    Event,
     Finish,
     Frame,
     ReasoningDelta,
     ReasoningEnd,
     Stop,
     TokenDelta,
-    Usage,
 )
 from unspool.events.stream import STOPPED
-from unspool.stages.calls.tally import CallTally, Completeness
+from unspool.runtime.outflow import Outflow
+from unspool.stages.calls.tally import Completeness
 
-_ENDINGS: Final = frozenset({Finish, Usage, TokenDelta})
-_TALLIED: Final = frozenset({CallEnd, Finish})
+_KEPT: Final = frozenset({CallEnd, Finish, TokenDelta})
+_LOST_FINISH: Final = (
+    "ended without passing on the finish of the turn: it must yield Finish, or Stop to end the "
+    "turn early. A function given to map_events drops each event that it does not return, and a "
+    "timeout around anext(frames) ends the frames"
+)
 
 
 class Guard:
@@ -46,81 +48,77 @@ class Guard:
     def __init__(
         self,
         upstream: AsyncIterable[Frame],
+        sent: Outflow,
         halt: Callable[[object, Stop, int], Awaitable[None]],
         before_drainer: bool,
     ) -> None:
         self._upstream, self._halt, self._before_drainer = upstream, halt, before_drainer
         self._ending: Finish | TokenDelta | None = None  # as upstream sent it
-        # What downstream has been sent.
-        self._call: CallStart | None = None
-        self._fragments: list[str] = []
-        self._tally, self._aborted = CallTally(), 0
-        self._reasoning = self._finished = False
+        self._sent = sent
 
     async def watch(self) -> AsyncIterator[Frame]:
         """The stage's input. Its `Finish` is kept, since a stage that stops may not pass it on."""
         async for frame in self._upstream:
-            if len(frame) != 1 or type(frame[0]) in _ENDINGS:
-                self._keep_ending(frame)
+            if len(frame) != 1 or type(frame[0]) in _KEPT:
+                self._keep(frame)
             yield frame
 
     async def guarded(self, stage: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
         """The stage's output, up to a `Stop`."""
+        sent = self._sent
         async for frame in stage:
-            for at, event in enumerate(frame if isinstance(frame, list | tuple) else ()):
+            if type(frame) is list and len(frame) == 1 and not sent.finished:
+                # Most frames are one piece of text, which opens and closes nothing.
+                kind = type(frame[0])
+                if kind is ContentDelta or (kind is ReasoningDelta and sent.reasoning):
+                    yield frame
+                    continue
+                if kind is ArgumentsDelta:
+                    sent.fragments.append(frame[0].text)  # type: ignore[attr-defined]
+                    yield frame
+                    continue
+            out: Frame = []
+            for event in frame if type(frame) is list else sent.events_of(frame):
                 if type(event) is Stop:
-                    await self._halt(stage, event, self._tally.completed)
-                    yield await self._last_frame(list(frame[:at]), event)
+                    await self._halt(stage, event, sent.tally.completed)
+                    yield await self._last_frame(out, event)
                     return
-                if type(event) is not ContentDelta:
-                    self._note(event)
-                    if type(event) in _TALLIED:
-                        frame = [*frame[:at], self._tally.passed(event), *frame[at + 1 :]]
-            yield frame
+                sent.add(event, out)
+            yield out
+        if not sent.finished:
+            sent.fail(_LOST_FINISH)
 
-    def _keep_ending(self, frame: Frame) -> None:
+    def _keep(self, frame: Frame) -> None:
         for event in frame:
-            if type(event) is Finish or (type(event) is TokenDelta and event.finish_reason):
+            if type(event) is CallEnd:
+                self._sent.given.append(event)
+            elif type(event) is Finish or (type(event) is TokenDelta and event.finish_reason):
                 self._ending = event
-
-    def _note(self, event: Event) -> None:
-        if type(event) is ReasoningDelta or type(event) is ReasoningEnd:
-            self._reasoning = type(event) is ReasoningDelta
-        elif type(event) is ArgumentsDelta:
-            self._fragments.append(event.text)
-        elif type(event) is CallStart:
-            self._call, self._fragments = event, []
-        elif type(event) is CallEnd:
-            self._call = None
-        elif type(event) is CallAborted:
-            self._call = self._call if event.index is None else None
-            self._aborted += 1
-        elif type(event) is Finish or (type(event) is TokenDelta and event.finish_reason):
-            self._finished = True
 
     async def _last_frame(self, out: Frame, stop: Stop) -> Frame:
         rest = [event async for frame in self._upstream for event in frame]
-        self._keep_ending(rest)
-        if self._finished:
+        self._keep(rest)
+        sent = self._sent
+        if sent.finished:
             return out
         if self._before_drainer:  # which must not take this end for the model's own
             stop = replace(stop, stop=stop.stop or "")
         if type(self._ending) is TokenDelta:  # the stage stands before the scanner
             return [*out, TokenDelta("", (), stop.reason, stop.stop, usage=self._ending.usage)]
-        if self._reasoning:
+        if sent.reasoning:
             out.append(ReasoningEnd())
-        if self._call is not None and Completeness().completed_by("".join(self._fragments)):
+        if sent.call is not None and Completeness().completed_by("".join(sent.fragments)):
             last = [at for at, event in enumerate(out) if type(event) is ArgumentsDelta][-1:]
             out = [event for at, event in enumerate(out) if at not in last]
         cut = self._cut_calls(rest)
         for call in cut:
             out += call, Diagnostic(Code.CUT_CALL, STOPPED, call.raw)
-        return [*out, self._tally.passed(self._finish(stop, len(cut)))]
+        return [*out, sent.tally.passed(self._finish(stop, len(cut)))]
 
     def _cut_calls(self, rest: Frame) -> list[CallAborted]:
         """The open call, and any that upstream had yet to announce."""
-        cut, call = [], self._call
-        raw = "".join(self._fragments)
+        cut, call = [], self._sent.call
+        raw = "".join(self._sent.fragments)
         for event in rest:
             if type(event) is CallAborted and call is not None and event.index == call.index:
                 raw = event.raw
@@ -135,11 +133,11 @@ class Guard:
         return cut
 
     def _finish(self, stop: Stop, cut: int) -> Finish:
-        finish, completed = Finish(stop.reason, stop.stop), self._tally.completed
+        finish, completed = Finish(stop.reason, stop.stop), self._sent.tally.completed
         if type(self._ending) is not Finish:
             return finish
         if (spans := self._ending.spans) is not None:
-            done, aborted = spans.calls[:completed], spans.aborted_calls[: self._aborted]
-            later = sorted(spans.calls[completed:] + spans.aborted_calls[self._aborted :])
+            done, aborted = spans.calls[:completed], spans.aborted_calls[: self._sent.aborted]
+            later = sorted(spans.calls[completed:] + spans.aborted_calls[self._sent.aborted :])
             spans = replace(spans, calls=done, aborted_calls=(*aborted, *later[:cut]))
         return replace(finish, usage=self._ending.usage, spans=spans)

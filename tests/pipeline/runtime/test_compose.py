@@ -26,10 +26,13 @@ def test_a_pipe_makes_a_new_pipeline():
 async def test_a_mapping_function_may_drop_multiply_and_await():
     async def twice(event):
         await asyncio.sleep(0)
-        return [event, event] if isinstance(event, ContentDelta) else None
+        if event == ContentDelta("b"):
+            return None
+        return [event, event] if isinstance(event, ContentDelta) else event
 
-    assert [frame async for frame in (PLAIN | map_events(twice))(["a"])] == [
-        [ContentDelta("a")] * 2
+    assert [frame async for frame in (PLAIN | map_events(twice))(["a", "b"])] == [
+        [ContentDelta("a")] * 2,
+        [unspool.Finish("stop")],
     ]
 
 

@@ -119,7 +119,8 @@ def test_a_stage_that_raises_or_returns(run):
         one, other = Watched("a"), Watched("a")
         with pytest.raises(KeyError):
             await collect((PLAIN | one.stage | failing)(one))
-        await collect((PLAIN | other.stage | first_only)(other))
+        with pytest.raises(UsageError, match="first_only ended without"):
+            await collect((PLAIN | other.stage | first_only)(other))
         return one.closed, other.closed
 
     assert run(main) == (["stage", "source"],) * 2

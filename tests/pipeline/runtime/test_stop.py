@@ -105,7 +105,9 @@ def test_a_stage_anywhere_can_stop(before, kind):
 
 def test_later_stages_see_the_end():
     seen = []
-    events_of(stock() | stopping(ArgumentsDelta) | unspool.map_events(seen.append))
+    events_of(
+        stock() | stopping(ArgumentsDelta) | unspool.map_events(lambda e: seen.append(e) or e)
+    )
     assert [type(e) for e in seen[-4:]] == [CallStart, CallAborted, unspool.Diagnostic, Finish]
 
 
