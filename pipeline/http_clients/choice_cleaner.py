@@ -18,7 +18,7 @@ from unspool.events import (
 from unspool.events.stream import ENGINE_REASONS
 from unspool.hosted.chat_chunks import ChatReader
 from unspool.hosted.cleaning import ChatTurn
-from unspool.http_clients.edits import Edits
+from unspool.http_clients.edits import Edits, logprobs_of
 from unspool.http_clients.held_calls import HeldCalls
 from unspool.http_clients.plain_text import PlainText
 from unspool.http_clients.text_fields import TextFields, change_copies
@@ -125,6 +125,8 @@ class ChoiceCleaner:
         deltas += self._reader.read({"choices": [{self._key: known}]})
         if ends:
             deltas.append(self._ending(choice))
+        if self._plan.start_stages is not None:
+            settled += logprobs_of(choice)
         frame = await self._run(settled, deltas, ends)
 
         changed = self._write(frame, choice, delta, (reasoning, content), entries)

@@ -2,10 +2,26 @@
 
 from typing import Final
 
-from unspool.events import CallEnd, ContentDelta, Finish, Frame, ReasoningDelta
+from unspool.events import (
+    CallEnd,
+    ChannelDelta,
+    ContentDelta,
+    Finish,
+    Frame,
+    Logprobs,
+    ReasoningDelta,
+)
 from unspool.requests.chat_request import Json
 
-_KINDS: Final = (ReasoningDelta, ContentDelta, CallEnd)
+_KINDS: Final = (ReasoningDelta, ContentDelta, ChannelDelta, CallEnd, Logprobs)
+
+
+def logprobs_of(choice: Json) -> Frame:
+    """A choice's logprobs for the stages, which may object to the text of an alternative."""
+    match choice.get("logprobs"):
+        case {"content": [_, *_] as entries} if all(isinstance(one, dict) for one in entries):
+            return [Logprobs(list(entries))]
+    return []
 
 
 class Edits:
@@ -25,8 +41,10 @@ class Edits:
     def note(self, given: Frame, made: Frame) -> None:
         for frame, texts in (given, self._input), (made, self._output):
             for event in frame:
-                if type(event) is ContentDelta or type(event) is ReasoningDelta:
+                if isinstance(event, ContentDelta | ReasoningDelta | ChannelDelta):
                     texts[type(event)].append(event.text)
+                elif type(event) is Logprobs:
+                    texts[Logprobs] += map(repr, event.entries)
                 elif type(event) is CallEnd:
                     texts[CallEnd].append(event.name + event.arguments)
                 elif type(event) is Finish and frame is given:

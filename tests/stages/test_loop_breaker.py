@@ -6,6 +6,7 @@ import pytest
 import unspool
 from unspool.stages import break_loops, scan
 from unspool.testing import check_chunkings
+from unspool.wire import ChatEncoder, MessagesEncoder, ResponsesEncoder
 
 GUARDED = unspool.pipeline_for("hermes", thinking=False) | break_loops
 
@@ -60,3 +61,18 @@ def test_before_the_scanner_it_sees_a_loop_in_a_drafted_call():
     assert check_chunkings(pipeline, text, cuts=2).tool_calls == []
     with pipeline.parser() as parser:
         assert parser.feed(text)[-1].reason == "length"
+
+
+@pytest.mark.parametrize(
+    ("encoder", "ending"),
+    [
+        (ChatEncoder, b'"finish_reason":"length"'),
+        (MessagesEncoder, b'"stop_reason":"max_tokens"'),
+        (ResponsesEncoder, b'"reason":"max_output_tokens"'),
+    ],
+)
+async def test_clients_see_a_limit_and_no_call(encoder, ending):
+    text = places("again " * 400)[-1]
+    sent = b"".join([data async for data in encoder("m").stream(GUARDED(list(text)))])
+    assert ending in sent
+    assert b"again" not in sent

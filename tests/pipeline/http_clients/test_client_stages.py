@@ -167,3 +167,11 @@ def test_the_stock_stages():
     assert joined(chunks, "tool_calls")[0]["function"]["arguments"] == '{"city": "[redacted]"}'
     looping = sse(*[chunk(content="Let me think again. ")] * 200, chunk("stop"), DONE)
     assert joined(chunks_of(through(looping, stages=stages)), "finish_reason") == "length"
+
+
+@pytest.mark.parametrize("other", ["sk-hush", "Ho"])
+def test_a_redacted_alternative_is_not_in_the_logprobs(other):
+    entry = {"token": "Hi", "logprob": -0.5, "top_logprobs": [{"token": other, "logprob": -2}]}
+    body = sse(chunk(content="Hi", beside={"logprobs": {"content": [entry]}}), chunk("stop"), DONE)
+    text = through(body, stages=[partial(redact, pattern=r"sk-\w+")]).text
+    assert (other in text) == (other == "Ho")
