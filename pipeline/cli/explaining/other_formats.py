@@ -13,12 +13,13 @@ from unspool.runtime.compose import parse_deltas
 
 
 def better_formats(
-    recording: Recording, options: dict[str, Any], given: Message, markers: set[str]
+    recording: Recording, options: dict[str, Any], given: Message, markers: frozenset[str]
 ) -> list[str]:
-    """`markers` are those that counted in `given`.
+    """`markers` are those of the format that read `given`.
 
-    Any format reads foreign markers as text and finds no fault. So a better one must also know
-    those markers, and find more calls or leave less as text.
+    Any format reads foreign markers as text and finds no fault. So a better one must find more
+    calls, leave less as text, or have as its own a syntax that was irregular. It must also know the
+    markers that counted, and it gains nothing by counting one that was only quoted.
     """
     prose = _prose(given)
     best = _merit(given)
@@ -28,7 +29,9 @@ def better_formats(
         if message.aborted_calls or not is_clean or _merit(message) <= _merit(given):
             continue
         left = _prose(message)
-        if any(left.count(marker) > prose.count(marker) for marker in markers):
+        surplus = [left.count(marker) - prose.count(marker) for marker in markers]
+        has_more_calls = len(message.tool_calls) > len(given.tool_calls)
+        if any(count > 0 or (count < 0 and not has_more_calls) for count in surplus):
             continue
         if _merit(message) > best:
             best, names = _merit(message), []
@@ -53,5 +56,6 @@ def _prose(message: Message) -> str:
     return "".join((message.reasoning, message.content, *message.channels.values()))
 
 
-def _merit(message: Message) -> tuple[int, int]:
-    return len(message.tool_calls), -len("".join(_prose(message).split()))
+def _merit(message: Message) -> tuple[int, int, bool]:
+    is_regular = all(note.code is not Code.IRREGULAR_SYNTAX for note in message.diagnostics)
+    return len(message.tool_calls), -len("".join(_prose(message).split())), is_regular

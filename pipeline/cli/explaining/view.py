@@ -62,9 +62,8 @@ def explain(recording: Recording, name: str, model: str | None, overrides: dict[
     if trace.message is None:
         raise trace.failure or SourceError()
     _print(console, [[(_outcome(trace.message), "bold")]])
-    markers = {piece.text.strip() for piece in trace.pieces if piece.role} & table.tokens
     options["tokenizer"] = tokenizer
-    if names := better_formats(recording, options, trace.message, markers):
+    if names := better_formats(recording, options, trace.message, table.tokens):
         others = f" (or {', '.join(names[1:])})" if names[1:] else ""
         hint = f"Another format reads this cleanly: try --model {names[0]}{others}"
         _print(console, [[(hint, "bold yellow")]])

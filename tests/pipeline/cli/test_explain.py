@@ -90,8 +90,16 @@ def test_no_other_format_is_named_for_a_real_turn(explain, path):
     assert "Another format" not in explain(path)
 
 
+def test_no_other_format_is_named_for_counting_a_quoted_marker(explain):
+    assert "Another format" not in explain("The </think> tag ends it.")
+
+
 def test_it_names_the_format_that_fits(explain):
     assert "hermes" in explain(f"<think>Hm.</think>{CALL}", "kimi_k2").partition("Another")[2]
+
+
+def test_it_names_the_format_whose_syntax_was_only_tolerated(explain):
+    assert "hermes" in explain(CALL, "qwen3_coder").partition("Another")[2]
 
 
 def test_a_capture(capsys):
