@@ -20,6 +20,7 @@ _CHECKPOINT_EVERY: Final = 512
 """A source that never waits would starve the event loop. But to give the loop a turn costs as much
 as several tokens, so it gets one only after this many deltas."""
 _CANCELLED: Final = Stop("cancelled")
+_NO_CANCELLATION: Final = (GeneratorExit, KeyboardInterrupt, SystemExit)
 
 
 class _Interruption(NamedTuple):
@@ -83,8 +84,8 @@ class Inlet:
             # The stages first give up what they hold; the outlet then raises.
             if not await self._come_out():
                 self.failure.append(error)
-        except BaseException:
-            if not await self._come_out():
+        except BaseException as error:
+            if not await self._come_out() or isinstance(error, _NO_CANCELLATION):
                 raise
         await self._come_out()  # the source may have answered an interruption by ending
         if not finished:

@@ -64,7 +64,10 @@ class TrioWait:
 
     @types.coroutine
     def __anext__(self) -> Generator[Any, Any, Any]:
-        steps, outcome = _next_of(self._source), None
+        steps: Any = self._source.__anext__()
+        if not hasattr(steps, "send"):
+            steps = steps.__await__()
+        outcome = None
         while True:
             try:
                 signal = steps.send(outcome)
@@ -76,10 +79,6 @@ class TrioWait:
                 outcome = yield signal  # trio sends exceptions too, and never throws
             if isinstance(getattr(outcome, "error", None), anyio.get_cancelled_exc_class()):
                 self._is_due = False  # so the source's cleanup may await
-
-
-async def _next_of(source: AsyncIterator[Any]) -> Any:
-    return await anext(source)
 
 
 def under_trio() -> bool:
