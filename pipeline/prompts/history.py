@@ -3,11 +3,14 @@
 import itertools
 import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from unspool.prompts import own_text
 from unspool.requests.chat_request import Json
 from unspool.requests.conversation import answered_id
+
+SETTLED_ID: Final = "unspool_settled_id"
+"""A key that marks a call whose id the model has already seen, so that it must stay."""
 
 
 def calls_of(message: Json) -> list[Json]:
@@ -86,7 +89,7 @@ class _ParsedArguments(dict[str, Any]):
     _text: str
 
 
-def _parsed(arguments: str | Json | None) -> Json | None:
+def parsed_arguments(arguments: str | Json | None) -> Json | None:
     if isinstance(arguments, dict):
         return arguments
     text = arguments if arguments and arguments.strip() else "{}"
@@ -102,7 +105,7 @@ def _parsed(arguments: str | Json | None) -> Json | None:
 
 
 def arguments_as_text(arguments: str | Json | None) -> str:
-    if isinstance(arguments, _ParsedArguments) and _parsed(arguments._text) == arguments:
+    if isinstance(arguments, _ParsedArguments) and parsed_arguments(arguments._text) == arguments:
         return arguments._text
     if isinstance(arguments, str):
         return arguments
@@ -111,7 +114,7 @@ def arguments_as_text(arguments: str | Json | None) -> str:
 
 def arguments_as_object(arguments: str | Json | None) -> Json:
     """Text that is no JSON object, such as that of a cut call, is kept whole as one value."""
-    parsed = _parsed(arguments)
+    parsed = parsed_arguments(arguments)
     return {"unparsed_arguments": arguments} if parsed is None else parsed
 
 
@@ -124,5 +127,5 @@ def write_arguments(messages: Sequence[Json]) -> None:
 def parse_arguments(messages: Sequence[Json]) -> None:
     """Turn each call's arguments into an object. Text that holds none stays text."""
     for call in itertools.chain.from_iterable(map(calls_of, messages)):
-        if (parsed := _parsed(call["function"].get("arguments"))) is not None:
+        if (parsed := parsed_arguments(call["function"].get("arguments"))) is not None:
             call["function"]["arguments"] = parsed

@@ -216,6 +216,10 @@ class Renderer(Part, ABC):
         """The effort to ask for in the place of a client's word; None leaves it to the model."""
         return word
 
+    def with_own_ids(self, messages: list[Json]) -> list[Json]:
+        """`messages`, with the ids that the model would give its calls. It may change them."""
+        return messages
+
     @abstractmethod
     def render(
         self,

@@ -1,6 +1,7 @@
 """One conversation as token ids, for training on what a model sampled."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from unspool.events import Message, RequestError, UsageError
@@ -10,10 +11,11 @@ from unspool.model.stream_setup import Setup
 from unspool.prompts.model_files import TemplateSource
 from unspool.prompts.prompt import Prompt, new_landmark
 from unspool.requests.chat_body import ENDINGS, read_request
-from unspool.requests.chat_request import ChatRequest, Json
+from unspool.requests.chat_request import ChatMessage, ChatRequest, Json, TextPart
 from unspool.requests.conversation import read_conversation
 from unspool.requests.fields import decode, plain_copy
-from unspool.rollouts.seams import Seams, shortened, stand_in
+from unspool.rollouts.seams import Seams
+from unspool.rollouts.short_history import ShortHistory, stand_in
 from unspool.runtime.compose import token_ids
 from unspool.tokenizers.adapt import tokenizer_of
 
@@ -42,19 +44,20 @@ class Rollout:
         self._tokenizer = tokenizer_of(self._model.vocabulary)
         self._ids: list[int] = []
         self._mask: list[bool] = []
-        self._body: Json = plain_copy(request, "request")
-        first = read_request(self._body)
+        body: Json = plain_copy(request, "request")
+        first = read_request(body)
         prompt = self._model.render(first)
         self._begin_turn(first, prompt, 0, prompt.encode(self._tokenizer))
         self._seams = Seams(self._model, self._tokenizer)
 
         # Only the first prompt may end in another way than with a generation prompt.
-        for place in (self._body, self._body.get("chat_template_kwargs") or {}):
+        for place in (body, body.get("chat_template_kwargs") or {}):
             for name in ENDINGS:
                 place.pop(name, None)
         self._is_prefilled = first.continues is not None
-        self._history: list[Json] = first.messages[: -1 if self._is_prefilled else None]
-        """What came before the latest output, with stand-ins for earlier outputs."""
+        past = first.messages[: -1 if self._is_prefilled else None]
+        self._history = ShortHistory(self._model, body, past)
+        """What came before the latest output."""
         self._message: Message | None = None
         self._output = slice(0, 0)
         """Where the latest output lies in the ids."""
@@ -80,59 +83,73 @@ class Rollout:
     def add_output(self, token_ids: Sequence[int], finish_reason: str = "stop") -> Message:
         """Append what the engine sampled, with or without its stop token, and parse it.
 
-        Straight after an output that was cut, it continues that turn, and returns all of it.
+        Padding is left out. Straight after an output that was cut, it continues that turn, and
+        returns all of it.
         """
-        sampled, start = _sampled(token_ids), len(self._ids)
+        sampled, start = self._seams.unpadded(_sampled(token_ids)), len(self._ids)
         if self._message is not None and self._added is None:
             if self._seams.has_ended(self._ids[self._output], self._message):
                 raise UsageError("the turn has ended: call add_messages before the next add_output")
             start = self._output.start
-        message = self._pipeline.parse(self._ids[start:] + sampled, finish_reason)
-        self._ids += sampled
-        self._mask += [True] * len(sampled)
-        self._message, self._output = message, slice(start, len(self._ids))
-        self._history, self._added = self._next_history, None
+        message = stock_pipeline(self._setup).parse(self._ids[start:] + sampled, finish_reason)
+        self._add_turn(sampled, message, start)
         return message
 
     def add_messages(self, messages: Sequence[Mapping[str, Any]]) -> None:
         """Append tool results or a user's turn, and then the next generation prompt.
 
-        Several calls in a row give the same ids as one call with all their messages.
+        Several calls in a row give the same ids as one call with all their messages. They may
+        begin with the message that `add_output` returned, which is not added again.
         """
         given = decode(plain_copy(messages, "messages"), list[Any], "messages")
         new = [message.given for message in read_conversation(given)] if given else []
-        added = [*(self._added or ()), *new]
+        if self._message is not None and not self._added and new and new[0]["role"] == "assistant":
+            if not _repeats(read_conversation(new)[0], self._message):
+                problem = "is not the turn that add_output added: give only what follows that"
+                raise RequestError("messages[0]", problem)
+            if not (new := new[1:]):
+                return
+        self._follow_with([*(self._added or ()), *new])
+
+    def _add_turn(self, sampled: list[int], message: Message, start: int) -> None:
+        self._ids += sampled
+        self._mask += [True] * len(sampled)
+        self._message, self._output = message, slice(start, len(self._ids))
+        self._history, self._added = self._next_history, None
+
+    def _follow_with(self, added: list[Json], add_generation_prompt: bool = True) -> None:
+        """Put `added` in the place of all that follows the latest output."""
+        history = self._history
         if self._message is None:
             if self._is_prefilled:
                 raise UsageError("the final message is to be continued: call add_output first")
-            history = [*self._history, *added]
-            request, prompt = self._render(history)
+            request = history.request(added)
+            prompt = self._model.render(request, add_generation_prompt)
             self._begin_turn(request, prompt, 0, prompt.encode(self._tokenizer))
+            history = replace(history, kept=[*history.kept, *added])
         else:
-            landmark = new_landmark()
+            landmark, end = new_landmark(), self._output.stop
             turn = stand_in(self._message, added, landmark)
-            request, prompt = self._render([*self._history, turn, *added])
-            try:
-                alone = self._render([*self._history, turn], add_generation_prompt=False)[1]
-            except RequestError:
-                alone = None  # some templates refuse a conversation that ends with the assistant
-            ids, output = self._ids[: self._output.stop], self._ids[self._output]
+            request = history.request([turn, *added])
+            prompt = self._model.render(request, add_generation_prompt)
+            ids = self._ids if end == len(self._ids) else self._ids[:end]  # a copy is not linear
+            output, alone = ids[self._output], history.ending_with(turn)
             seam = self._seams.between(ids, output, self._message, alone, prompt, landmark)
-            self._begin_turn(request, prompt, len(ids), seam)
-            history = [*self._history, *map(shortened, (turn, *added))]
+            self._begin_turn(request, prompt, end, seam)
+            history = history.with_exchange([turn, *added])
         self._added, self._next_history = added, history
-
-    def _render(
-        self, messages: list[Json], add_generation_prompt: bool = True
-    ) -> tuple[ChatRequest, Prompt]:
-        request = read_request(self._body | {"messages": messages})
-        return request, self._model.render(request, add_generation_prompt)
 
     def _begin_turn(self, request: ChatRequest, prompt: Prompt, at: int, ids: list[int]) -> None:
         """Put unsampled `ids` in the place of all from `at` on. They end as `prompt` does."""
         self._model, opening = self._model.read_turn(request, prompt)
-        self._pipeline = stock_pipeline(Setup(self._model, opening).under(request))
+        self._setup = Setup(self._model, opening).under(request)
         self._ids[at:], self._mask[at:] = ids, [False] * len(ids)
+
+
+def _repeats(given: ChatMessage, sampled: Message) -> bool:
+    text = "".join(part.text for part in given.content if isinstance(part, TextPart))
+    names = [call.name for call in sampled.tool_calls]
+    return text.strip() == sampled.content.strip() and [c.name for c in given.calls] == names
 
 
 def _sampled(ids: Any) -> list[int]:

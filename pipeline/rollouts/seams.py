@@ -1,27 +1,19 @@
 """The unsampled tokens between one output and the next.
 
 sampled output | what a cut left open | the end token | new messages, the generation prompt
-
-Short stand-ins take the place of sampled turns when a template is asked what comes next.
-A template needs the shape of the history, such as how many calls it has had. It never needs to
-show what was sampled, so it cannot change that, or fail on it.
 """
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
 
-from unspool.events import Message, RequestError, ToolCall, UsageError
+from unspool.events import Message, RequestError, UsageError
 from unspool.events.stream import NATURAL_REASONS
 from unspool.formats.parts.elements import Elements
 from unspool.formats.parts.headed_messages import Messages
 from unspool.formats.parts.markers import text_of
 from unspool.model.loading import Model
 from unspool.prompts.prompt import Prompt, Segment, TokenSegment, cut, new_landmark
-from unspool.requests.chat_request import Json
-from unspool.requests.conversation import answered_id
 from unspool.tokenizers.model_config import token_in
 from unspool.tokenizers.tokenizer import Tokenizer, any_control
 
@@ -45,7 +37,9 @@ class Seams:
             missing = table.end_tokens[0]
             raise UsageError(f"the tokenizer has no token {missing}: it is another model's")
         self._stops = stops
-        self._any_stop = any_control(stops)
+        self.any_stop = any_control(stops)
+        self._control_ids = frozenset(controls.values())
+        self._pad_id = controls.get(token_in(tokenizer.config, "pad_token") or "")
         # Where a turn is several messages, a history may end it as it ends any of them.
         others = map(text_of, channels.end) if isinstance(channels, Messages) else ()
         self._any_end = re.compile(rf"\s*{any_control([*stops, *others]).pattern}")
@@ -68,16 +62,29 @@ class Seams:
         stop = self._stop_of(output, self._stops if end is None else [end, *self._stops])
         if stop is None:
             closing = Segment(self._left_open(ids, output, message), True)
-            return self._encode(ids, replace(rest, segments=[closing, *rest.segments]))
+            return self.encode(ids, replace(rest, segments=[closing, *rest.segments]))
         # Another stop token ends the turn as well, but it cannot say whose turn is next.
         if end is None or (stop != end and not closes):
-            return self._encode(ids, rest)
+            return self.encode(ids, rest)
         if end in self._tokenizer.controls:
-            return self._encode(ids, rest)[1:]
-        return self._encode(ids, cut(rest, len(end)))
+            return self.encode(ids, rest)[1:]
+        return self.encode(ids, cut(rest, len(end)))
 
     def has_ended(self, output: Sequence[int], message: Message) -> bool:
         return message.finish_reason in NATURAL_REASONS or bool(self._stop_of(output, self._stops))
+
+    def unpadded(self, output: list[int]) -> list[int]:
+        """A batch's row is filled with the pad token, or after a stop with any control token."""
+        if not output or output[-1] not in self._control_ids:
+            return output
+        end = len(output)
+        while end and output[end - 1] == output[-1]:
+            end -= 1
+        if end and output[end - 1] in self.stop_ids:
+            return output[:end]
+        if output[-1] in self.stop_ids:
+            return output[: end + 1]
+        return output[:end] if output[-1] == self._pad_id else output
 
     def _after_turn(
         self, alone: Prompt | None, followed: Prompt, landmark: str
@@ -88,10 +95,10 @@ class Seams:
         text = followed.own_text
         last = "" if alone is None else alone.own_text
         last = last[last.find(landmark) :] if landmark in last else ""
-        body, *stop_and_more = self._any_stop.split(last, maxsplit=1)
+        body, *stop_and_more = self.any_stop.split(last, maxsplit=1)
         if body and text.startswith(body.rstrip(), at):
             at += len(body if text.startswith(body, at) else body.rstrip())
-        elif found := self._any_stop.search(text, at):
+        elif found := self.any_stop.search(text, at):
             at = found.start()
         else:
             raise RequestError("messages", "cannot follow a turn that the template never ends")
@@ -131,7 +138,7 @@ class Seams:
     def _has_control(self, text: str) -> bool:
         return any(token in text for token in self._tokenizer.controls)
 
-    def _encode(self, ids: Sequence[int], prompt: Prompt) -> list[int]:
+    def encode(self, ids: Sequence[int], prompt: Prompt) -> list[int]:
         """As text that follows other tokens, where SentencePiece adds no space."""
         before = TokenSegment((ids[-1],), ())
         return replace(prompt, segments=[before, *prompt.segments]).encode(self._tokenizer)[1:]
@@ -141,38 +148,3 @@ def _unwritten(closing: str, output: str) -> str:
     """`closing`, less the beginning of it with which `output` ends."""
     sizes = range(len(closing), -1, -1)
     return next(closing[size:] for size in sizes if output.endswith(closing[:size]))
-
-
-def stand_in(message: Message, following: Sequence[Json], landmark: str) -> Json:
-    """A turn with the calls that `following` answers. `landmark` is in its text or first call."""
-    calls = [*message.tool_calls, *_failed_calls(message, following)]
-    if not calls:
-        return {"role": "assistant", "content": landmark}
-    calls[0] = ToolCall(calls[0].id, calls[0].name, json.dumps({"text": landmark}))
-    return Message(tool_calls=calls).to_openai()
-
-
-def _failed_calls(message: Message, following: Sequence[Json]) -> list[ToolCall]:
-    """A call for each result that has none: an environment answers a broken call with an error."""
-    answers = takewhile(lambda m: m["role"] != "assistant", following)
-    results = [m for m in answers if m["role"] == "tool"]
-    ids = {call.id for call in message.tool_calls}
-    unmatched = [result for result in results if answered_id(result) not in ids]
-    names = (call.name for call in message.aborted_calls)
-    return [
-        ToolCall(
-            answered_id(result) or f"failed{i}",
-            next(names, None) or result.get("name") or "unknown",
-            "{}",
-        )
-        for i, result in enumerate(unmatched)
-        if i >= len(unmatched) - (len(results) - len(message.tool_calls))
-    ]
-
-
-def shortened(message: Json) -> Json:
-    """A past message without its bulk. A user's text stays, since it can switch thinking off."""
-    if calls := message.get("tool_calls"):
-        empty = [call | {"function": call["function"] | {"arguments": "{}"}} for call in calls]
-        return {"role": "assistant", "content": None, "tool_calls": empty}
-    return message | {"content": "."} if message["role"] in ("assistant", "tool") else message

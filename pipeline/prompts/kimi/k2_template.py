@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from unspool.prompts.history import calls_of, sort_keys, write_arguments
+from unspool.prompts.history import SETTLED_ID, calls_of, sort_keys, write_arguments
 from unspool.prompts.kimi.typescript import declare
 from unspool.prompts.prompt import Prompt, Template
 from unspool.prompts.templates import ChatTemplate
@@ -34,8 +34,11 @@ class KimiTemplate(ChatTemplate):
         return replace(prompt, written_tokens=prompt.written_tokens | _UNWRITTEN)
 
     def history(self, messages: list[Json]) -> list[Json]:
-        """The template shows a call's id and never its name, so the ids must be the model's own."""
         write_arguments(messages)
+        return self.with_own_ids(messages)
+
+    def with_own_ids(self, messages: list[Json]) -> list[Json]:
+        """The template shows a call's id and never its name, so the ids must be the model's own."""
         count = 0
         renamed: dict[str | None, list[str]] = {}
         for message in messages:
@@ -43,6 +46,7 @@ class KimiTemplate(ChatTemplate):
                 renamed = {}  # clients use the same ids again in later turns
             for call in calls_of(message):
                 new = f"functions.{call['function']['name']}:{count}"
+                new = call.get("id", new) if call.get(SETTLED_ID) else new
                 renamed.setdefault(call.get("id"), []).append(new)
                 call["id"], count = new, count + 1
             if message["role"] == "tool" and (ids := renamed.get(message.get("tool_call_id"))):

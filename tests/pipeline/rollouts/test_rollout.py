@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import unspool
 from support import reference, tool
 from support.own_templates import TEMPLATES
+from support.real_templates import real_template_model
 from support.vocabularies import byte_level, kimi, stand_in
 from unspool.formats import learn_format
 from unspool.tokenizers.adapt import tokenizer_of
@@ -24,6 +25,7 @@ REAL = {
     "gpt-oss": "openai-gpt-oss-120b",
     "Llama-3.1-8B": "meta-llama-Llama-3.1-8B-Instruct",
     "kimi_k2": "moonshotai-Kimi-K2-Instruct",
+    "kimi_k2_thinking": "moonshotai-Kimi-K2-Thinking",
 }
 
 
@@ -85,7 +87,7 @@ class TestCanonicalOutput:
         source = TEMPLATES[name].source
         check_equals_rendering(Chat(learn_format(source), source), with_stop)
 
-    @pytest.mark.parametrize("model", ["GLM-4.6", "kimi_k2"])
+    @pytest.mark.parametrize("model", ["GLM-4.6", "kimi_k2_thinking"])
     def test_real_templates(self, model, with_stop):
         check_equals_rendering(real(model), with_stop)
 
@@ -96,6 +98,7 @@ def test_any_tokens_are_kept(turns):
     controls = list(chat.tokenizer.controls.values())
     for ids, is_cut in turns:
         ids = [controls[i % len(controls)] if i > 200 else i for i in ids]
+        ids += [0]  # so that none is padding
         before = chat.rollout.ids + ids
         chat.rollout.add_output(ids, "length" if is_cut else "stop")
         chat.rollout.add_messages([USER])
@@ -184,3 +187,65 @@ def test_the_first_output_may_continue_a_message():
 def test_only_ids_are_an_output(output):
     with pytest.raises(unspool.UsageError, match="token_ids"):
         Chat("kimi_k3").rollout.add_output(output)
+
+
+def kimi_call(number):
+    call = (
+        f"<|tool_call_begin|>functions.f:{number}<|tool_call_argument_begin|>{{}}<|tool_call_end|>"
+    )
+    return f"<|tool_calls_section_begin|>{call}<|tool_calls_section_end|><|im_end|>"
+
+
+def test_a_result_has_the_id_that_was_sampled():
+    chat = real("kimi_k2")
+    for number in (7, 7, 0):
+        result = {"role": "tool", "tool_call_id": f"functions.f:{number}", "content": "r"}
+        assert f"Return of functions.f:{number}" in chat.seam(kimi_call(number), [result])
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(
+    ("end", "pad"),
+    [(K3_END, "[PAD]"), (K3_END, "[EOS]"), (K3_END, "<|end_of_msg|>"), ("", "[PAD]")],
+)
+def test_padding_is_left_out(end, pad, count):
+    tokenizer = tokenizer_of(byte_level((*stand_in("kimi_k3").controls, "[PAD]")))
+    tokenizer.config = {"pad_token": "[PAD]"}
+    rollout = Chat("kimi_k3", tokenizer=tokenizer).rollout
+    message = rollout.add_output(tokenizer.encode(K3_ANSWER + end + pad * count))
+    assert message.content == "Yes"
+    assert tokenizer.decode(compress(rollout.ids, rollout.mask)) == K3_ANSWER + end
+
+
+def test_the_assistants_message_is_not_added_twice():
+    plain, together, apart = (Chat("kimi_k3") for _ in range(3))
+    said = unspool.Message("Hm", "Yes").to_openai()
+    plain.seam(K3_ANSWER + K3_END, [USER])
+    together.seam(K3_ANSWER + K3_END, [said, USER])
+    apart.seam(K3_ANSWER + K3_END, [said])
+    with pytest.raises(unspool.RequestError, match="not the turn"):
+        apart.rollout.add_messages([said | {"content": "No"}])
+    apart.rollout.add_messages([USER])
+    assert plain.rollout.ids == together.rollout.ids == apart.rollout.ids
+
+
+@pytest.mark.parametrize("counts", [(1,) * 16, (0,) * 16, (1, *(0,) * 15, 2)])
+def test_a_long_rollout_equals_rendering(counts):
+    check_equals_rendering(Chat("kimi_k3"), True, counts)
+
+
+@pytest.mark.slow
+def test_old_calls_still_count_where_the_template_numbers_them():
+    model = real_template_model("c4ai-command-a-03-2025")
+    chat = Chat(model.format, model.template.source, model.vocabulary)
+    check_equals_rendering(chat, True, (1, *(0,) * 15, 1))
+
+
+@pytest.mark.slow
+def test_an_old_message_still_switches_thinking_off():
+    model = real_template_model("NVIDIA-Nemotron-Nano-9B-v2")
+    rollout = unspool.Rollout(BODY, model)
+    for text in ("Hi", "/no_think", *["Hi"] * 20):
+        rollout.add_output(model.vocabulary.encode("Yes"))
+        rollout.add_messages([{"role": "user", "content": text}])
+    assert model.vocabulary.decode(rollout.ids).endswith("<think></think>")
