@@ -42,6 +42,7 @@ from unspool.model.turn import Turn, prepare, render, structural_tag
 from unspool.prompts.prompt import Prompt
 from unspool.recordings import record, replay
 from unspool.rollouts.rollout import Rollout
+from unspool.rollouts.training import TrainingSample, training_sample
 from unspool.runtime.compose import Pipeline, map_events
 from unspool.runtime.push import Parser
 from unspool.runtime.runner import Stage, Stream
@@ -82,6 +83,7 @@ __all__ = [
     "Stream",
     "TokenDelta",
     "ToolCall",
+    "TrainingSample",
     "Turn",
     "UnspoolError",
     "Usage",
@@ -103,4 +105,5 @@ __all__ = [
     "replay",
     "settings_for",
     "structural_tag",
+    "training_sample",
 ]

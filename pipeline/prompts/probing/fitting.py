@@ -7,7 +7,7 @@ import hashlib
 import json
 import re
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import pairwise, zip_longest
 
 from unspool.events import RequestError, ToolCall, UsageError
@@ -278,10 +278,13 @@ def _move_preambles(messages: list[Json], habits: Habits) -> Iterator[Json]:
         yield message
 
 
-def written_calls(calls: Sequence[ToolCall], write: CallWriter) -> str:
+def written_calls(
+    calls: Sequence[ToolCall], write: CallWriter, controls: Collection[str] = ()
+) -> str:
     """The format's markers are the prompt's own. Those that a call quotes stay text."""
     blank = write([_blank(call) for call in calls])
-    markers = sorted(written_tokens([blank], ()), key=len, reverse=True)
+    tokens = {token for token in controls if token in blank} or written_tokens([blank], ())
+    markers = sorted(tokens, key=len, reverse=True)
     stand_ins = {marker: f"x{secrets.token_hex(16)}" for marker in markers}
     originals = {stand_in: marker for marker, stand_in in stand_ins.items()}
     hidden = [
