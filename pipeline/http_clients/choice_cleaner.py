@@ -8,6 +8,7 @@ from typing import Final
 from unspool.events import (
     CallAborted,
     CallEnd,
+    ChannelDelta,
     ContentDelta,
     Finish,
     Frame,
@@ -107,7 +108,9 @@ class ChoiceCleaner:
         reasoning, content = self._texts.read(delta)
         entries = self._entries(delta)
         reason = choice.get("finish_reason")
-        if self._turn is None and not (reasoning or content or any(map(_says_more, entries))):
+        refusal = self._refusal(delta)
+        has_text = reasoning or content or refusal
+        if self._turn is None and not (has_text or any(map(_says_more, entries))):
             if reason and self._reason is not None:  # the provider repeats itself
                 choice["finish_reason"] = self._reason
                 return bool(reason != self._reason)
@@ -116,7 +119,7 @@ class ChoiceCleaner:
 
         # The reader gets only what it must understand, so nothing else can trouble it.
         settled, deltas = self._plain.settle() if self._plain else [], self._read_aside()
-        known: Json = {"reasoning": reasoning, "content": content}
+        known: Json = {"reasoning": reasoning, "content": content, "refusal": refusal}
         if entries:
             known["tool_calls"] = self._held.hold(entries)
         ends = self._is_whole or bool(reason)
@@ -165,6 +168,11 @@ class ChoiceCleaner:
             return [{"index": 0, "function": delta["function_call"]}]
         return delta.get("tool_calls") or []
 
+    def _refusal(self, delta: Json) -> str:
+        """It is read only for the caller's stages. Without any, it passes as it came."""
+        refusal = delta.get("refusal")
+        return refusal if self._plan.start_stages and isinstance(refusal, str) else ""
+
     def _read_aside(self) -> list[Frame | TokenDelta]:
         if not self._held.aside:
             return []
@@ -211,7 +219,7 @@ class ChoiceCleaner:
     def _write(
         self, frame: Frame, choice: Json, delta: Json, texts: tuple[str, str], entries: list[Json]
     ) -> bool:
-        reasoning = content = ""
+        reasoning = content = refusal = ""
         calls: list[Json] = []
         finish = None
         for event in frame:
@@ -219,6 +227,8 @@ class ChoiceCleaner:
                 content += event.text
             elif type(event) is ReasoningDelta:
                 reasoning += event.text
+            elif type(event) is ChannelDelta and event.channel == "refusal":
+                refusal += event.text
             elif type(event) is CallEnd:
                 calls += self._held.release(event)
             elif type(event) is CallAborted:
@@ -238,6 +248,8 @@ class ChoiceCleaner:
             changed = self._edits.patch(choice, not self._is_whole, is_last=finish is not None)
             change_copies(choice, delta, texts[0], reasoning)
             change_copies(choice, delta, texts[1], content)
+        if refusal != self._refusal(delta):
+            delta["refusal"], changed = refusal, True
         if reasoning != texts[0]:
             self._texts.write_reasoning(delta, reasoning)
         if content != texts[1]:

@@ -175,3 +175,10 @@ def test_a_redacted_alternative_is_not_in_the_logprobs(other):
     body = sse(chunk(content="Hi", beside={"logprobs": {"content": [entry]}}), chunk("stop"), DONE)
     text = through(body, stages=[partial(redact, pattern=r"sk-\w+")]).text
     assert (other in text) == (other == "Ho")
+
+
+def test_stages_see_a_refusal():
+    body = sse(chunk(refusal="Not s"), chunk(refusal="k-hush"), chunk("stop"), DONE)
+    chunks = chunks_of(through(body, stages=[partial(redact, pattern=r"sk-\w+")]))
+    assert joined(chunks, "refusal") == "Not [redacted]"
+    assert through(body).content == through(body, stages=[hide]).content
