@@ -1,1 +1,1 @@
-"""Learns a format from a chat template. docs/learning.md describes the method."""
+"""Learns a format from a chat template. docs/formats.md describes the method."""

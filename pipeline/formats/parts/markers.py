@@ -26,7 +26,7 @@ _unbounded = re.compile(r"\*|(?<![?}])\+|\{[0-9]*,\}").search
 
 @dataclass(frozen=True)
 class Spelling(Part):
-    """A marker that is more than its text. docs/format-parts.md describes the fields."""
+    """A marker that is more than its text. docs/custom-formats.md describes the fields."""
 
     text: str
     _: KW_ONLY
