@@ -1,5 +1,6 @@
 """The code in the manual runs, and prints what the manual says."""
 
+import asyncio
 import contextlib
 import itertools
 import re
@@ -9,10 +10,13 @@ import sys
 
 import httpx2
 import pytest
+from starlette.responses import JSONResponse
 
 import unspool
 from support import ROOT
+from support.providers import whole
 from support.servers import free_port
+from support.servers import serving as serving_app
 from unspool.cli.formats import describe
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -101,3 +105,12 @@ def test_the_newcomers_client_prints_what_is_shown(tmp_path):
 def test_the_readme_counts_the_formats():
     count = len(unspool.formats.all_formats())
     assert f"[{count} built-in formats]" in (ROOT / "README.md").read_text("utf-8")
+
+
+async def test_the_readmes_client_hides_what_a_provider_leaks(tmp_path, monkeypatch):
+    [client] = [code for kind, code in blocks_of(ROOT / "README.md") if kind == "py"]
+    async with serving_app(JSONResponse(whole(content="<think>Hm.</think>Hello."))) as url:
+        monkeypatch.setenv("OPENAI_BASE_URL", url)
+        monkeypatch.setenv("OPENAI_API_KEY", "dummy-key")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        assert await asyncio.to_thread(run, "-c", client, cwd=tmp_path) == "Hello.\n"
