@@ -38,7 +38,13 @@ _READERS: Final[dict[str, Callable[[bytes, Mapping[str, Any]], Tokenizer]]] = {
 
 
 def load_tokenizer(source: str | os.PathLike[str], *, revision: str | None = None) -> Tokenizer:
-    """Read `tokenizer.json`, `tiktoken.model` or `tekken.json`: a file, or a folder or hub id's."""
+    """Read `tokenizer.json`, `tiktoken.model` or `tekken.json`: a file, or a folder or hub id's.
+
+    The first of those that exists is taken. The chat template is the first of
+    `additional_chat_templates/tool_use.jinja`, `chat_template.jinja`, `tokenizer_config.json` and
+    `chat_template.json`. The tokens at which `generation_config.json` ends a turn are kept as text
+    in `config["end_tokens"]`.
+    """
     read, path = file_reader(source, revision), Path(source).expanduser()
     readers = _READERS
     if path.is_file() and "tekken" in path.name:
