@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncIterable, AsyncIterator, Collection
 
-from unspool.events import Diagnostic, Finish, Frame, Marker, Text
+from unspool.events import ArgumentsDelta, Diagnostic, Finish, Frame, Marker, Text
 from unspool.stages.calls.outbox import CallMode
 from unspool.stages.calls.policy import CallPolicy
-from unspool.stages.calls.reader import MakeReader
+from unspool.stages.calls.reader import MakeReader, Spell, withheld
 from unspool.stages.calls.tally import CallTally
 from unspool.stages.calls.toolbox import UNKNOWN_TOOLS, Toolbox
 from unspool.stages.limits import DEFAULT_LIMITS, Limits
@@ -27,17 +27,30 @@ async def drain_calls(
     A stop string among `closers`, the markers that end calls, counts as written by the model.
     """
     policy, tally = CallPolicy(reader, tools, mode, limits, closers), CallTally()
+    # Most of a call is runs of plain text. The policy says beforehand what each piece of a run will
+    # give, so the pieces leave at once, and it reads them as one when the run ends.
+    run: list[str] = []
+    channel, index, room = "", 0, 0
+    spell: Spell = withheld
     async for frame in frames:
         if len(frame) == 1:
             event = frame[0]
-            if type(event) not in _READ:
+            if type(event) is Text:
+                text = event.text
+                if 0 < (size := len(text)) <= room and event.channel == channel:
+                    room -= size
+                    run.append(text)
+                    if spell is not withheld:
+                        yield [ArgumentsDelta(index, spell(text))]
+                    continue
+            elif type(event) not in _READ:
                 yield frame
                 continue
-            if type(event) is Text:
-                if out := policy.text(event):
-                    yield out
-                continue
-        out = []
+        if run:
+            policy.text(Text("".join(run), channel))
+            run.clear()
+        out: Frame = []
+        room = 0
         for event in frame:
             if type(event) is Text:
                 out += policy.text(event)
@@ -49,5 +62,8 @@ async def drain_calls(
                 if type(event) is Diagnostic:
                     policy.notice(event)
                 out.append(event)
+        if frame and type(event) is Text:
+            channel = event.channel
+            index, spell, room = policy.outlook(channel)
         if out:
             yield list(map(tally.passed, out))

@@ -16,9 +16,11 @@ from unspool.stages.calls.reader import (
     Header,
     Reader,
     ReadHeader,
+    Spell,
     header_from,
     malformed,
     over_limit,
+    withheld,
 )
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.limits import Limits
@@ -45,6 +47,9 @@ class HeaderJsonReader(Reader):
         elif not text.isspace():
             self._trailing_text = True
         return ""
+
+    def spelling(self, channel: str) -> Spell | None:
+        return self._arguments.spelling() if channel == JSON else withheld
 
     def marker(self, marker: Marker) -> Found:
         if self._trailing_text:
@@ -102,6 +107,9 @@ class EnvelopeReader(Reader):
             return self._arguments.text(text)
         self._buffer.append(text)
         return ""
+
+    def spelling(self, channel: str) -> Spell | None:
+        return self._arguments.spelling() if self._streaming and self._arguments else withheld
 
     def marker(self, marker: Marker) -> Found:
         role, char = marker.role, marker.text

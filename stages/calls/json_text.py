@@ -6,12 +6,17 @@ from json.encoder import encode_basestring
 from typing import NoReturn
 
 from unspool.events import Code, Diagnostic, Marker, Role
-from unspool.stages.calls.reader import BadCall, Found, dropped, malformed, over_limit
+from unspool.stages.calls.reader import BadCall, Found, Spell, dropped, malformed, over_limit
 from unspool.stages.lexing.json_tracker import JsonTracker
 
 JSON_SPACE = " \t\n\r"
 quote = encode_basestring
 _STRING_SLIPS = Role.CONTROL_CHARACTER, Role.UNESCAPED
+
+
+def escaped(text: str) -> str:
+    """`text` as it stands inside a JSON string."""
+    return quote(text)[1:-1]
 
 
 def _refuse(constant: str) -> NoReturn:
@@ -65,7 +70,7 @@ def mended(value: str, nesting: int) -> tuple[str, list[Diagnostic]]:
 def _mended_character(role: str, char: str) -> tuple[str, Diagnostic]:
     if role == Role.CONTROL_CHARACTER:
         message = "A JSON string held raw control characters, which were escaped."
-        return quote(char)[1:-1], Diagnostic(Code.CONTROL_CHARACTER, message, char)
+        return escaped(char), Diagnostic(Code.CONTROL_CHARACTER, message, char)
     # The backslash before it has been passed on, so a second one makes that literal.
     message = "A JSON string held backslashes that escape nothing, which were kept."
     return "\\" + char, Diagnostic(Code.IRREGULAR_SYNTAX, message, "\\" + char)
@@ -112,6 +117,9 @@ class JsonArguments:
         if text:
             self._parts.append(text)
         return "" if self._in_a_string else text
+
+    def spelling(self) -> Spell | None:
+        return str if self._parts and not self._in_a_string else None
 
     def marker(self, marker: Marker) -> Found:
         if marker.role == Role.JSON_END and self._in_a_string:

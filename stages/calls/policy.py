@@ -32,7 +32,15 @@ from unspool.events import (
 from unspool.events.lexical import CALL_CHANNELS, STRAY
 from unspool.events.stream import ENGINE_REASONS, NATURAL_REASONS, Span
 from unspool.stages.calls.outbox import CallMode, OpenCall, Outbox, Recovery, SectionWatch
-from unspool.stages.calls.reader import BadCall, Header, MakeReader, malformed, over_limit
+from unspool.stages.calls.reader import (
+    BadCall,
+    Header,
+    MakeReader,
+    Spell,
+    malformed,
+    over_limit,
+    withheld,
+)
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.limits import Limits
 from unspool.stages.router import SLIPS
@@ -76,6 +84,18 @@ class CallPolicy:
             if call.index is not None:
                 return [ArgumentsDelta(call.index, fragment)]
         return []
+
+    def outlook(self, channel: str) -> tuple[int, Spell, int]:
+        """What more text in `channel` will give: its call's index, and how its fragment is spelled.
+
+        That holds until the next marker, and for as many characters as the last number says.
+        """
+        call = self._call
+        if call is None or (spell := call.reader.spelling(channel)) is None:
+            return 0, withheld, 0
+        if call.index is None:
+            return 0, withheld, call.ceiling - call.size
+        return call.index, spell, call.ceiling - call.size
 
     def marker(self, marker: Marker, out: Frame) -> None:
         opens = marker.role == Role.CALL_OPEN

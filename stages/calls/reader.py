@@ -36,6 +36,13 @@ ReadKey: TypeAlias = Callable[[str], Key | None]
 Found: TypeAlias = Iterator[Header | str | Diagnostic]
 """What a reader made out: the call's header, fragments of its arguments, and slips."""
 
+Spell: TypeAlias = Callable[[str], str]
+"""Turns a piece of text into its fragment of the arguments."""
+
+
+def withheld(text: str) -> str:
+    return ""
+
 
 class BadCall(Exception):
     """The call cannot be delivered. `message` holds none of the model's text."""
@@ -77,6 +84,10 @@ class Reader(ABC):
     @abstractmethod
     def text(self, text: str, channel: str) -> str:
         """The next fragment of the arguments, which may be empty."""
+
+    def spelling(self, channel: str) -> Spell | None:
+        """What `text` will give until the next marker, if that depends on each piece alone."""
+        return None
 
     @abstractmethod
     def marker(self, marker: Marker) -> Found:

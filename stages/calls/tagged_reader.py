@@ -17,6 +17,7 @@ from unspool.events import Code, Diagnostic, Marker, Role
 from unspool.events.lexical import GAP, HEADER, JSON, KEY, VALUE
 from unspool.stages.calls.json_text import (
     JsonArguments,
+    escaped,
     mended,
     quote,
     repeated_alike,
@@ -30,9 +31,11 @@ from unspool.stages.calls.reader import (
     Reader,
     ReadHeader,
     ReadKey,
+    Spell,
     dropped,
     header_from,
     malformed,
+    withheld,
 )
 from unspool.stages.calls.shapes import NOT_TEXT, ONE_KIND, Kinds
 from unspool.stages.calls.toolbox import Toolbox
@@ -128,7 +131,7 @@ class TaggedReader(Reader):
         if (value := self._value) is not None:
             value.parts.append(text)
             if value.streams:
-                return quote(text)[1:-1]
+                return escaped(text)
             if value.start is not None:
                 value.start = (value.start + text)[:TELLING_CHARS]
                 value.streams = not may_be_json(value.start)
@@ -137,6 +140,13 @@ class TaggedReader(Reader):
             return self._json.text(text)
         self._buffer.append(text)
         return ""
+
+    def spelling(self, channel: str) -> Spell | None:
+        if (value := self._value) is None:
+            return None if channel == JSON else withheld
+        if value.streams:
+            return escaped
+        return withheld if value.start is None or len(value.start) == TELLING_CHARS else None
 
     def marker(self, marker: Marker) -> Found:
         channel, next_channel = marker.channel, marker.next_channel
