@@ -64,8 +64,10 @@ async def scan(
                 pass
             if type(text) is not str or not text:
                 text = None
-            elif find_break is not None and find_break(text) is None and len(unread) < KEPT_PIECES:
+            elif find_break is not None and find_break(text) is None:
                 unread.append(text)
+                if len(unread) >= KEPT_PIECES:
+                    lexer.passage.condense()
                 skipped += count
                 if delta.logprobs is None and delta.usage is None:
                     yield [Text(text, channel)]

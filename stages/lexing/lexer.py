@@ -13,12 +13,13 @@ In a mode for JSON, a `JsonTracker` reads along, and no marker counts inside a s
 This lexer takes every marker at its word. `QuotingLexer` first asks whether it is only quoted.
 """
 
+from collections.abc import Callable
 from typing import Final
 
 from unspool.events import Diagnostic, Frame, Marker, Role, Text
 from unspool.events.lexical import CALL_CHANNELS, CONTENT, REASONING, VALUE
 from unspool.stages.lexing.json_tracker import JsonTracker
-from unspool.stages.lexing.modes import RESUME, Finder, Mode, Rule, Table
+from unspool.stages.lexing.modes import RESUME, Mode, Rule, Table
 from unspool.stages.lexing.passage import KEPT_PIECES, Passage
 from unspool.stages.lexing.span_tracker import SpanTracker
 from unspool.stages.lexing.terminals import NOTHING
@@ -69,8 +70,8 @@ class Lexer:
         self.held = ""
         self.offset = 0
         """Where `held` begins, counting the text that was fed."""
-        self.find_break: Finder | None = None
-        """Text in which it finds nothing is plain, and need not be fed. None: feed it all."""
+        self.find_break: Callable[[str], object] | None = None
+        """Text in which it finds nothing is plain, and must not be fed. None: feed it all."""
         self.passage = Passage()
         """Plain text that is not fed must be put on its `unread` list."""
 
@@ -86,7 +87,7 @@ class Lexer:
             else:
                 may_be_marker = True
                 if mode.otherwise is None and text[pos] not in mode.starts:
-                    found = mode.find_start(text, pos)
+                    found = mode.patterns.find_start(text, pos)
                     if found is None:
                         pos = size
                         break
@@ -127,7 +128,7 @@ class Lexer:
             if json is None:
                 pos += 1
                 continue
-            pos, role = json.advance(text, pos, mode.starts)
+            pos, role = json.advance(text, pos)
             if role is not None:
                 if start < pos:
                     out.append(Text(text[start:pos], mode.channel))
@@ -145,7 +146,7 @@ class Lexer:
         if pos < size or self.mode.otherwise is not None:
             self.find_break = None
         elif self._json is None:
-            self.find_break = self.mode.find_start
+            self.find_break = self.mode.patterns.find_start
         else:
             self.find_break = self._json.find_break
 
@@ -197,7 +198,8 @@ class Lexer:
 
     def _enter(self, name: str) -> None:
         self.mode = mode = self.table.modes[name]
-        self._json = None if mode.json is None else JsonTracker(self.nesting, mode.json.outline)
+        body = mode.json
+        self._json = None if body is None else JsonTracker(self.nesting, body.outline, mode.starts)
 
 
 def _at_the_end(

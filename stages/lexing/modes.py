@@ -1,6 +1,7 @@
 """A format's syntax as a table: mode -> the markers that count there -> the next mode."""
 
 import re
+import string
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -96,6 +97,18 @@ class Patterns:
         return _reaches_the_end(self._rules, group="?>")
 
     @cached_property
+    def find_start(self) -> Callable[..., re.Match[str] | None]:
+        """Finds where a marker may begin. Line breaks are common, so it also looks past those."""
+        starts = {char: re.escape(char) for rule in self._rules for char in rule.terminal.starts}
+        if "\n" in starts and (plain := "".join(filter(self._is_plain_line, string.printable))):
+            starts["\n"] += f"(?![{re.escape(plain)}])"
+        return re.compile("|".join(starts.values()) or "(?!)").search
+
+    def _is_plain_line(self, char: str) -> bool:
+        pair = "\n" + char
+        return not (self.unfinished.match(pair, partial=True) or self.markers.match(pair))
+
+    @cached_property
     def cut(self) -> "regex.Pattern[str]":
         return _reaches_the_end(rule for rule in self._rules if rule.terminal.tokens)
 
@@ -109,9 +122,6 @@ def _reaches_the_end(rules: Iterable[Rule], group: str = "?:") -> "regex.Pattern
     choices = "|".join(f"(?:{rule.terminal.pattern})" for rule in rules)
     return _compiled(f"({group}{choices})(*FAIL)")
 
-
-Finder: TypeAlias = Callable[..., "re.Match[str] | None"]
-"""A pattern's `search`."""
 
 Verdict: TypeAlias = tuple[bool, Rule | None, int]
 """Whether more input could change the answer; the rule that matches so far; its length."""
@@ -133,15 +143,11 @@ class Mode:
     """A sentence for the diagnostic that a natural stop in this mode leaves."""
     starts: frozenset[str] = field(init=False, repr=False)
     """The characters with which its markers can begin."""
-    find_start: Finder = field(init=False, repr=False)
-    """Finds the next of those."""
     patterns: Patterns = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         starts = frozenset("".join(rule.terminal.starts for rule in self.rules))
-        any_start = re.compile("|".join(map(re.escape, sorted(starts))) or "(?!)")
         object.__setattr__(self, "starts", starts)
-        object.__setattr__(self, "find_start", any_start.search)
         object.__setattr__(self, "patterns", Patterns(self.rules))
 
     def ends_inside_marker(self, rest: str, match: Rule | None) -> bool:

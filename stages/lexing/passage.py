@@ -6,7 +6,7 @@ Markers are rare and words are many. So words are only put on a list, and read w
 import re
 from typing import Final, NamedTuple
 
-KEPT_PIECES: Final = 64
+KEPT_PIECES: Final = 256
 """How many pieces may gather before the owner should `condense` them."""
 _KEPT_CHARS: Final = 2048
 
