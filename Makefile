@@ -17,7 +17,7 @@ ISOLATED := $(ENGINES)/bin/python tests/support/namespace.py \
 	env LLAMA_SERVER=$(LLAMA_SERVER) REAL_MODEL=$(REAL_MODEL) \
 	HF_HUB_CACHE=$(abspath $(ENGINES)/hub) HF_HUB_OFFLINE=1 $(ENGINES)/bin/python
 
-.PHONY: demo test test-engines test-frameworks test-clients test-lowest lint format bench answers costs client-cost fuzz load clean
+.PHONY: demo test test-engines test-frameworks test-clients test-lowest lint format bench answers costs grammar-cost client-cost fuzz load clean
 
 demo: $(VENV)/core-$(SOURCES)
 	@$(BIN)/unspool replay --pace docs/examples/demo.jsonl
@@ -60,6 +60,9 @@ answers: $(ENGINES)/unspool-$(SOURCES) $(LLAMA_SERVER) $(REAL_MODEL)
 
 costs: $(VENV)/dev-$(SOURCES)
 	$(BIN)/python tests/benchmarks/costs.py
+
+grammar-cost: $(VENV)/dev-$(SOURCES)
+	$(BIN)/python tests/benchmarks/grammar_cost.py
 
 client-cost: $(VENV)/dev-$(SOURCES)
 	$(BIN)/python tests/benchmarks/client_cost.py

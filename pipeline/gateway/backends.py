@@ -25,8 +25,8 @@ from unspool.requests.conversation import without_media
 from unspool.requests.image_policy import ImagePolicy
 from unspool.runtime.compose import Pipeline
 from unspool.runtime.inlet import Source
+from unspool.salted_cache import salted
 from unspool.stages.calls.outbox import CallMode
-from unspool.tokenizers.id_cache import salted
 from unspool.wire.protocol import ClientRequest
 
 _BYTES_A_TOKEN: Final = 3
@@ -95,15 +95,16 @@ class EngineBackend:
         self, request: ChatRequest, client_request: ClientRequest
     ) -> tuple[Turn, str | list[int], list[str]]:
         """The turn, its prompt as the engine takes it, and the URLs of its images."""
+        salt = client_request.sampling.get("cache_salt")
         turn = prepare_turn(
-            request,
+            replace(request, cache_salt=salt),
             self.model,
             constrain=True,
             after_reasoning=self.after_reasoning,
             calls=self.calls,
         )
         shown, images = self.images.for_engine(turn.prompt)
-        with salted(client_request.sampling.get("cache_salt")):
+        with salted(salt):
             return turn, engine_prompt(turn, shown), images
 
     def _sampling_defaults(self, has_images: bool) -> Json:

@@ -15,6 +15,8 @@ MAX_SIZE: Final = 2_000_000
 """The characters that the values of one grammar may take, with ten for each step of reading."""
 MAX_COMPILING: Final = 15_000
 """About the milliseconds that its constrained strings may take to compile. The rest are free."""
+MAX_STRINGS: Final = 2_000_000
+"""The characters that those strings may take. The rest are loosened, and may take as many again."""
 INTEGER: Final[Json] = {"type": "json_schema", "json_schema": {"type": "integer"}}
 
 _SPECIAL: Final = {code: f"\\u{code:04x}" for code in (*range(32), *b'"\\\x7f')}
@@ -25,11 +27,12 @@ _optional_group = re.compile(r"(\\.|\[(?:\\.|[^]])*\])|\)\?\??").sub
 class Budget:
     """What is left for one grammar, over all its tools."""
 
-    def __init__(self) -> None:
-        self.field = "tools"
+    def __init__(self, field: str = "tools") -> None:
+        self.field = field
         """The part of the request that is being worked on."""
         self.size: float = MAX_SIZE
         self.compiling: float = MAX_COMPILING
+        self.strings = MAX_STRINGS
         self.counted: set[Hashable] = set()
         """The strings that `compiling` has paid for. xgrammar compiles equal rules once."""
 
@@ -67,17 +70,19 @@ def closed_by_next(rule: Callable[[str], str]) -> Json:
 class Rules:
     """The rules of one `grammar` node."""
 
-    def __init__(self, budget: Budget) -> None:
-        self._budget = budget
+    def __init__(self, budget: Budget, prefix: str = "r") -> None:
+        self._budget, self._prefix = budget, prefix
+        self.paragraphs: dict[str, str] = {}
+        """Rules that were written apart and refer to no others, by the prefix of their names."""
         self._lines: list[str] = []
         self._names: dict[Hashable, str] = {}
         self._waiting: list[tuple[str, Callable[[], Json]]] = []
 
     def __bool__(self) -> bool:
-        return bool(self._names)
+        return bool(self._names or self.paragraphs)
 
     def name(self, key: Hashable) -> str:
-        return self._names.setdefault(key, f"r{len(self._names)}")
+        return self._names.setdefault(key, f"{self._prefix}{len(self._names)}")
 
     def define(self, name: str, body: str) -> str:
         self._lines.append(f"{name} ::= {body}\n")
@@ -104,7 +109,11 @@ class Rules:
         while self._waiting:
             name, build = self._waiting.pop()
             self.define(name, self._write(build()))
-        return {"type": "grammar", "grammar": "".join(self._lines)}
+        return {"type": "grammar", "grammar": "\n".join([*self.paragraphs.values(), self.text])}
+
+    @property
+    def text(self) -> str:
+        return "".join(self._lines)
 
     def _write(self, node: Json) -> str:
         match node["type"]:

@@ -7,11 +7,13 @@ Some builds of llama-server write free text if they cannot read a grammar, so th
 what they read: no `_` in a name, no empty class, and only small counts, each of a single item.
 """
 
+import hashlib
 import re
-from collections.abc import Hashable, Iterable, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Hashable, Iterable
+from functools import lru_cache
 from json import loads
 from re import _parser  # type: ignore[attr-defined]
+from sys import getsizeof
 from typing import Any, Final
 
 from unspool.grammars import tags
@@ -20,6 +22,7 @@ from unspool.grammars.automata import EVERY, Automaton, Chars, State, characters
 from unspool.grammars.ebnf import flatten, literal
 from unspool.grammars.quoting import character_class
 from unspool.requests.chat_request import Json
+from unspool.salted_cache import SaltedCache
 
 _MAX_COUNT: Final = 256
 """llama.cpp makes a rule for each step of a count, and refuses counts from 2,000 on."""
@@ -30,17 +33,7 @@ _ebnf_tokens = re.compile(
     rf"Regex\({_LITERAL}\)|TagDispatch\(excludes=\((?:{_LITERAL},)*\)\)|\(= .*"
     rf"|{_LITERAL}|\[(?:\\.|[^]\\])*\]|\{{\d+,\d*\}}|\w+|\S"
 ).findall
-
-
-class StructuralTag(dict[str, Any]):
-    """A grammar: the JSON that xgrammar reads, which can also give itself as GBNF."""
-
-    triggers: Sequence[str] = ()
-    """Control tokens at the first of which it starts. Only llama-server can wait for one."""
-
-    @cached_property
-    def gbnf(self) -> str:
-        return to_gbnf(self)
+_paragraphs: Final = SaltedCache[tuple[str, str]](16_000_000)
 
 
 def to_gbnf(structural_tag: Json) -> str:
@@ -53,7 +46,8 @@ def to_gbnf(structural_tag: Json) -> str:
 class _Writer:
     """Its methods give an item: a name, a literal or a class, which needs no brackets anywhere."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "r") -> None:
+        self._prefix = prefix
         self.lines: list[str] = []
         self._items: dict[Hashable, str] = {}
         self._count = 0
@@ -96,7 +90,7 @@ class _Writer:
 
     def _new_name(self) -> str:
         self._count += 1
-        return f"r{self._count}"
+        return f"{self._prefix}{self._count}"
 
     def _define(self, name: str, body: str) -> str:
         self.lines.append(f"{name} ::= {body.replace(_ITSELF, name)}\n")
@@ -165,13 +159,23 @@ class _Writer:
         return self._row(row)
 
     def _ebnf(self, grammar: str) -> str:
-        """The rules that `ebnf` wrote. One that is used before its line cannot be shared."""
-        names: dict[str, str] = {}
-        for line in grammar.removesuffix("\n").split("\n"):
+        """The rules that `ebnf` wrote: a paragraph for each string, and one for all the rest."""
+        *strings, rest = grammar.removesuffix("\n").split("\n\n")
+        names = {}
+        for paragraph in strings:
+            if (key := ("paragraph", paragraph)) not in self._items:
+                self._items[key], lines = _converted(paragraph)
+                self.lines.append(lines)
+            names[_last_name(paragraph)] = self._items[key]
+        return self.paragraph(rest, names)["root"]
+
+    def paragraph(self, rules: str, names: dict[str, str]) -> dict[str, str]:
+        """Adds the rules' new names to `names`. One that is used before its line is not shared."""
+        for line in rules.split("\n"):
             own, _, text = line.partition(" ::= ")
             body = self._ebnf_body(text, own, names)
             names[own] = self._define(names[own], body) if own in names else self._rule(body)
-        return names["root"]
+        return names
 
     def _ebnf_body(self, text: str, own: str, names: dict[str, str]) -> str:
         groups: list[list[str]] = [[]]
@@ -201,6 +205,20 @@ class _Writer:
             elif not token.startswith("(="):  # a lookahead only makes xgrammar faster
                 row.append(_class(EVERY) if token == "[^]" else token)
         return " ".join(groups[0])
+
+
+def _converted(paragraph: str) -> tuple[str, str]:
+    """The name of a string's rule, and the lines that it needs, which fit into any grammar."""
+
+    def convert() -> tuple[str, str]:
+        writer = _Writer(f"s{hashlib.sha256(paragraph.encode()).hexdigest()[:10]}r")
+        return writer.paragraph(paragraph, {})[_last_name(paragraph)], "".join(writer.lines)
+
+    return _paragraphs.once(paragraph, convert, lambda made: getsizeof(paragraph + made[1]) + 500)
+
+
+def _last_name(paragraph: str) -> str:
+    return paragraph[paragraph.rfind("\n") + 1 :].partition(" ")[0]
 
 
 @lru_cache(maxsize=128)

@@ -27,6 +27,14 @@ class Quoting:
     """A letter, and how many hex digits follow it."""
 
     @cached_property
+    def description(self) -> str:
+        return ascii(self)
+
+    @cached_property
+    def _unwritten_chars(self) -> Chars:
+        return chars(self.unwritten)
+
+    @cached_property
     def unwritten(self) -> str:
         return self.forbidden + "".join(marker for marker in self.excludes if len(marker) == 1)
 
@@ -41,7 +49,7 @@ class Quoting:
 
     def plain(self, ranges: Chars) -> Chars:
         """Those of the characters that can stand as they are."""
-        return without(ranges, chars(self.unwritten))
+        return without(ranges, self._unwritten_chars)
 
     def escape_pattern(self, ranges: Chars) -> str:
         """What may follow a backslash to stand for one of the characters; empty if nothing may."""
@@ -49,8 +57,11 @@ class Quoting:
 
     def spellings(self, text: str) -> list[str]:
         """`text` as it is usually written, with and without escapes for what is not ASCII."""
+        is_plain = set(text).isdisjoint(self.unwritten)
         if not self.escapes:
-            written = [text] if set(text).isdisjoint(self.unwritten) else []
+            written = [text] if is_plain else []
+        elif is_plain and text.isascii() and text.isprintable() and not self._has_marker(text):
+            return [self.opening + text + self.closing]
         else:
             firsts = "".join(marker[0] for marker in self.markers if marker in text)
             hidden = {*self.unwritten, *firsts}
@@ -59,8 +70,11 @@ class Quoting:
                 for keep in (is_encodable, str.isprintable, str.isascii)
                 for python in {False, len(self.hex_escapes) > 1}
             ]
-        usable = (w for w in written if is_encodable(w) and not any(m in w for m in self.markers))
+        usable = (w for w in written if is_encodable(w) and not self._has_marker(w))
         return [self.opening + spelling + self.closing for spelling in dict.fromkeys(usable)]
+
+    def _has_marker(self, text: str) -> bool:
+        return any(map(text.__contains__, self.markers))
 
     def _escape(self, char: str, python: bool) -> str:
         letter = dict(self.escapes).get(char)

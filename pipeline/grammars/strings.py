@@ -13,7 +13,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from sys import getsizeof
 from typing import Final, NamedTuple
+from zlib import crc32
 
 from unspool.grammars import tags
 from unspool.grammars.automata import (
@@ -34,9 +36,18 @@ from unspool.grammars.automata import (
     spans,
     without,
 )
-from unspool.grammars.ebnf import Budget, Rules, closed_by_next, literal
+from unspool.grammars.ebnf import (
+    MAX_COMPILING,
+    MAX_SIZE,
+    MAX_STRINGS,
+    Budget,
+    Rules,
+    closed_by_next,
+    literal,
+)
 from unspool.grammars.quoting import Quoting, character_class
 from unspool.requests.chat_request import Json
+from unspool.salted_cache import SaltedCache
 from unspool.stages.calls.shapes import Shape
 
 EXACT_LENGTH: Final = 64
@@ -47,6 +58,7 @@ _MAX_STEPS: Final = 30_000
 """The work of making one automaton."""
 _MAX_COST: Final = 2_200
 """About the milliseconds that one string may take to compile."""
+_LETTERS: Final = str.maketrans("0123456789", "ABCDEFGHIJ")
 _NEVER_ESCAPED: Final = spans("  -.0:AZ__az")
 
 _DATE: Final = (
@@ -88,42 +100,99 @@ class Text(NamedTuple):
         return self._replace(unlike=words and f"^({words}){padding}$", bare=bare)
 
 
+class _Paragraph(NamedTuple):
+    """All the rules for one string, with what they cost. The last is `name`."""
+
+    name: str
+    rules: str
+    size: float
+    compiling: float
+
+
+_paragraphs: Final = SaltedCache[_Paragraph](16_000_000)
+
+
 class Strings:
+    """The strings of one `grammar` node. The same few come up in most tools, so they are kept."""
+
     def __init__(self, rules: Rules, budget: Budget) -> None:
         self._rules, self._budget = rules, budget
-        self._made: dict[Hashable, str] = {}
+        self._made: dict[tuple[Text, Quoting], str] = {}
 
     def rule(self, text: Text, quoting: Quoting) -> str:
         """The rule for a whole string, from its opening to its closing."""
-        if (text, quoting) not in self._made:
-            body = self._body(text, quoting)
-            opened = f"{literal(quoting.opening)} {body}" if quoting.opening else body
-            self._made[text, quoting] = self._rules.rule(opened)
-        return self._made[text, quoting]
+        budget, string = self._budget, (text, quoting)
+        if (name := self._made.get(string)) is not None:
+            return name
+        is_paid = string in budget.counted
+        is_affordable = budget.strings > 0 and (is_paid or budget.compiling > 0)
+        bare = Text(unlike=text.unlike, bare=text.bare)
+        if budget.strings < -MAX_STRINGS and text != bare:
+            return self.rule(bare, quoting)
+        paragraph = self._paragraph(text, quoting, is_affordable)
+        if text != bare or paragraph.compiling:
+            budget.strings -= int(paragraph.size)
+        else:
+            budget.spend(paragraph.size)
+        if is_affordable and not is_paid:
+            budget.counted.add(string)
+            budget.compiling -= paragraph.compiling
+        return self._made.setdefault(string, paragraph.name)
+
+    def _paragraph(self, text: Text, quoting: Quoting, is_affordable: bool) -> _Paragraph:
+        """Adds it to the rules. Its names come from the string, and so are the same in any tool."""
+        key = f"{text!a} {quoting.description} {is_affordable}"
+        prefix = str(crc32(key.encode()) % 1000).translate(_LETTERS)
+        while prefix in self._rules.paragraphs:
+            prefix += "X"
+        paragraph = _paragraphs.once(
+            (key, prefix),
+            lambda: _Writer(prefix, self._budget.field, is_affordable).paragraph(text, quoting),
+            lambda made: getsizeof(made.rules) + len(key) + 500,
+        )
+        self._rules.paragraphs[prefix] = paragraph.rules
+        return paragraph
 
     def unclosed(self, text: Text, quoting: Quoting) -> Json:
         """A string that is ended by whatever constant follows it."""
         self._rules.name(text)  # there will be rules, although they are made later
         return closed_by_next(lambda closing: self.rule(text, replace(quoting, closing=closing)))
 
+
+class _Writer:
+    """Writes one string. Unless `is_affordable`, it makes no automaton that it can do without."""
+
+    def __init__(self, prefix: str, field: str, is_affordable: bool) -> None:
+        self._budget, self._is_affordable = Budget(field), is_affordable
+        self._rules = Rules(self._budget, prefix)
+        self._made: dict[Hashable, str] = {}
+
+    def paragraph(self, text: Text, quoting: Quoting) -> _Paragraph:
+        body, budget = self._body(text, quoting), self._budget
+        opened = f"{literal(quoting.opening)} {body}" if quoting.opening else body
+        name = self._rules.define(self._rules.name(text), opened)
+        spent = MAX_SIZE - budget.size, MAX_COMPILING - budget.compiling
+        return _Paragraph(name, self._rules.text, *spent)
+
     def _body(self, text: Text, quoting: Quoting) -> str:
         if text == Text():
             return self._free(quoting)
-        if (text.patterns or text.unlike) or (text.most or 0) <= EXACT_LENGTH >= text.least:
+        is_short = (text.most or 0) <= EXACT_LENGTH >= text.least
+        can_count = text.most and not (self._is_affordable or text.bare)
+        if text.patterns or text.unlike or (is_short and not can_count):
             return self._constrained(text, quoting, self._free(quoting))
-        least = text.least if text.least <= EXACT_LENGTH else 0
+        least = text.least if text.least <= EXACT_LENGTH and self._is_affordable else 0
         rest = self._counted(text.least - least, text.most and text.most - least, quoting)
         return self._constrained(Text(least=least), quoting, rest) if least else rest
 
     def _constrained(self, text: Text, quoting: Quoting, rest: str) -> str:
         """`rest` is the rule for what follows, once the constraints are met."""
-        budget, paid = self._budget, (text, quoting) in self._budget.counted
-        budget.counted.add((text, quoting))
-        for looser, max_count, exact in _loosenings(text) if paid or budget.compiling > 0 else ():
+        budget = self._budget
+        for looser, max_count, exact in _loosenings(text) if self._is_affordable else ():
             with suppress(Unenforceable):
                 automaton = _automaton(looser, quoting, max_count, exact, self._limited())
                 if (cost := _cost(automaton)) <= _MAX_COST:
-                    budget.compiling -= 0 if paid else cost
+                    budget.compiling -= cost
                     return self._states(automaton, quoting, rest)
         # What makes a key a key is kept at any cost.
         with suppress(Unenforceable):

@@ -1,9 +1,12 @@
 """The nodes of xgrammar's structural tags, as plain dicts."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Final
 
 from unspool.requests.chat_request import Json
+
+_FEW: Final = 200
+"""Up to so many choices, comparing each pair is quicker than writing them all out."""
 
 
 def const(text: str) -> Json:
@@ -40,10 +43,12 @@ def sequence(*parts: Json | str | None) -> Json:
     elements: list[Json] = []
     for part in filter(None, parts):
         node = const(part) if isinstance(part, str) else part
-        for item in node["elements"] if node["type"] == "sequence" else [node]:
-            if item["type"] == "const_string" and elements and elements[-1]["type"] == item["type"]:
+        for item in node["elements"] if node["type"] == "sequence" else (node,):
+            if item["type"] != "const_string":
+                elements.append(item)
+            elif elements and elements[-1]["type"] == "const_string":
                 elements[-1] = const(elements[-1]["value"] + item["value"])
-            elif item != const(""):
+            elif item["value"]:
                 elements.append(item)
     if len(elements) > 1:
         return {"type": "sequence", "elements": elements}
@@ -51,7 +56,10 @@ def sequence(*parts: Json | str | None) -> Json:
 
 
 def any_of(choices: Iterable[Json]) -> Json:
-    elements = list({repr(choice): choice for choice in choices}.values())
+    elements = list(choices)
+    # Nodes that are equal may still differ in the order of a schema's keys, which `repr` shows.
+    if len(elements) > _FEW or sum(map(elements.count, elements)) > len(elements):
+        elements = list({repr(choice): choice for choice in elements}.values())
     return elements[0] if len(elements) == 1 else {"type": "or", "elements": elements}
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from unspool.events import RequestError, UsageError
 from unspool.formats import Format
 from unspool.formats.parts.sides import Opening
-from unspool.grammars.gbnf import StructuralTag
 from unspool.grammars.grammar_request import GrammarRequest, needs_grammar
+from unspool.grammars.kept import StructuralTag
 from unspool.model.loading import Model, ModelSource, load
 from unspool.model.stock_stages import Origin, stock_pipeline
 from unspool.model.stream_setup import Setup

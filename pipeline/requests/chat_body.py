@@ -31,6 +31,7 @@ class _Body(_Ending):
     tools: list[Any] = []
     chat_template_kwargs: Json = {}
     response_format: _ResponseFormat | None = None
+    cache_salt: str | None = None
 
 
 def read_request(request: Mapping[str, Any]) -> ChatRequest:
@@ -68,6 +69,7 @@ def read_request(request: Mapping[str, Any]) -> ChatRequest:
         parallel_tool_calls=rules.parallel_tool_calls,
         response_format=format.type,
         response_schema=_schema(format.json_schema) if format.type == "json_schema" else None,
+        cache_salt=fields.cache_salt,
         conversation=conversation,
         top_level_tools=top_level,
         thinking=thinking,

@@ -110,6 +110,8 @@ class OutputRules(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     parallel_tool_calls: bool = True
     response_format: Literal["text", "json_object", "json_schema"] = "text"
     response_schema: Any = None
+    cache_salt: str | None = None
+    """Only requests with the same salt share a grammar that is kept."""
 
     @property
     def at_most_one_call(self) -> bool:

@@ -52,7 +52,7 @@ def constrain(request: Any, model: Model, may_call: bool, opening: Opening) -> N
             raise RequestError("tool_choice", "cannot require a call under this output constraint")
         else:
             return
-    tag = grammar_for(rules, model, opening)
+    tag = grammar_for(replace(rules, cache_salt=request.cache_salt), model, opening)
     if tag is None:
         return
     request.structured_outputs = StructuredOutputsParams(structural_tag=json.dumps(tag))

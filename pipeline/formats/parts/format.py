@@ -17,10 +17,11 @@ from unspool.formats.parts.second_shape import both_shapes, can_be_told_apart
 from unspool.formats.parts.sides import Calls, Channels, Opening, entries_of, modes_of
 from unspool.formats.parts.think_tags import ThinkTags
 from unspool.formats.parts.versions import VERSION, upgraded
-from unspool.grammars.gbnf import StructuralTag
 from unspool.grammars.grammar_request import GrammarRequest
+from unspool.grammars.kept import StructuralTag, kept
 from unspool.part import Part, from_data, to_data
 from unspool.prompts.prompt import Renderer
+from unspool.requests.chat_request import Json
 from unspool.stages.calls.reader import MakeReader, Reader
 from unspool.stages.calls.toolbox import Toolbox
 from unspool.stages.lexing.modes import Rule, Table
@@ -118,6 +119,9 @@ class Format(Part):
         if self.dialects is not None:
             dialect = self.dialects.default if request.dialect is None else request.dialect
             return self.in_dialect(dialect).structural_tag(request)
+        return kept(self, request, lambda: self._grammar(request))
+
+    def _grammar(self, request: GrammarRequest) -> Json:
         if request.must_call and self.calls is None:
             raise RequestError("tool_choice", f"cannot require a call: {self.name} has no calls")
         opens_reasoning = self.start is Start.CONTENT and request.may_reason
@@ -129,7 +133,7 @@ class Format(Part):
             node = calls.grammar(request)
         else:
             node = self.channels.grammar(request, calls)
-        return StructuralTag(type="structural_tag", format=node)
+        return {"type": "structural_tag", "format": node}
 
     def guide(self, controls: Container[str]) -> StructuralTag | None:
         """A grammar for a turn that demands none. It starts at a control token that opens calls."""

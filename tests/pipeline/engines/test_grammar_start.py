@@ -10,6 +10,7 @@ from support import tool
 from support.gateways import CALLING, gateway
 from unspool.engines import Sglang
 from unspool.engines.vllm import _UNLIKELY_TEXT
+from unspool.grammars.arguments import ValueGrammars
 
 BODY = {
     "messages": [{"role": "user", "content": "Hi"}],
@@ -38,6 +39,19 @@ async def test_vllm_is_tried_once(held, flag):
         await ask(url)
     assert grammar(held) != grammar(not held)
     assert [body["response_format"] for _, body in engine.requests[1:]] == [grammar(held)] * 3
+
+
+async def test_choices_share_their_grammars_and_salts_do_not(monkeypatch):
+    built, build = [], ValueGrammars.tagged_arguments
+    monkeypatch.setattr(
+        ValueGrammars, "tagged_arguments", lambda *a, **k: built.append(a) or build(*a, **k)
+    )
+    async with gateway("Let me think", CALLING) as (url, engine):
+        engine.version = "0.35.0"
+        await ask(url, n=8, cache_salt="eight choices")
+        for_eight = len(built)
+        await ask(url, cache_salt="one choice")
+    assert len(built) == 2 * for_eight > 0
 
 
 @pytest.mark.parametrize("flag", [False, True])

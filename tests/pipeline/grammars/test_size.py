@@ -72,3 +72,13 @@ def test_the_parser_reads_a_schema_as_the_grammar_does():
     )
     message = unspool.pipeline_for("glm", tools=tools, thinking=False).parse(text)
     assert message.tool_calls[0].arguments == arguments
+
+
+@every_syntax
+@pytest.mark.parametrize("lengths", [[32] * 100, range(30, 130)], ids=["alike", "different"])
+def test_many_short_strings_are_not_refused(model, lengths):
+    schemas = ({"properties": {"a": {"type": "string", "maxLength": most}}} for most in lengths)
+    tools = [{"name": f"t{n}", "parameters": schema} for n, schema in enumerate(schemas)]
+    body = {"messages": [{"role": "user", "content": "?"}], "tool_choice": "required"}
+    grammar = unspool.structural_tag(body | {"tools": tools}, model)
+    assert max(len(json.dumps(grammar)), len(grammar.gbnf)) < 4_000_000
