@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from unspool.events import RequestError, UsageError
 from unspool.formats.parts.format import Format
+from unspool.formats.parts.think_tags import think_tags
 from unspool.formats.registry import format_by_id, misspelt_format, named_format
 from unspool.hosted.leading_tags import PROMPTED_TAGS
 from unspool.identity_cache import once_per_object
@@ -81,6 +82,18 @@ def hosted_model(model: ModelSource | None) -> Model:
         return load(model)
     name = model[-_LONGEST_ID:] if isinstance(model, str) else ""
     return replace(_model_of(_format_of(name)), name=name or _UNKNOWN.name)
+
+
+def with_reasoning(model: Model) -> Model:
+    """For a caller who says that it reasons. With no markers of its own, it gets the usual ones."""
+    if model.format.reasoning_markers is not None:
+        return model
+    return replace(model, format=_with_think_tags(model.format))
+
+
+@once_per_object
+def _with_think_tags(format: Format) -> Format:
+    return format.replace(channels=think_tags(), prompt=None)
 
 
 def _format_of(id: str) -> Format:

@@ -20,6 +20,7 @@ def http_client(
     *,
     stages: Iterable[Stage] = (),
     record: str | os.PathLike[str] | None = None,
+    starts_in_reasoning: bool = False,
     transport: "httpx2.BaseTransport | None" = None,
     **options: Any,
 ) -> "httpx2.Client":
@@ -29,11 +30,13 @@ def http_client(
         model: Whose syntax to read, in place of the model that each request names.
         stages: They run on the cleaned events of each choice.
         record: A folder, which gets a file of each response as the provider sent it.
+        starts_in_reasoning: The endpoint streams reasoning as `content`, with no opening tag.
         transport: What sends the requests. It and `options` are those of `httpx2.Client`.
     """
     with needs_extra("client"):
         from unspool.http_clients.clients import CleaningClient, Cleanup
-    return CleaningClient(Cleanup(model, stages, record), transport=transport, **options)
+    cleanup = Cleanup(model, stages, record, starts_in_reasoning)
+    return CleaningClient(cleanup, transport=transport, **options)
 
 
 def async_http_client(
@@ -41,10 +44,12 @@ def async_http_client(
     *,
     stages: Iterable[Stage] = (),
     record: str | os.PathLike[str] | None = None,
+    starts_in_reasoning: bool = False,
     transport: "httpx2.AsyncBaseTransport | None" = None,
     **options: Any,
 ) -> "httpx2.AsyncClient":
     """Like `http_client`, for asyncio and trio. Its stages may await."""
     with needs_extra("client"):
         from unspool.http_clients.clients import AsyncCleaningClient, Cleanup
-    return AsyncCleaningClient(Cleanup(model, stages, record), transport=transport, **options)
+    cleanup = Cleanup(model, stages, record, starts_in_reasoning)
+    return AsyncCleaningClient(cleanup, transport=transport, **options)

@@ -11,7 +11,7 @@ import httpx2
 from msgspec.structs import replace
 
 from unspool.events import UsageError
-from unspool.hosted.request_setup import hosted_model, hosted_setup, local_model
+from unspool.hosted.request_setup import hosted_model, hosted_setup, local_model, with_reasoning
 from unspool.http_clients.choice_cleaner import Plan
 from unspool.http_clients.completions import StreamCleaner, clean_whole, error_body
 from unspool.http_clients.exact_json import loads
@@ -44,7 +44,9 @@ class Cleanup:
         model: ModelSource | None,
         stages: Iterable[Stage],
         record: str | os.PathLike[str] | None,
+        starts_in_reasoning: bool,
     ) -> None:
+        self._starts_in_reasoning = starts_in_reasoning
         self._model = None if model is None else local_model(model)
         self._stages = Pipeline(*([stages] if callable(stages) else stages)).stages
         self._folder = None if record is None else Path(record).absolute()
@@ -56,8 +58,12 @@ class Cleanup:
         kind = response.headers.get("content-type", "").lower()
         is_stream = "event-stream" in kind or (asked.get("stream") is True and "json" not in kind)
         model = self._model or hosted_model(str(asked.get("model")))
+        if self._starts_in_reasoning:
+            model = with_reasoning(model)
         setup = hosted_setup(model, *map(asked.get, ("tools", "tool_choice", "messages")))
         setup = replace(setup, keeps_given_calls=True, taken_ids=_call_ids(asked.get("messages")))
+        if self._starts_in_reasoning:
+            setup = replace(setup, opening="reasoning")
         file = None
         if self._folder is not None:
             file = ProviderFile(self._folder)

@@ -29,6 +29,7 @@ from unspool.events import (
     TokenDelta,
     UsageError,
 )
+from unspool.formats.parts.sides import Opening
 from unspool.hosted.cleaning import cleaning_pipeline
 from unspool.hosted.request_setup import hosted_setup
 from unspool.model.loading import Model, ModelSource, load, load_offline
@@ -134,7 +135,10 @@ class Recording:
 def replay_pipeline(recording: Recording, setup: Setup) -> Pipeline:
     """The stock stages for raw output, and those of `clean_chat` for a parsed chat."""
     if recording.request is not None:
-        return cleaning_pipeline(replace(setup, opening="turn"), recording.request.is_whole)
+        opening: Opening = "reasoning" if recording.request.setup.opening == "reasoning" else "turn"
+        if setup.model.format.reasoning_markers is None:  # it is replayed as another format
+            opening = "turn"
+        return cleaning_pipeline(replace(setup, opening=opening), recording.request.is_whole)
     is_parsed = recording.chat is not None
     if recording.may_be_parsed:
         text = "".join(delta.text or "" for _, delta in recording.steps)

@@ -182,3 +182,13 @@ def test_stages_see_a_refusal():
     chunks = chunks_of(through(body, stages=[partial(redact, pattern=r"sk-\w+")]))
     assert joined(chunks, "refusal") == "Not [redacted]"
     assert through(body).content == through(body, stages=[hide]).content
+
+
+@pytest.mark.parametrize("model", ["qwen/qwen3-235b-a22b-thinking-2507", "openrouter/auto"])
+def test_an_endpoint_that_streams_reasoning_with_no_opening_tag(model, tmp_path):
+    body = sse(*(chunk(content=t) for t in ("Hm", ".</th", "ink>Hi", ".")), chunk("stop"), DONE)
+    chunks = chunks_of(through(body, model=model, starts_in_reasoning=True, record=tmp_path))
+    assert (joined(chunks, "reasoning"), joined(chunks)) == ("Hm.", "Hi.")
+    [file] = tmp_path.iterdir()
+    message = anyio.run(unspool.collect, unspool.replay(file))
+    assert (message.reasoning, message.content) == ("Hm.", "Hi.")
