@@ -2,7 +2,7 @@
 
 This process plays the engine and the clients, so one clock times each token from the one to the
 other. Every stream is paced, as a real engine's is. Half the clients leave midway.
-Before that, `load_cost` compares the CPU of a token with the first release's and a bare relay's.
+Before that, `load_cost` compares the CPU of a token with the last release's and a bare relay's.
 After it, `load_limits` tries the largest requests and the most streams.
 """
 
@@ -30,8 +30,6 @@ CALL = (
     '<|open|>argument key="n" type="number"<|sep|>%d<|close|>argument<|sep|>'
     "<|close|>call<|sep|><|close|>tools<|sep|><|close|>message<|sep|>"
 )
-SCHEMA = {"type": "object", "properties": {"n": {"type": "number"}}}
-TOOL = {"type": "function", "function": {"name": "f", "parameters": SCHEMA}}
 HEADERS = "host: -\r\nconnection: close\r\n"
 TOKEN = re.compile(rb'"(?:text|content)": ?"((?: \d+)+)"')
 
@@ -97,7 +95,7 @@ class Load:
         """Whether all that it read was right."""
         await asyncio.sleep(stream * self.options.ramp / self.options.streams)
         messages = [{"role": "user", "content": f"stream-{stream}"}]
-        request = {"messages": messages, "tools": [TOOL], "reasoning_effort": "none"}
+        request = {"messages": messages, "tools": [load_cost.TOOL], "reasoning_effort": "none"}
         body = json.dumps(request | {"stream": True})
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         head = f"POST /v1/chat/completions HTTP/1.1\r\n{HEADERS}content-length: {len(body)}"

@@ -1,20 +1,22 @@
-"""The CPU that a token costs in the gateway, in the first release's, and in a bare relay.
+"""The CPU that a token costs in the gateway, in the last release's, and in a bare relay.
 
 The streams move in step, as in an engine's batch: the next step is sent when every client has the
 last one. So each read holds exactly one step, however slow the process under test is.
 """
 
 import asyncio
+import itertools
 import json
 import re
 import statistics
 import subprocess
+from contextlib import closing, suppress
 from pathlib import Path
 
-RELEASE = "34954c3"
+RELEASE = "9dbd369"
 STREAMS, TOKENS = 64, 400
-TARGETS = {1: 3, 4: 6}
-"""For so many events a read, how many times cheaper than the release a token should be."""
+SCHEMA = {"type": "object", "properties": {"n": {"type": "number"}}}
+TOOL = {"type": "function", "function": {"name": "f", "parameters": SCHEMA}}
 TEXT = re.compile(rb'"(?:text|content)":"( [ \d]+)"')
 
 
@@ -67,11 +69,14 @@ class InStep:
         self.steps, self.barrier = [], None
 
     async def engine(self, reader, writer):
-        head = await reader.readuntil(b"\r\n\r\n")
-        if head.startswith(b"GET"):
-            writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
-            return writer.close()
-        await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+        """It keeps a connection open for as long as the other side does, as real engines do."""
+        with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
+            while not (head := await reader.readuntil(b"\r\n\r\n")).startswith(b"GET"):
+                await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+                await self.generate(writer)
+            writer.write(b"HTTP/1.1 404 -\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
+
+    async def generate(self, writer):
         writer.write(
             b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n"
             b"transfer-encoding: chunked\r\n\r\n"
@@ -81,11 +86,11 @@ class InStep:
             writer.write(step)
         await self.barrier.wait()
         writer.write(event("", [], "length") + http_chunk(b"[DONE]") + b"0\r\n\r\n")
-        return writer.close()
 
-    async def client(self, port, events, tokens):
+    async def client(self, port, events, tokens, tools):
         messages = [{"role": "user", "content": "Count."}]
-        body = json.dumps({"messages": messages, "stream": True, "reasoning_effort": "none"})
+        request = {"messages": messages, "stream": True, "reasoning_effort": "none"}
+        body = json.dumps(request | ({"tools": [TOOL]} if tools else {}))
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         head = "POST /v1/chat/completions HTTP/1.1\r\nhost: -\r\nconnection: close\r\n"
         writer.write(f"{head}content-length: {len(body)}\r\n\r\n{body}".encode())
@@ -100,28 +105,28 @@ class InStep:
         if list(map(int, seen)) != list(range(tokens)) or b"[DONE]" not in rest:
             raise SystemExit("a stream was wrong")
 
-    async def run(self, port, events, tokens):
+    async def run(self, port, events, tokens, tools):
         each = [event(f" {token}", [token]) for token in range(tokens)]
         self.steps = [b"".join(each[at : at + events]) for at in range(0, tokens, events)]
         self.barrier = asyncio.Barrier(2 * STREAMS)
-        await asyncio.gather(*(self.client(port, events, tokens) for _ in range(STREAMS)))
+        await asyncio.gather(*(self.client(port, events, tokens, tools) for _ in range(STREAMS)))
 
 
 async def compare(load, ports, state_of, rounds):
     """Print the medians of interleaved rounds. Setting up the requests is counted too."""
     for port in ports.values():
-        await load.run(port, 1, 8)  # imports and caches
-    for events, target in TARGETS.items():
+        await load.run(port, 1, 8, True)  # imports and caches
+    for events, tools in itertools.product((1, 4), (False, True)):
         costs = {name: [] for name in ports}
         for _ in range(rounds):
             for name, port in ports.items():
                 before = (await state_of(port))["cpu"]
-                await load.run(port, events, TOKENS)
+                await load.run(port, events, TOKENS, tools)
                 spent = (await state_of(port))["cpu"] - before
                 costs[name].append(spent * 1e6 / (STREAMS * TOKENS))
-        print(f"{STREAMS} streams in step, {events} events a read; CPU microseconds a token:")
+        case = f"{events} events a read, {'with' if tools else 'without'} tools"
+        print(f"{STREAMS} streams in step, {case}; CPU microseconds a token:")
         for name, each in costs.items():
             print(f"  {name}: {statistics.median(each):.1f} ({min(each):.1f} to {max(each):.1f})")
-        gain = statistics.median(costs[RELEASE]) / statistics.median(costs["gateway"])
-        verdict = "met" if gain >= target else "MISSED"
-        print(f"  {gain:.1f} times fewer than {RELEASE}; the target of {target} is {verdict}")
+        ratios = (now / then for now, then in zip(costs["gateway"], costs[RELEASE], strict=True))
+        print(f"  the gateway over {RELEASE}, round by round: {statistics.median(ratios):.2f}")
