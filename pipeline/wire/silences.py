@@ -5,16 +5,14 @@ task group: a group must not stay open across a `yield`, and servers close a res
 from other tasks than the one that read it.
 """
 
-import asyncio
-import contextvars
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from importlib import import_module
 from typing import Any, Generic, TypeVar
 
 import anyio
 
 from unspool.runtime.closing import close_all
+from unspool.runtime.event_loops import event_loop
 
 T = TypeVar("T")
 
@@ -44,7 +42,7 @@ class _Reader(Generic[T]):
     """
 
     def __init__(self, source: AsyncGenerator[T, None], seconds: float) -> None:
-        self._event, self._now, start_task = _event_loop()
+        self._event, self._now, start_task = event_loop()
         self.items: list[T] = []  # the one that has been read, until it is taken
         self.ended, self._answered, self._asked = self._event(), self._event(), self._event()
         self._source, self._seconds, self._due = source, seconds, self._now() + seconds
@@ -94,22 +92,3 @@ class _Reader(Generic[T]):
             if (left := self._due - self._now()) <= 0:
                 self._answered.set()
             await anyio.sleep(left if left > 0 else self._seconds)
-
-
-def _event_loop() -> tuple[Any, Callable[[], float], Callable[[Any], Callable[[], object]]]:
-    """Its class of events, its clock, and a way to start a task that gives the task's `cancel`."""
-    if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
-        loop = asyncio.get_running_loop()
-        return asyncio.Event, loop.time, lambda function: loop.create_task(function()).cancel
-    trio = import_module("trio")
-
-    def start_task(function: Callable[[], Awaitable[None]]) -> Callable[[], object]:
-        async def run() -> None:
-            with scope:
-                await function()
-
-        scope = anyio.CancelScope()
-        trio.lowlevel.spawn_system_task(run, context=contextvars.copy_context())
-        return scope.cancel
-
-    return trio.Event, trio.current_time, start_task
