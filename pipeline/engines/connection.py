@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import time
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, Final
 
 import anyio
@@ -12,13 +13,8 @@ import anyio.from_thread
 
 from unspool.chunks import EngineError, error_message
 from unspool.engines.answers import Answers
-from unspool.engines.http_clients import (
-    Disconnected,
-    Reply,
-    Request,
-    through_httpx,
-)
-from unspool.engines.upload import upload_of
+from unspool.engines.http_clients import Disconnected, Reply, Request, Stale
+from unspool.engines.upload import Upload, upload_of
 from unspool.events import UsageError
 from unspool.extras import needs_extra
 from unspool.requests.chat_request import Json
@@ -27,6 +23,9 @@ _MAX_REPLY_BYTES: Final = 2**20
 _MAX_ANSWER_BYTES: Final = 2**27
 """Enough for a whole vocabulary, or for the ids of the longest prompt."""
 _MAX_LOOKUP_SECONDS: Final = 3
+_CROSSING_SECONDS: Final = 1
+"""A request that crosses the closing of an idle connection fails within a round trip. One that
+fails later may have been running, and is not sent again."""
 _NO_SUCH_PAGE: Final = (400, 403, 404, 405, 501)
 
 
@@ -40,6 +39,7 @@ class Connection:
             import httpx2
 
             from unspool.engines.aiohttp_client import through_aiohttp
+            from unspool.engines.httpx_client import through_httpx
 
         if not url.startswith(("http://", "https://")):
             shown = url.rpartition("@")[2]  # with no password
@@ -49,7 +49,8 @@ class Connection:
         if api_key and "@" not in url.split("/")[2]:  # a password in the URL takes the header
             self._headers["authorization"] = f"Bearer {api_key}"
         self._timeout = timeout
-        self._client, self._through_aiohttp = client, through_aiohttp
+        self._client = client
+        self._through_aiohttp, self._through_httpx = through_aiohttp, through_httpx
         self._tls = httpx2.create_ssl_context()  # slow to make, so made once
         self.answers = Answers()
 
@@ -110,21 +111,30 @@ class Connection:
             cause = str(error)
         raise NotReady(f"the engine gave no answer at {path}: {cause}", 503)
 
-    def _send(
-        self,
-        method: str,
-        path: str,
-        upload: tuple[int, bytes | AsyncIterator[bytes]] | None,
-        closes: bool = False,
-    ) -> AbstractAsyncContextManager[Reply]:
-        size, body = upload or (0, None)
-        headers = self._headers | ({"content-length": str(size)} if size else {})
+    @asynccontextmanager
+    async def _send(
+        self, method: str, path: str, upload: Upload | None, closes: bool = False
+    ) -> AsyncIterator[Reply]:
+        headers = self._headers | ({"content-length": str(upload.size)} if upload else {})
         if closes:  # or the caller's client would keep a connection of a loop that has ended
             headers["connection"] = "close"
-        request = Request(method, self._url + path, headers, body, self._timeout, self._tls)
-        if self._client is None and _under_asyncio():
-            return self._through_aiohttp(request)
-        return through_httpx(request, self._client)
+        async with AsyncExitStack() as stack:
+
+            async def attempt(reuses: bool) -> Reply:
+                url, body = self._url + path, upload.content() if upload else None
+                request = Request(method, url, headers, body, self._timeout, self._tls, reuses)
+                if self._client is None and _under_asyncio():
+                    return await stack.enter_async_context(self._through_aiohttp(request))
+                return await stack.enter_async_context(self._through_httpx(request, self._client))
+
+            began = time.monotonic()
+            try:
+                reply = await attempt(reuses=True)
+            except Stale:
+                if time.monotonic() - began > _CROSSING_SECONDS:
+                    raise
+                reply = await attempt(reuses=False)
+            yield reply
 
 
 def _under_asyncio() -> bool:

@@ -136,7 +136,7 @@ class Engine(ABC):
         burst: Burst | None = None,
         **sampling: Any,
     ) -> AsyncGenerator[TokenDelta, None]:
-        """One completion. Closing it closes the connection, which stops the engine.
+        """One completion. Closing it early closes the connection, which stops the engine.
 
         Args:
             grammar: A structural tag, such as `Turn.grammar`.
@@ -239,6 +239,7 @@ class Engine(ABC):
                         if burst is not None and burst.under_way:
                             burst.under_way = False
                             await burst.flush()
+                    reply.is_over = splitter.done
                 break
             except EngineError as error:
                 if isinstance(error, Disconnected) and reader.finished:

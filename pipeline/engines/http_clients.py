@@ -1,19 +1,29 @@
-"""What a request to an engine is and how it fails, and one through httpx2, which trio can run."""
+"""What a request to an engine is and how it fails, whichever HTTP client sends it."""
 
 import os
 import socket
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager, nullcontext
-from typing import Any, Final, NamedTuple
+from dataclasses import dataclass
+from typing import Final, NamedTuple
 
 from unspool.chunks import EngineError
 
 MAX_CONNECT_SECONDS: Final = 10
+MAX_KEPT: Final = 256
+"""Connections that an event loop keeps for reuse. Any others serve one request."""
+IDLE_SECONDS: Final = 2
+"""How long a connection may wait for its next request. Engines close theirs after five."""
+ENDING_SECONDS: Final = 1
+"""How long the end of a body may take to follow its last event, before we hang up."""
 
 
 class Disconnected(EngineError):
     """The connection stalled or broke, which is harmless once the finish reason has come."""
+
+
+class Stale(Disconnected):
+    """A connection that had served an earlier request broke before any reply."""
 
 
 class Request(NamedTuple):
@@ -23,50 +33,28 @@ class Request(NamedTuple):
     body: bytes | AsyncIterator[bytes] | None
     timeout: float
     tls: ssl.SSLContext
+    reuses: bool
+    """It may go over the connection of an earlier request."""
 
 
-class Reply(NamedTuple):
+@dataclass(slots=True)
+class Reply:
     status: int
     content_type: str
     read: Callable[[], Awaitable[bytes]]
     """Gives what has arrived of the body, and nothing at its end."""
+    is_over: bool = False
+    """Set by a reader that has had the last event. The body may then end in the background, which
+    saves its connection. Otherwise, to leave a body unread is to hang up."""
 
 
-@asynccontextmanager
-async def through_httpx(request: Request, own_client: Any) -> AsyncIterator[Reply]:
-    """A client for each request: a shared pool looks at all its connections for each one."""
-    import httpx2
-
-    connect = min(request.timeout, MAX_CONNECT_SECONDS)
-    try:
-        async with (
-            httpx2.AsyncClient(verify=request.tls, trust_env=False)
-            if own_client is None
-            else nullcontext(own_client)
-        ) as client:
-            built = client.build_request(
-                request.method,
-                request.url,
-                content=request.body,
-                headers=request.headers,
-                timeout=httpx2.Timeout(request.timeout, connect=connect),
-            )
-            async with aclosing(await client.send(built, stream=True)) as response:
-                blocks: Any = response.aiter_bytes()
-                async with aclosing(blocks):
-                    kind = response.headers.get("content-type", "")
-                    yield Reply(response.status_code, kind, lambda: anext(blocks, b""))
-    except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
-        connecting = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
-        raise failure_of(error, connecting, isinstance(error, httpx2.TimeoutException)) from error
-
-
-def failure_of(error: Exception, connecting: bool, timed_out: bool) -> Disconnected:
+def failure_of(error: Exception, connecting: bool, timed_out: bool, stale: bool) -> Disconnected:
     if timed_out:
         return Disconnected(
             f"the engine stalled ({'ConnectTimeout' if connecting else 'ReadTimeout'})", 504
         )
-    return Disconnected(f"the connection to the engine failed: {_cause(error)}")
+    kind = Stale if stale else Disconnected
+    return kind(f"the connection to the engine failed: {_cause(error)}")
 
 
 def _cause(error: BaseException) -> str:

@@ -3,8 +3,8 @@
 So it does not hold up the event loop, and choices share their images and ids without copies.
 """
 
-from collections.abc import AsyncIterator, Iterator
-from typing import Final
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Final, NamedTuple
 
 from anyio.lowlevel import checkpoint
 
@@ -14,10 +14,15 @@ _SLICE: Final = 2**16
 """Characters or ids."""
 
 
-async def upload_of(body: Json) -> tuple[int, bytes | AsyncIterator[bytes]]:
-    """The size of the body's JSON, and the JSON."""
+class Upload(NamedTuple):
+    size: int
+    content: Callable[[], bytes | AsyncIterator[bytes]]
+    """Gives the JSON, anew for each time that it is sent."""
+
+
+async def upload_of(body: Json) -> Upload:
     size = sum([len(piece) async for piece in _in_turns(body)])
-    return size, _in_turns(body) if size > _SLICE else b"".join(_pieces(body))
+    return Upload(size, lambda: _in_turns(body) if size > _SLICE else b"".join(_pieces(body)))
 
 
 async def _in_turns(body: Json) -> AsyncIterator[bytes]:

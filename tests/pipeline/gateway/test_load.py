@@ -119,7 +119,8 @@ async def test_a_render_ends_when_its_client_leaves(monkeypatch):
     ],
 )
 async def test_an_upload_is_the_bodys_json(body):
-    size, data = await upload_of(body)
+    size, content = await upload_of(body)
+    data = content()
     data = data if isinstance(data, bytes) else b"".join([piece async for piece in data])
     assert (size, json.loads(data)) == (len(data), json.loads(json.dumps(body)))
 
