@@ -4,7 +4,7 @@ import asyncio
 import atexit
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Final
 
 import aiohttp
@@ -21,6 +21,34 @@ from unspool.engines.http_clients import (
 )
 
 
+class _Valve:
+    """Resumes a connection only if it was paused.
+
+    From 3.14 on, aiohttp resumes after each HTTP chunk that is read, which runs its parser on no
+    data. An engine sends a chunk for each token, so that costs more than decoding the token.
+    """
+
+    def __init__(self, protocol: Any) -> None:
+        self._pause, self._resume = protocol.pause_reading, protocol.resume_reading
+        self._may_be_paused = True
+
+    @classmethod
+    def fit(cls, protocol: Any) -> None:
+        with suppress(AttributeError):  # an aiohttp that is built otherwise works without it
+            if not isinstance(protocol.resume_reading.__self__, cls):
+                valve = cls(protocol)
+                protocol.pause_reading, protocol.resume_reading = valve.pause, valve.resume
+
+    def pause(self) -> None:
+        self._may_be_paused = True
+        self._pause()
+
+    def resume(self, *args: Any, **options: Any) -> None:
+        if self._may_be_paused:
+            self._may_be_paused = False
+            self._resume(*args, **options)
+
+
 class _Body:
     """Reads aiohttp's stream, with a limit on silence. Its own sets a new timer for each read."""
 
@@ -30,7 +58,10 @@ class _Body:
         self._received = 0
         self._timer: asyncio.TimerHandle
         self._watch()
-        self._lost = response.connection and response.connection.protocol.closed
+        self._lost = None
+        if response.connection is not None:
+            _Valve.fit(response.connection.protocol)
+            self._lost = response.connection.protocol.closed
         if self._lost is None:
             self._closed(None)
         else:
