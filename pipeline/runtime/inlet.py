@@ -1,7 +1,10 @@
 """The start of a stream: turns a source into frames, the last of which finishes the turn."""
 
+import asyncio
 import weakref
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
+from functools import partial
 from typing import Any, Final, NamedTuple, TypeAlias
 
 import anyio
@@ -28,58 +31,96 @@ class _Interruption(NamedTuple):
     closed: anyio.Event
 
 
-class Inlet:
-    """Reads the source until it ends, fails, or a stage or another task stops the turn."""
+class Inlet(ABC):
+    """Gives frames until the deltas end, their source fails, or the turn is stopped."""
 
-    def __init__(self, source: Source, on_stop: OnStop | None) -> None:
-        self._on_stop = on_stop
-        self._deltas = iterator_of(source)
-        self.links: list[object] = [source, self._deltas]
+    def __init__(self, source: list[object], on_stop: OnStop | None) -> None:
+        self._source_links, self._on_stop = len(source), on_stop
+        self.links = source
         """All that the stream must close, from the source on."""
         self.failure: list[Exception] = []
         """What the source raised, if it did."""
+        self.is_raw = False
+        """Whether deltas have come, or the stages parse. If not, the frames are another pipeline's
+        events, and those end in a `Finish`."""
         self._stops: list[Stop] = []
+        self._is_finished = False
+
+    @abstractmethod
+    def frames(self, bare: bool) -> AsyncIterator[Any]:
+        """With `bare`, a `TokenDelta` may go on as it is: the scanner needs no list around it."""
+
+    async def halt(self, sees_calls: bool, stage: object, stop: Stop, calls: int) -> None:
+        """Close a stage that has yielded `stop`. The first such stage also closes the source."""
+        await close_all([*self._stop(stop, calls if sees_calls else None), stage])
+
+    def _stop(self, stop: Stop, calls: int | None) -> list[object]:
+        """Make the frames end. The first caller gets the links of the source, to close them."""
+        self._stops.append(stop)
+        if len(self._stops) > 1:
+            return []
+        source = self.links[: self._source_links]
+        del self.links[: self._source_links]
+        if self._on_stop is not None:
+            self._on_stop(stop, calls)
+        return source
+
+    def _frame_of(self, delta: object) -> Frame:
+        if isinstance(delta, str):
+            delta = TokenDelta(delta)
+        if type(delta) is TokenDelta:
+            self.is_raw = True
+            self._is_finished |= delta.finish_reason is not None
+            return [delta]
+        frame = _as_frame(delta)
+        self._is_finished = self._is_finished or any(map(finishes, frame))
+        self.is_raw = self.is_raw or TokenDelta in map(type, frame)
+        return frame
+
+    def _last_frame(self) -> Frame:
+        """What finishes a turn that no delta did."""
+        stop = self._stops[0] if self._stops else Stop("error" if self.failure else "stop")
+        # With a stop string, even an empty one, no parser takes the end for the model's own.
+        unparsed = TokenDelta("", (), stop.reason, stop.stop or "")
+        return [unparsed if self.is_raw else Finish(stop.reason, stop.stop)]
+
+
+class SourceInlet(Inlet):
+    """Reads a source under an event loop, where another task may stop the turn."""
+
+    def __init__(self, source: Source, on_stop: OnStop | None) -> None:
+        self._deltas = iterator_of(source)
+        super().__init__([source, self._deltas], on_stop)
         self._generator: Callable[[], Any] = lambda: None  # weak: a cycle would put off finalizers
         self._wait: AsyncioWait | TrioWait = AsyncioWait()
         self._interruption: _Interruption | None = None
 
-    def frames(self, checkpoints: bool, bare: bool, raw: bool) -> AsyncIterator[Any]:
-        """With `bare`, a `TokenDelta` goes on as it is: the scanner needs no list around it.
-
-        `raw` says that the stages parse. If they do not, and no delta comes, the source is another
-        pipeline's events, and those end in a `Finish`.
-        """
-        generator = self._frames(checkpoints, bare, raw)
+    def frames(self, bare: bool) -> AsyncIterator[Any]:
+        generator = self._frames(bare)
         self._generator = weakref.ref(generator)
         return generator
 
-    async def _frames(self, checkpoints: bool, bare: bool, raw: bool) -> AsyncIterator[Any]:
-        finished, countdown, stops = False, _CHECKPOINT_EVERY, self._stops
+    async def _frames(self, bare: bool) -> AsyncIterator[Any]:
+        countdown, stops = _CHECKPOINT_EVERY, self._stops
         deltas = _from_iterable(()) if stops else self._deltas
-        if checkpoints and under_trio():
+        checkpoint: Callable[[], Awaitable[None]] = partial(asyncio.sleep, 0)
+        if under_trio():
+            checkpoint = anyio.lowlevel.checkpoint
             deltas = self._wait = TrioWait(deltas)
         try:
             async for delta in deltas:
-                if type(delta) is TokenDelta:
-                    raw = True
-                    if delta.finish_reason is not None:
-                        finished = True
-                    yield delta if bare else [delta]
-                elif isinstance(delta, str):
-                    raw = True
-                    yield [TokenDelta(delta)]
+                if type(delta) is TokenDelta and delta.finish_reason is None and bare:
+                    yield delta
                 else:
-                    frame = _as_frame(delta)
-                    finished = finished or any(map(finishes, frame))
-                    raw = raw or TokenDelta in map(type, frame)
-                    yield frame
-                    countdown += 1  # frames come from a pipeline, which has its own checkpoints
+                    yield self._frame_of(delta)
+                    if isinstance(delta, (list, tuple)):
+                        countdown += 1  # frames come from a pipeline, which has its own checkpoints
                 if stops:
                     break
                 countdown -= 1
-                if not countdown and checkpoints:
+                if not countdown:
                     countdown = _CHECKPOINT_EVERY
-                    await anyio.lowlevel.checkpoint()
+                    await checkpoint()
         except Exception as error:
             # The stages first give up what they hold; the outlet then raises.
             if not await self._come_out():
@@ -88,11 +129,8 @@ class Inlet:
             if not await self._come_out() or isinstance(error, _NO_CANCELLATION):
                 raise
         await self._come_out()  # the source may have answered an interruption by ending
-        if not finished:
-            stop = stops[0] if stops else Stop("error" if self.failure else "stop")
-            # With a stop string, even an empty one, no parser takes the end for the model's own.
-            unparsed = TokenDelta("", (), stop.reason, stop.stop or "")
-            yield [unparsed if raw else Finish(stop.reason, stop.stop)]
+        if not self._is_finished:
+            yield self._last_frame()
 
     async def cancel(self, seconds: float) -> None:
         """End the turn from another task than the reader's, and close the source."""
@@ -108,21 +146,6 @@ class Inlet:
         self._wait.interrupt(generator)
         with anyio.move_on_after(seconds):
             await closed.wait()
-
-    async def halt(self, sees_calls: bool, stage: object, stop: Stop, calls: int) -> None:
-        """Close a stage that has yielded `stop`. The first such stage also closes the source."""
-        await close_all([*self._stop(stop, calls if sees_calls else None), stage])
-
-    def _stop(self, stop: Stop, calls: int | None) -> list[object]:
-        """Make the frames end. The first caller gets the links of the source, to close them."""
-        self._stops.append(stop)
-        if len(self._stops) > 1:
-            return []
-        source = self.links[:2]  # the source and its iterator come first
-        del self.links[:2]
-        if self._on_stop is not None:
-            self._on_stop(stop, calls)
-        return source
 
     async def _come_out(self) -> bool:
         """Close the source, if `cancel` has interrupted it. True if only that ended the wait."""

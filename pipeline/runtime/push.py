@@ -1,13 +1,13 @@
 """Runs the same async stages without an event loop, for callers who push deltas.
 
 An event loop is only something that resumes coroutines, and the stock stages wait for nothing but
-their source. So `Parser` plays the loop itself. It has one coroutine, `_read`, which iterates over
-the stages, and resumes it with `send`. That coroutine pauses in two places, and the value that
+their source. So `Parser` plays the loop itself. It has one generator, `_read`, which awaits the
+stages, and resumes it with `send`. That generator pauses in two places, and the value that
 `send` returns says which.
 
-    feed(delta) ─► queue ─► _source ─► the stages ─► _read
-                               │                       │
-                 the queue is empty: `_HUNGRY`    a frame is ready: that frame
+    feed(delta) ─► queue ─► _QueueInlet ─► the stages ─► _read
+                                 │                         │
+                   the queue is empty: `_HUNGRY`      a frame is ready: that frame
 
 Any other value means that a stage waits for a real event loop, which is the caller's mistake.
 """
@@ -15,7 +15,7 @@ Any other value means that a stage waits for a real event loop, which is the cal
 import sys
 import types
 from collections import deque
-from collections.abc import AsyncIterator, Coroutine, Generator, Sequence
+from collections.abc import AsyncIterator, Generator, Sequence
 from contextlib import suppress
 from typing import Any, Final, Self
 
@@ -26,7 +26,7 @@ from unspool.runtime.logs import SilentLog, StreamLog
 from unspool.runtime.runner import PER_TOKEN, Chain, Stage
 
 _HUNGRY: Final = object()
-"""What the coroutine pauses with when it needs another delta."""
+"""What `_read` pauses with when it needs another delta."""
 _END: Final = object()
 """In the queue, the end of the source."""
 _AWAITED: Final = (
@@ -39,45 +39,58 @@ class _Abandon(BaseException):
     """Unwinds the stages. They cannot mistake it for an error of theirs."""
 
 
-class _Pause(list[object]):
-    """A list of one item. To await it pauses the coroutine, and `send` returns that item.
-
-    The usual way, a generator made with `types.coroutine`, would cost a call for every token.
-    `await` takes any iterator, so a list's own iterator does the same for less.
-    """
-
-    __await__ = list.__iter__
+@types.coroutine
+def _hunger() -> Generator[object, None, None]:
+    yield _HUNGRY
 
 
-async def _source(queue: deque[Any]) -> AsyncIterator[Delta]:
-    hungry: Any = _Pause([_HUNGRY])
-    while True:
-        while not queue:
-            await hungry
-        delta = queue.popleft()
-        if delta is _END:
-            return
-        yield delta
+class _QueueInlet(Inlet):
+    """Gives what has been pushed. The caller's loop, if there is one, is not ours to yield to."""
+
+    def __init__(self, queue: deque[Any]) -> None:
+        super().__init__([], None)
+        self._queue = queue
+
+    async def frames(self, bare: bool) -> AsyncIterator[Any]:
+        queue, stops = self._queue, self._stops
+        while not stops:
+            while not queue:
+                await _hunger()
+            delta = queue.popleft()
+            if type(delta) is TokenDelta and delta.finish_reason is None and bare:
+                yield delta
+            elif delta is _END:
+                break
+            else:
+                try:
+                    yield self._frame_of(delta)
+                except UsageError as error:  # the stages first give up what they hold
+                    self.failure.append(error)
+                    break
+        if not self._is_finished:
+            yield self._last_frame()
 
 
-async def _read(chain: Chain) -> None:
+def _read(chain: Chain) -> Generator[Any, Any, None]:
     """Pause with each frame of the chain, and close the chain however that ends."""
-    pause: Any = _Pause([None])
+    frames: Any = chain.frames  # an async generator, whose steps can be awaited with `yield from`
     try:
-        async for frame in chain.frames:
-            if type(frame) is not list or len(frame) != 1 or type(frame[0]) not in PER_TOKEN:
-                frame = chain.deliver(frame)
-            pause[0] = frame
-            await pause
+        with suppress(StopAsyncIteration):
+            while True:
+                frame = yield from frames.asend(None)
+                if len(frame) == 1 and type(frame[0]) in PER_TOKEN:
+                    yield frame
+                else:
+                    yield chain.deliver(frame)
         chain.raise_failure()
     finally:
-        await close_all(chain.links)
+        yield from close_all(chain.links).__await__()
 
 
 class Parser:
     """One stream, pushed: `feed` each delta, then `finish`. Both return a frame, maybe empty."""
 
-    _reader: Coroutine[Any, None, None] | None = None
+    _reader: Generator[Any, Any, None] | None = None
     """None once the stream is over. `__del__` reads it even if `__init__` raised."""
 
     def __init__(self, stages: Sequence[Stage], log: StreamLog) -> None:
@@ -89,7 +102,7 @@ class Parser:
         hooks = sys.get_asyncgen_hooks()
         sys.set_asyncgen_hooks(None, None)
         try:
-            chain = Chain(stages, Inlet(_source(self._queue), None), log, checkpoints=False)
+            chain = Chain(stages, _QueueInlet(self._queue), log)
             self._reader, self._one_frame_a_delta = _read(chain), chain.is_stock
             self._early = self._gather(self._resume())
         finally:
@@ -101,7 +114,7 @@ class Parser:
         self._queue.append(delta)
         frame = self._resume()
         # The stock stages give at most one frame for a delta. To resume them only to hear that they
-        # are hungry would double the cost, so the coroutine stays paused until the next delta.
+        # are hungry would double the cost, so `_read` stays paused until the next delta.
         if self._one_frame_a_delta and (type(delta) is TokenDelta or type(delta) is str):
             return frame or []
         return self._gather(frame)
@@ -183,7 +196,7 @@ class AwaitingParser:
     def __init__(self, stages: Sequence[Stage], refusal: str | None = None) -> None:
         self._queue: deque[Any] = deque()
         self._refusal = refusal
-        chain = Chain(stages, Inlet(_source(self._queue), None), SilentLog(), checkpoints=False)
+        chain = Chain(stages, _QueueInlet(self._queue), SilentLog())
         self._reader = _read(chain)
         self.ended = self._running = False
 

@@ -22,7 +22,7 @@ from unspool.events import (
     UsageError,
 )
 from unspool.runtime.closing import CLOSING_SECONDS, close_all
-from unspool.runtime.inlet import Inlet, OnStop, Source, finishes
+from unspool.runtime.inlet import Inlet, OnStop, Source, SourceInlet, finishes
 from unspool.runtime.logs import StreamLog
 from unspool.runtime.outflow import Outflow
 from unspool.runtime.stopping import Guard
@@ -47,12 +47,10 @@ _NO_ONE: Final = object()
 class Chain:
     """The running stages of one stream. A driver reads `frames`, and in the end closes `links`."""
 
-    def __init__(
-        self, stages: Sequence[Stage], inlet: Inlet, log: StreamLog, checkpoints: bool
-    ) -> None:
+    def __init__(self, stages: Sequence[Stage], inlet: Inlet, log: StreamLog) -> None:
         functions = list(map(function_of, stages))
-        bare, raw = functions[:1] == [scan], scan in functions
-        frames: AsyncIterable[Frame] = inlet.frames(checkpoints, bare, raw)
+        inlet.is_raw = scan in functions
+        frames: AsyncIterable[Frame] = inlet.frames(bare=functions[:1] == [scan])
         self.links, self._failure, self._log = inlet.links, inlet.failure, log
         self.links.append(frames)
         self.is_stock, sees_calls = True, False
@@ -105,8 +103,8 @@ class Stream:
         on_stop: OnStop | None = None,
         closing_seconds: float = CLOSING_SECONDS,
     ) -> None:
-        self._inlet = Inlet(source, on_stop)
-        chain = Chain(stages, self._inlet, log, checkpoints=True)
+        self._inlet = SourceInlet(source, on_stop)
+        chain = Chain(stages, self._inlet, log)
         self._links, self._closing_seconds = chain.links, closing_seconds
         # The generator must not refer to this object: a cycle would put off its finalizer.
         self._frames: Any = _outlet(chain, closing_seconds)
@@ -185,10 +183,11 @@ def name_of(stage: Callable[..., Any]) -> str:
 async def _outlet(chain: Chain, closing_seconds: float) -> AsyncIterator[Frame]:
     try:
         async for frame in chain.frames:
-            if type(frame) is list and len(frame) == 1 and type(frame[0]) in PER_TOKEN:
-                yield frame
-            elif events := chain.deliver(frame):
-                yield events
+            match frame:
+                case [event] if type(event) in PER_TOKEN:
+                    yield frame
+                case _ if events := chain.deliver(frame):
+                    yield events
         chain.raise_failure()
     finally:
         await close_all(chain.links, closing_seconds)
