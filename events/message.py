@@ -25,6 +25,7 @@ from unspool.events.stream import (
 
 REFUSAL: Final = "refusal"
 """The channel in which a provider declines to answer."""
+_NOT_GATHERED: Final = frozenset({ArgumentsDelta, ValueDelta, AnswerDelta, ValueSet})
 
 
 class ToolCall(msgspec.Struct, frozen=True):
@@ -82,7 +83,7 @@ class MessageBuilder:
                 self._reasoning.append(event.text)
             elif type(event) is ContentDelta:
                 self._content.append(event.text)
-            elif type(event) not in (ArgumentsDelta, ValueDelta, AnswerDelta, ValueSet):
+            elif type(event) not in _NOT_GATHERED:
                 self._others.append(event)
 
     def message(self) -> Message:

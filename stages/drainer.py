@@ -33,19 +33,19 @@ async def drain_calls(
     channel, index, room = "", 0, 0
     spell: Spell = withheld
     async for frame in frames:
-        if len(frame) == 1:
-            event = frame[0]
-            if type(event) is Text:
-                text = event.text
-                if 0 < (size := len(text)) <= room and event.channel == channel:
-                    room -= size
-                    run.append(text)
-                    if spell is not withheld:
-                        yield [ArgumentsDelta(index, spell(text))]
+        match frame:
+            case [event]:
+                if type(event) is Text:
+                    text = event.text
+                    if 0 < (size := len(text)) <= room and event.channel == channel:
+                        room -= size
+                        run.append(text)
+                        if spell is not withheld:
+                            yield [ArgumentsDelta(index, spell(text))]
+                        continue
+                elif type(event) not in _READ:
+                    yield frame
                     continue
-            elif type(event) not in _READ:
-                yield frame
-                continue
         if run:
             policy.text(Text("".join(run), channel))
             run.clear()

@@ -30,9 +30,10 @@ async def assign_ids(
     ids: dict[int | None, str] = {}
     used: set[str] = set()
     async for frame in frames:
-        if len(frame) == 1 and type(frame[0]) not in _WITH_ID:
-            yield frame
-            continue
+        match frame:
+            case [event] if type(event) not in _WITH_ID:
+                yield frame
+                continue
         out: Frame = []
         for event in frame:
             if type(event) is CallStart:

@@ -22,9 +22,8 @@ async def split_reasoning(frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
     """Turn text in the reasoning channel into `ReasoningDelta`s, and end each span."""
     reasoning = False
     async for frame in frames:
-        if len(frame) == 1:
-            event = frame[0]
-            if type(event) is Text:
+        match frame:
+            case [event] if type(event) is Text:
                 if event.channel == REASONING:
                     reasoning = True
                     yield [ReasoningDelta(event.text)]

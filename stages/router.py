@@ -65,18 +65,18 @@ async def route_channels(frames: AsyncIterable[Frame]) -> AsyncIterator[Frame]:
     stray = Spill(Code.STRAY_TEXT, "Text stood between calls, or after the end of the turn.")
     straying = False
     async for frame in frames:
-        if len(frame) == 1:
-            event = frame[0]
-            if type(event) is Text:
-                if event.channel in CALL_CHANNELS:
+        match frame:
+            case [event]:
+                if type(event) is Text:
+                    if event.channel in CALL_CHANNELS:
+                        yield frame
+                        continue
+                    if event.channel == CONTENT and not straying:
+                        yield [ContentDelta(event.text)]
+                        continue
+                elif type(event) is ReasoningDelta:
                     yield frame
                     continue
-                if event.channel == CONTENT and not straying:
-                    yield [ContentDelta(event.text)]
-                    continue
-            elif type(event) is ReasoningDelta:
-                yield frame
-                continue
         if is_inside_calls(frame):
             yield frame
             continue

@@ -13,6 +13,7 @@ such a step. `DeltaReader` takes the others, and any step with a field of the wr
 """
 
 from collections.abc import AsyncIterable, AsyncIterator
+from typing import Any
 
 from unspool.events import Frame, Text, TokenDelta
 from unspool.stages.lexing.delta_reader import DeltaReader
@@ -50,9 +51,9 @@ async def scan(
     is_level = False  # so the first step is read in full, and its types are checked
     skipped = 0  # tokens that took the first way, and that the feeder has yet to count
     async for step in frames:
-        delta = step[0] if type(step) is list and len(step) == 1 else step
+        delta = step if type(step) is TokenDelta else _lone_delta(step)
         text = None  # stays so unless the step is ordinary words
-        if is_level and type(delta) is TokenDelta and delta.finish_reason is None:
+        if is_level and delta is not None and delta.finish_reason is None:
             ids = delta.token_ids
             try:
                 count = len(ids)
@@ -87,3 +88,7 @@ async def scan(
         channel, find_break = lexer.mode.channel, lexer.find_break
         if out:
             yield out
+
+
+def _lone_delta(frame: Any) -> TokenDelta | None:
+    return frame[0] if len(frame) == 1 and type(frame[0]) is TokenDelta else None

@@ -369,8 +369,9 @@ class TaggedReader(Reader):
 
     def _refuse_value_in_key(self, value: _Value) -> None:
         """An undeclared key such as `command: ls` is a key and its value, in a broken tag."""
-        declared = self._tools.keys(self._tool or "")
-        if value.key in declared or (found := _word_and_more(value.key)) is None:
+        if (found := _word_and_more(value.key)) is None:
+            return
+        if value.key in (declared := self._tools.keys(self._tool or "")):
             return
         is_awaited = found[1] in declared and found[1] not in self._given
         if is_awaited or not "".join(value.parts).strip():

@@ -70,7 +70,7 @@ class JsonBody:
 
 
 @lru_cache(maxsize=2048)
-def _compiled(pattern: str) -> "regex.Pattern[str]":
+def compiled(pattern: str) -> "regex.Pattern[str]":
     """Formats share many patterns, but a few dozen formats overflow the cache of `regex`."""
     return regex.compile(pattern)
 
@@ -89,7 +89,7 @@ class Patterns:
     def markers(self) -> "regex.Pattern[str]":
         """Its last group is named after the place of the rule that matched."""
         groups = (f"(?P<r{i}>{rule.terminal.pattern})" for i, rule in enumerate(self._rules))
-        return _compiled("|".join(groups) or "(?!)")
+        return compiled("|".join(groups) or "(?!)")
 
     @cached_property
     def unfinished(self) -> "regex.Pattern[str]":
@@ -100,13 +100,15 @@ class Patterns:
     def find_start(self) -> Callable[..., re.Match[str] | None]:
         """Finds where a marker may begin. Line breaks are common, so it also looks past those."""
         starts = {char: re.escape(char) for rule in self._rules for char in rule.terminal.starts}
-        if "\n" in starts and (plain := "".join(filter(self._is_plain_line, string.printable))):
-            starts["\n"] += f"(?![{re.escape(plain)}])"
+        if "\n" in starts:
+            for lines in ("", "\n"):  # the next line may be blank
+                if plain := "".join(c for c in string.printable if self._is_text(f"\n{lines}{c}")):
+                    starts["\n"] += f"(?!{lines}[{re.escape(plain)}])"
         return re.compile("|".join(starts.values()) or "(?!)").search
 
-    def _is_plain_line(self, char: str) -> bool:
-        pair = "\n" + char
-        return not (self.unfinished.match(pair, partial=True) or self.markers.match(pair))
+    def _is_text(self, start: str) -> bool:
+        """Whether no marker begins at the first character, whatever follows."""
+        return not (self.unfinished.match(start, partial=True) or self.markers.match(start))
 
     @cached_property
     def cut(self) -> "regex.Pattern[str]":
@@ -120,7 +122,7 @@ class Patterns:
 def _reaches_the_end(rules: Iterable[Rule], group: str = "?:") -> "regex.Pattern[str]":
     """A pattern that never matches whole, and matches in part iff a rule ran out of input."""
     choices = "|".join(f"(?:{rule.terminal.pattern})" for rule in rules)
-    return _compiled(f"({group}{choices})(*FAIL)")
+    return compiled(f"({group}{choices})(*FAIL)")
 
 
 Verdict: TypeAlias = tuple[bool, Rule | None, int]

@@ -3,6 +3,7 @@
 The answer yes is a sign that the marker was only quoted. `quotations.py` says when each is asked.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Final, NamedTuple
@@ -21,6 +22,7 @@ from unspool.events.lexical import (
     STRAY,
 )
 from unspool.stages.lexing.lexer import END, Lexer
+from unspool.stages.lexing.modes import compiled
 from unspool.stages.lexing.passage import Place
 
 _LONGEST_SIGN: Final = 128
@@ -60,7 +62,7 @@ class _Search:
         self.look_for(pattern, start)
 
     def look_for(self, pattern: str, start: int) -> None:
-        self._search, self._start = regex.compile(pattern).search, start
+        self._search, self._start = compiled(pattern).search, start
 
     def find(self, text: str) -> "tuple[int, regex.Match[str]] | None":
         """The offset of the next match that `text` completes, and that match."""
@@ -257,7 +259,7 @@ class ValueGoesOn(Question):
 
     def __init__(self, lexer: Lexer, closers: Sequence[str]) -> None:
         self._lexer = lexer
-        any_closer = "|".join(map(regex.escape, filter(None, closers))) or "(?!)"
+        any_closer = "|".join(map(re.escape, filter(None, closers))) or "(?!)"
         # With its framing; but not where it begins a code span in the answer.
         self._closer = _Search(rf"(?<!\s| `)\s{{0,64}}(?:{any_closer})")
         self._has_prose = False
