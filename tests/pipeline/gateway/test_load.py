@@ -129,8 +129,8 @@ async def test_an_upload_holds_no_copy_of_an_image():
     body = {"content_parts": [{"type": "image_url", "url": "A" * 8_000_000}]}
     tracemalloc.start()
     try:
-        size, pieces = await upload_of(body)
-        assert sum([len(piece) async for piece in pieces]) == size
+        size, content = await upload_of(body)
+        assert sum([len(piece) async for piece in content()]) == size
         assert tracemalloc.get_traced_memory()[1] < 2_000_000
     finally:
         tracemalloc.stop()
