@@ -2,6 +2,7 @@
 
 The streams move in step, as in an engine's batch: the next step is sent when every client has the
 last one. So each read holds exactly one step, however slow the process under test is.
+All three processes take each step together, so that whatever disturbs one disturbs the others.
 """
 
 import asyncio
@@ -105,24 +106,24 @@ class InStep:
         if list(map(int, seen)) != list(range(tokens)) or b"[DONE]" not in rest:
             raise SystemExit("a stream was wrong")
 
-    async def run(self, port, events, tokens, tools):
+    async def run(self, ports, events, tokens, tools):
         each = [event(f" {token}", [token]) for token in range(tokens)]
         self.steps = [b"".join(each[at : at + events]) for at in range(0, tokens, events)]
-        self.barrier = asyncio.Barrier(2 * STREAMS)
-        await asyncio.gather(*(self.client(port, events, tokens, tools) for _ in range(STREAMS)))
+        self.barrier = asyncio.Barrier(2 * STREAMS * len(ports))
+        await asyncio.gather(*(self.client(p, events, tokens, tools) for p in ports * STREAMS))
 
 
 async def compare(load, ports, state_of, rounds):
-    """Print the medians of interleaved rounds. Setting up the requests is counted too."""
-    for port in ports.values():
-        await load.run(port, 1, 8, True)  # imports and caches
+    """Print the medians of the rounds. Setting up the requests is counted too."""
+    everyone = list(ports.values())
+    await load.run(everyone, 1, 8, True)  # imports and caches
     for events, tools in itertools.product((1, 4), (False, True)):
         costs = {name: [] for name in ports}
         for _ in range(rounds):
+            before = {name: (await state_of(port))["cpu"] for name, port in ports.items()}
+            await load.run(everyone, events, TOKENS, tools)
             for name, port in ports.items():
-                before = (await state_of(port))["cpu"]
-                await load.run(port, events, TOKENS, tools)
-                spent = (await state_of(port))["cpu"] - before
+                spent = (await state_of(port))["cpu"] - before[name]
                 costs[name].append(spent * 1e6 / (STREAMS * TOKENS))
         case = f"{events} events a read, {'with' if tools else 'without'} tools"
         print(f"{STREAMS} streams in step, {case}; CPU microseconds a token:")
