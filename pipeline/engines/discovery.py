@@ -71,7 +71,8 @@ def kind_of(connection: Connection) -> type[Engine] | None:
         page: Json = {}
         with suppress(EngineError):
             page = connection.ask(path)
-        if field in page:
+        # A proxy may answer every path with the list of models.
+        if field in page and page != connection.ask("/v1/models"):
             raise UsageError(
                 f"the server is {name}, whose raw routes lose control tokens: run the model on "
                 "llama-server, or keep it and give your SDK `unspool.http_client()`"

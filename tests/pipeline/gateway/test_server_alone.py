@@ -276,8 +276,12 @@ async def test_servers_that_lose_control_tokens_get_a_pointer(name, page, option
     assert "unspool.http_client" in said
 
 
-async def test_an_unknown_server_needs_the_options():
-    async with serving(Server(owned_by="someone")) as url:
+@pytest.mark.parametrize("answers_any_path", [False, True])
+async def test_an_unknown_server_needs_the_options(answers_any_path):
+    server = Server(owned_by="someone")
+    if answers_any_path:
+        server.pages["/api/v0/models"] = server.pages["/v1/models"]
+    async with serving(server) as url:
         with pytest.raises(UsageError, match="give --engine and --model"):
             await asyncio.to_thread(find_engine, url)
 
