@@ -6,6 +6,7 @@ loose costs a retry, and one that is too tight makes a right answer impossible.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, Final
 
 from unspool.grammars import tags
@@ -62,7 +63,7 @@ class ValueGrammars:
 
     def json_answer(self, schema: Any, excludes: Sequence[str]) -> Json:
         """Any JSON value, with none of `excludes` in its strings and keys."""
-        root, json = self._read(schema, "response_format"), self._literals(_json(excludes))
+        root, json = self._read(schema, "response_format"), self._literals(_json(tuple(excludes)))
         return json.rules.grammar(json.value(root))
 
     def tagged_arguments(
@@ -85,15 +86,7 @@ class ValueGrammars:
     def braced_arguments(self, parameters: Any, quote: str, excludes: Sequence[str]) -> Json:
         """{key:`quote`text`quote`,n:[1,2]}, in which nothing is escaped."""
         shapes = objects(self._read(parameters))
-        bare = Quoting("", "", CONTROLS + "{}[](),:;='\"\u201c" + quote[0], tuple(excludes))
-        notation = Notation(
-            quotings=[Quoting(quote, quote, excludes=tuple(excludes))],
-            # Jinja writes null as None, and its `dictsort` ignores case.
-            words={None: ["None"]},
-            orders=(*ORDERS, lambda keys, required: sorted(keys, key=str.lower)),
-            bare_keys=(bare, r"^\S"),
-        )
-        braced = self._literals(notation)
+        braced = self._literals(_braced(quote, tuple(excludes)))
         choices = (braced.enclose("object", *braced.members(s, arguments=True)) for s in shapes)
         return braced.rules.grammar(tags.any_of(choices))
 
@@ -123,8 +116,21 @@ def json_as_declared(schema: Any) -> Json:
     return json.rules.grammar(json.value(values._read(schema)))
 
 
-def _json(excludes: Sequence[str]) -> Notation:
-    return Notation(quotings=[replace(_JSON_STRING, excludes=tuple(excludes))], indented=True)
+@lru_cache(maxsize=64)
+def _json(excludes: tuple[str, ...]) -> Notation:
+    return Notation(quotings=[replace(_JSON_STRING, excludes=excludes)], indented=True)
+
+
+@lru_cache(maxsize=64)
+def _braced(quote: str, excludes: tuple[str, ...]) -> Notation:
+    bare = Quoting("", "", CONTROLS + "{}[](),:;='\"\u201c" + quote[0], excludes)
+    return Notation(
+        quotings=[Quoting(quote, quote, excludes=excludes)],
+        # Jinja writes null as None, and its `dictsort` ignores case.
+        words={None: ["None"]},
+        orders=(*ORDERS, lambda keys, required: sorted(keys, key=str.lower)),
+        bare_keys=(bare, r"^\S"),
+    )
 
 
 def _flat_object(shape: Shape) -> Json | None:

@@ -12,7 +12,9 @@ lookarounds and word boundaries are passed over, and for the rest `Unenforceable
 
 import re
 import warnings
+from bisect import bisect
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from itertools import pairwise
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any, Final, NamedTuple, TypeAlias
@@ -53,7 +55,8 @@ def without(ranges: Chars, others: Chars) -> Chars:
 
 
 def holds(ranges: Chars, code: int) -> bool:
-    return any(start <= code < stop for start, stop in ranges)
+    after = bisect(ranges, (code, END))
+    return after > 0 and code < ranges[after - 1][1]
 
 
 def spans(ends: str) -> Chars:
@@ -244,12 +247,12 @@ def guarded(
     free = State(True, {FREE: allowed})
     start = FREE if after else 0, frozenset(marker[1:] for marker in markers if marker[0] == after)
 
+    @cache
     def follow(place: Target | None, word: str) -> Target | None:
-        for char in word:
-            if not isinstance(place, int):
-                break
-            place = next((to for to, on in text[place].edges.items() if holds(on, ord(char))), None)
-        return place
+        if not (word and isinstance(place, int)):
+            return place
+        edges = text[place].edges.items()
+        return follow(next((to for to, on in edges if holds(on, ord(word[0]))), None), word[1:])
 
     def moves(state: tuple[Target, frozenset[str]]) -> _Moves:
         place, rests = state

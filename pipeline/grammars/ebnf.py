@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Final
 
 from unspool.events import RequestError
+from unspool.grammars.tags import const
 from unspool.requests.chat_request import Json
 
 MAX_SIZE: Final = 2_000_000
@@ -19,8 +20,9 @@ MAX_STRINGS: Final = 2_000_000
 """The characters that those strings may take. The rest are loosened, and may take as many again."""
 INTEGER: Final[Json] = {"type": "json_schema", "json_schema": {"type": "integer"}}
 
-_SPECIAL: Final = {code: f"\\u{code:04x}" for code in (*range(32), *b'"\\\x7f')}
-_SPECIAL.update({ord('"'): '\\"', ord("\\"): "\\\\", ord("\n"): "\\n"})
+# `translate` is slow for each character that its table lacks.
+_WRITTEN: Final = {c: chr(c) if 32 <= c < 127 else f"\\u{c:04x}" for c in range(128)}
+_WRITTEN.update({ord('"'): '\\"', ord("\\"): "\\\\", ord("\n"): "\\n"})
 _optional_group = re.compile(r"(\\.|\[(?:\\.|[^]])*\])|\)\?\??").sub
 
 
@@ -47,7 +49,7 @@ class Budget:
 
 
 def literal(text: str) -> str:
-    return f'"{text.translate(_SPECIAL)}"'
+    return f'"{text.translate(_WRITTEN)}"'
 
 
 def reference(name: str) -> Json:
@@ -96,7 +98,7 @@ class Rules:
         return self._names.get(body) or self.define(self.name(body), body)
 
     def share(self, node: Json) -> Json:
-        return reference(self.rule(self._write(node)))
+        return node if node["type"] == "rule" else reference(self.rule(self._write(node)))
 
     def later(self, key: Hashable, build: Callable[[], Json]) -> Json:
         """The rule for `key`, built once and not yet: it may refer to itself, or nest deeply."""
@@ -121,6 +123,8 @@ class Rules:
                 return str(node["name"])
             case "const_string":
                 return literal(node["value"])
+            case "sequence" | "tag" | "closed_by_next":
+                return " ".join(self._row(flatten(node)))
             case "regex":
                 # xgrammar's Regex lets `(a[0-9]+)?` match digits alone, but not `(a[0-9]+|)`.
                 pattern = _optional_group(lambda found: found[1] or "|)", node["pattern"])
@@ -141,8 +145,6 @@ class Rules:
             case "repeat":
                 most = "" if node["max"] < 0 else node["max"]
                 return f"({self._write(node['content'])}){{{node['min']},{most}}}"
-            case "sequence" | "tag" | "closed_by_next":
-                return " ".join(self._row(list(flatten(node))))
         raise ValueError(f"a {node['type']} node cannot stand in a value's grammar")
 
     def _row(self, parts: list[Json]) -> Iterator[str]:
@@ -156,17 +158,21 @@ class Rules:
                 yield part["rule"](parts.pop()["value"] if closed else "")
 
 
-def flatten(node: Json) -> Iterator[Json]:
-    if node["type"] == "sequence":
-        for element in node["elements"]:
-            yield from flatten(element)
-    elif node["type"] == "tag":
-        content, end = node["content"], node["end"]
-        # As in xgrammar, the text of a tag cannot hold the tag's end.
-        if content["type"] == "any_text" and end and not any(e in end for e in content["excludes"]):
-            content = content | {"excludes": [*content["excludes"], end]}
-        yield {"type": "const_string", "value": node["begin"]}
-        yield from flatten(content)
-        yield {"type": "const_string", "value": end}
-    else:
-        yield node
+def flatten(node: Json) -> list[Json]:
+    parts = []
+    for part in node["elements"] if node["type"] == "sequence" else (node,):
+        if part["type"] == "sequence":
+            parts += flatten(part)
+        elif part["type"] == "tag":
+            parts += _tag_parts(part)
+        else:
+            parts.append(part)
+    return parts
+
+
+def _tag_parts(tag: Json) -> list[Json]:
+    content, end = tag["content"], tag["end"]
+    # As in xgrammar, the text of a tag cannot hold the tag's end.
+    if content["type"] == "any_text" and end and not any(e in end for e in content["excludes"]):
+        content = content | {"excludes": [*content["excludes"], end]}
+    return [const(tag["begin"]), *flatten(content), const(end)]

@@ -9,7 +9,7 @@ what they read: no `_` in a name, no empty class, and only small counts, each of
 
 import hashlib
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import lru_cache
 from json import loads
 from re import _parser  # type: ignore[attr-defined]
@@ -28,12 +28,12 @@ _MAX_COUNT: Final = 256
 """llama.cpp makes a rule for each step of a count, and refuses counts from 2,000 on."""
 _ITSELF: Final = "\0"
 """Stands for a rule's name in its own body. Literals and classes escape this character."""
-_LITERAL: Final = r'"(?:\\.|[^"\\])*"'
+_LITERAL: Final = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _ebnf_tokens = re.compile(
-    rf"Regex\({_LITERAL}\)|TagDispatch\(excludes=\((?:{_LITERAL},)*\)\)|\(= .*"
-    rf"|{_LITERAL}|\[(?:\\.|[^]\\])*\]|\{{\d+,\d*\}}|\w+|\S"
+    rf" *(r\d+|{_LITERAL}|Regex\({_LITERAL}\)|TagDispatch\(excludes=\((?:{_LITERAL},)*\)\)|\(= .*"
+    rf"|\[(?:\\.|[^]\\])*\]|\{{\d+,\d*\}}|\w+|\S)"
 ).findall
-_paragraphs: Final = SaltedCache[tuple[str, str]](16_000_000)
+_pieces: Final = SaltedCache[tuple[str, str]](16_000_000)
 
 
 def to_gbnf(structural_tag: Json) -> str:
@@ -47,7 +47,7 @@ class _Writer:
     """Its methods give an item: a name, a literal or a class, which needs no brackets anywhere."""
 
     def __init__(self, prefix: str = "r") -> None:
-        self._prefix = prefix
+        self._prefix, self._is_root = prefix, prefix == "r"
         self.lines: list[str] = []
         self._items: dict[Hashable, str] = {}
         self._count = 0
@@ -139,9 +139,7 @@ class _Writer:
         return self._items[key]
 
     def _regex(self, pattern: str) -> str:
-        if (key := ("regex", pattern)) not in self._items:
-            self._items[key] = self._parsed(_parser.parse(pattern))
-        return self._items[key]
+        return self._apart(("regex", pattern), lambda w: w._parsed(_parser.parse(pattern)))
 
     def _parsed(self, pattern: Any) -> str:
         row = []
@@ -161,27 +159,38 @@ class _Writer:
     def _ebnf(self, grammar: str) -> str:
         """The rules that `ebnf` wrote: a paragraph for each string, and one for all the rest."""
         *strings, rest = grammar.removesuffix("\n").split("\n\n")
-        names = {}
-        for paragraph in strings:
-            if (key := ("paragraph", paragraph)) not in self._items:
-                self._items[key], lines = _converted(paragraph)
-                self.lines.append(lines)
-            names[_last_name(paragraph)] = self._items[key]
-        return self.paragraph(rest, names)["root"]
+        names = {_last_name(rules): self._string(rules) for rules in strings}
+        return self._paragraph(rest, names)
 
-    def paragraph(self, rules: str, names: dict[str, str]) -> dict[str, str]:
-        """Adds the rules' new names to `names`. One that is used before its line is not shared."""
+    def _string(self, rules: str) -> str:
+        return self._apart(("string", rules), lambda writer: writer._paragraph(rules, {}))
+
+    def _apart(self, key: tuple[str, str], write: "Callable[[_Writer], str]") -> str:
+        """What comes up in many grammars is kept. Its names come from `key`, so it fits in any."""
+        if key not in self._items:
+            self._items[key], lines = _kept(key, write) if self._is_root else (write(self), "")
+            self.lines.append(lines)
+        return self._items[key]
+
+    def _paragraph(self, rules: str, names: dict[str, str]) -> str:
+        """The root, or else the last rule. One that is used before its line cannot be shared."""
         for line in rules.split("\n"):
             own, _, text = line.partition(" ::= ")
             body = self._ebnf_body(text, own, names)
             names[own] = self._define(names[own], body) if own in names else self._rule(body)
-        return names
+        return names.get("root") or names[own]
 
     def _ebnf_body(self, text: str, own: str, names: dict[str, str]) -> str:
         groups: list[list[str]] = [[]]
         for token in _ebnf_tokens(text):
             row = groups[-1]
-            if token == "(":
+            if token[0] == '"' or token == "|":
+                row.append(token)
+            elif token == own:
+                row.append(_ITSELF)
+            elif token.isalnum():
+                row.append(names.get(token) or names.setdefault(token, self._new_name()))
+            elif token == "(":
                 groups.append([])
             elif token == ")":
                 body = " ".join(groups.pop())
@@ -198,23 +207,19 @@ class _Writer:
                 row.append(self._regex(loads(token[6:-1])))
             elif token.startswith("TagDispatch("):
                 row.append(self._text(map(loads, re.findall(_LITERAL, token))))
-            elif token == own:
-                row.append(_ITSELF)
-            elif token.isalnum():
-                row.append(names.get(token) or names.setdefault(token, self._new_name()))
             elif not token.startswith("(="):  # a lookahead only makes xgrammar faster
                 row.append(_class(EVERY) if token == "[^]" else token)
         return " ".join(groups[0])
 
 
-def _converted(paragraph: str) -> tuple[str, str]:
-    """The name of a string's rule, and the lines that it needs, which fit into any grammar."""
+def _kept(key: tuple[str, str], write: Callable[[_Writer], str]) -> tuple[str, str]:
+    """An item, and the lines that it needs."""
 
-    def convert() -> tuple[str, str]:
-        writer = _Writer(f"s{hashlib.sha256(paragraph.encode()).hexdigest()[:10]}r")
-        return writer.paragraph(paragraph, {})[_last_name(paragraph)], "".join(writer.lines)
+    def written() -> tuple[str, str]:
+        writer = _Writer(f"s{hashlib.sha256(ascii(key).encode()).hexdigest()[:10]}r")
+        return write(writer), "".join(writer.lines)
 
-    return _paragraphs.once(paragraph, convert, lambda made: getsizeof(paragraph + made[1]) + 500)
+    return _pieces.once(key, written, lambda made: getsizeof(key[1]) + getsizeof(made[1]) + 500)
 
 
 def _last_name(paragraph: str) -> str:

@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from sys import getsizeof
 from typing import Any, Final
+from uuid import uuid4
 
 from unspool.grammars.gbnf import to_gbnf
 from unspool.grammars.grammar_request import GrammarRequest
 from unspool.requests.chat_request import Json
 from unspool.salted_cache import SaltedCache, salted
 
-_ENTRY_SIZE: Final = 1_000
+_ENTRY_SIZE: Final = 50_000
+"""An allowance for the format that an entry keeps alive."""
 _tags: Final = SaltedCache[tuple[bytes, bytes, object]](64_000_000)
 _gbnf: Final = SaltedCache[str](32_000_000)
 
@@ -39,9 +41,8 @@ def kept(format: object, request: GrammarRequest, make: Callable[[], Json]) -> S
     """The caller's own copy of what `make` gives for a format and a request."""
 
     def pickled() -> tuple[bytes, bytes, object]:
-        data = pickle.dumps(make())
         # Holding the format keeps its id from being used again.
-        return hashlib.sha256(data).digest(), data, format
+        return uuid4().bytes, pickle.dumps(make()), format
 
     salt = request.request.cache_salt
     with salted(salt):

@@ -7,6 +7,7 @@ syntax that is not made of brackets and commas, the methods `member`, `item` and
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Final, TypeAlias
 
 from unspool.grammars import tags
@@ -119,7 +120,7 @@ class Literals:
             return [json.dumps(value), *self.notation.words.get(value, ())]
         return [repr(value), repr(value).removesuffix(".0")]
 
-    @property
+    @cached_property
     def space(self) -> Json:
         if not self.notation.indented:
             return self.rules.share(tags.optional(tags.const(" ")))
@@ -127,7 +128,7 @@ class Literals:
         body = rf'Regex("[ \\t\\n\\r]{{0,{MAX_WHITESPACE}}}") (= [\]\["{{}}0-9tfn\-])'
         return reference(self.rules.rule(body))
 
-    @property
+    @cached_property
     def separator(self) -> Json:
         # In a rule of its own, or xgrammar would look through all later keys at each comma.
         return self.rules.share(tags.sequence(",", self.space))

@@ -14,6 +14,7 @@ any other undeclared key, and the parser then aborts the call.
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Final
 
 from unspool.grammars import tags
@@ -53,10 +54,14 @@ class TaggedSpelling:
     escape_key: Callable[[str], str]
     not_in_keys: str
     """Characters that an undeclared key cannot hold."""
-    excludes: Sequence[str]
+    excludes: tuple[str, ...]
     """What a value must not hold."""
     states_types: bool
     """The tag says whether its value is a string."""
+
+    @cached_property
+    def raw(self) -> Quoting:
+        return Quoting("", "", excludes=self.excludes)
 
 
 class RawValues:
@@ -65,7 +70,7 @@ class RawValues:
     def __init__(self, parameters: Schema, spelling: TaggedSpelling, json: Literals) -> None:
         self._parameters, self._spelling, self._json = parameters, spelling, json
         self._rules = json.rules
-        self._raw = Quoting("", "", excludes=tuple(spelling.excludes))
+        self._raw = spelling.raw
         self._made: dict[tuple[Schema, Kinds | None], dict[str, Json]] = {}
 
     def arguments(self) -> Json:
@@ -241,7 +246,7 @@ class ElementValues(Literals):
         node = super().scalar(shape, kind)
         return node if kind == "string" else tags.sequence(node, self._spelling.closing)
 
-    @property
+    @cached_property
     def separator(self) -> Json:
         return tags.const("")
 

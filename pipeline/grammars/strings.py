@@ -260,15 +260,21 @@ class _Writer:
             if _is_wide(on):
                 uncommon[to] = merged(uncommon.get(to, ()) + complement(on))
 
-        def edge(on: Chars, to: Target) -> list[str]:
+        @cache
+        def classes(on: Chars, rare: Chars | None) -> list[str]:
             pieces = [on]
-            if _is_wide(on):
-                common = complement(uncommon[to])
-                pieces = [common, *_singly(without(on, common))]
-            plain = [f"{character_class(p)} {names[to]}" for p in map(quoting.plain, pieces) if p]
-            choices = list(map(rules.rule, plain)) if _is_wide(on) else plain
-            choices += self._escaped(without(on, _NEVER_ESCAPED), quoting, names[to])
-            return [rules.rule(" | ".join(choices))] if _is_wide(on) else choices
+            if rare is not None:
+                pieces = [complement(rare), *_singly(without(on, complement(rare)))]
+            return [character_class(plain) for plain in map(quoting.plain, pieces) if plain]
+
+        escapable = cache(lambda on: without(on, _NEVER_ESCAPED))
+
+        def edge(on: Chars, to: Target) -> list[str]:
+            is_wide = _is_wide(on)
+            plain = [f"{one} {names[to]}" for one in classes(on, uncommon[to] if is_wide else None)]
+            choices = list(map(rules.rule, plain)) if is_wide else plain
+            choices += self._escaped(escapable(on), quoting, names[to])
+            return [rules.rule(" | ".join(choices))] if is_wide else choices
 
         written = cache(edge)
         for number, state in automaton.items():

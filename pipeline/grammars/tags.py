@@ -57,6 +57,8 @@ def sequence(*parts: Json | str | None) -> Json:
 
 def any_of(choices: Iterable[Json]) -> Json:
     elements = list(choices)
+    if len(elements) == 1:
+        return elements[0]
     # Nodes that are equal may still differ in the order of a schema's keys, which `repr` shows.
     if len(elements) > _FEW or sum(map(elements.count, elements)) > len(elements):
         elements = list({repr(choice): choice for choice in elements}.values())

@@ -31,6 +31,7 @@ from unspool.stages.calls.shapes import (
 )
 
 _COMBINING: Final = frozenset({"$ref", "anyOf", "oneOf", "allOf", "enum", "const", "nullable"})
+_DEMANDING: Final = (KEYWORDS | _COMBINING | {"not"}) - {"type"}
 _NOTHING: Final[Raw] = {"enum": []}
 _NULL: Final[Raw] = {"type": "null"}
 
@@ -48,6 +49,9 @@ class _Reader:
         self._shapes: dict[tuple[int, ...], list[Shape]] = {}
 
     def read(self, schemas: Sequence[Any]) -> Schema:
+        if len(schemas) == 1 and (plain := _common(schemas[0])):
+            self._spend(1)
+            return plain
         start, _ = self._gather(((), ()), schemas)
         if start not in self._schemas:
             self._schemas.setdefault(start, self._expand(start))
@@ -133,6 +137,14 @@ class _Reader:
         return [found]
 
 
+def _common(raw: Any) -> Schema | None:
+    """A short cut for most schemas: `false`, and those that demand nothing but one scalar type."""
+    if not isinstance(raw, dict):
+        return _IMPOSSIBLE if raw is False else None
+    kind = raw.get("type")
+    return _SCALARS.get(kind) if isinstance(kind, str) and _DEMANDING.isdisjoint(raw) else None
+
+
 def _list(raw: Raw, keyword: str) -> Sequence[Any]:
     return found if isinstance(found := raw.get(keyword), LISTS) else ()
 
@@ -154,6 +166,10 @@ def read_schema(schema: Any, spend: Callable[[float], None] = _free) -> Schema:
 
 
 ANYTHING: Final = read_schema(True)
+_IMPOSSIBLE: Final = read_schema(_NOTHING)
+_SCALARS: Final = {
+    kind: read_schema({"type": [kind]}) for kind in ONE_KIND if kind not in ("object", "array")
+}
 
 
 def simple_kinds(parameters: Any, key: str) -> Kinds | None:

@@ -51,6 +51,8 @@ def json_type(value: object) -> str:
 
 
 def type_named(word: object) -> str:
+    if isinstance(word, str) and word in ONE_KIND:
+        return word
     name = word.strip().lower() if isinstance(word, str) else "null" if word is None else ""
     if name.startswith(("int", "uint", "long", "short", "unsigned")):
         return "integer"
@@ -83,6 +85,7 @@ KEYWORDS: Final = frozenset(_IMPLIED).union(
     ("minLength", "maxLength", "pattern", "format"),
 )
 """The keywords that shapes read. A value of the wrong type under one of them is passed over."""
+_BESIDES_TYPE: Final = KEYWORDS - {"type"}
 
 
 class Shape:
@@ -92,11 +95,12 @@ class Shape:
         self._read, self.kind, self.parts = read, kind, parts
         self.constants: list[Any] = []
         """The only values allowed, if there are any. They are never objects or arrays."""
+        self._members: dict[str | None, Schema] = {}
 
     @property
     def plain(self) -> bool:
         """Every value of the kind fits."""
-        return all(KEYWORDS.intersection(part) <= {"type"} for part in self.parts)
+        return all(map(_BESIDES_TYPE.isdisjoint, self.parts))
 
     def stated(self, keyword: str, *types: type) -> list[Any]:
         return [part[keyword] for part in self.parts if type(part.get(keyword)) in types]
@@ -120,6 +124,8 @@ class Shape:
 
     def size(self, unit: str) -> tuple[int, int | None]:
         """The least and the greatest "Length", "Items" or "Properties"."""
+        if not any("min" + unit in part or "max" + unit in part for part in self.parts):
+            return 0, None
         least, most = (
             [int(n) for n in self.stated(end + unit, int, float) if _is_number(n) and n >= 0]
             for end in ("min", "max")
@@ -146,13 +152,14 @@ class Shape:
         return any(key in keys for keys in self.stated("properties", dict))
 
     def member(self, key: str | None) -> "Schema":
+        if key in self._members:
+            return self._members[key]
         if not self.declares(key):
             return self.others
         unmatched = (part for part in self.parts if not part.get("patternProperties"))
         others = [p.get("additionalProperties") for p in unmatched if key not in _map(p)]
-        return self._read(
-            [keys[key] for keys in self.stated("properties", dict) if key in keys] + others
-        )
+        declared = [keys[key] for keys in self.stated("properties", dict) if key in keys]
+        return self._members.setdefault(key, self._read(declared + others))
 
     @cached_property
     def others(self) -> "Schema":

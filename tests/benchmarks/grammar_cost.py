@@ -5,6 +5,7 @@ without `strict`, which needs none: the median of rounds in which they take turn
 new tools, and the requests are decoded anew from JSON. The template does little but list the tools.
 """
 
+import gc
 import json
 import random
 import statistics
@@ -13,7 +14,7 @@ import time
 
 import unspool
 
-TOOLS, ROUNDS = 100, 9
+TOOLS, ROUNDS = 100, 7
 MODELS = {
     "hermes": "JSON envelope",
     "kimi_k2": "header and JSON",
@@ -102,6 +103,7 @@ def body_of(functions, **strict):
 
 def seconds(model, body, gbnf=False):
     request = json.loads(body)
+    gc.collect()  # or one request would pay for the garbage of those before it
     start = time.process_time()
     grammar = unspool.prepare(request, model).grammar
     if gbnf:

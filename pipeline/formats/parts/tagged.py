@@ -24,6 +24,7 @@ from unspool.formats.parts.tagged_modes import TaggedModes
 from unspool.grammars import tags
 from unspool.grammars.grammar_request import GrammarRequest, unwritable
 from unspool.grammars.raw_values import TaggedSpelling
+from unspool.identity_cache import once_per_object
 from unspool.requests.chat_request import Json
 from unspool.stages.calls.reader import MakeReader
 from unspool.stages.calls.shapes import json_type
@@ -117,7 +118,7 @@ class Tagged(Headed):
         # Even with `strict: false`, a value must have a type that the parser will look for.
         arguments = request.values.tagged_arguments(
             function.get("parameters"),
-            self._spelling(request.markers),
+            _spelling_of(self, request.markers),
             strict=function.get("strict") is not False,
         )
         header = self._header_grammar(function["name"])
@@ -127,31 +128,36 @@ class Tagged(Headed):
         """What surrounds a key's name is found by writing one of each type."""
         around = {k: self.key_header.write_key(_HOLE, k).partition(_HOLE)[::2] for k in _KINDS}
         key_open, key_close = map(exactly, self.key)
+        key_end, value_close = marker(self.key[1]).text, exactly(self.value[1])
         value_open = tags.sequence(self.spacing, exactly(self.value[0])) if self.value[0] else None
 
         def argument(key: Json, kind: str, value: Json) -> Json:
             head, tail = around[kind]
-            label = tags.sequence(key_open, head, key, tail, key_close)
-            return tags.sequence(label, value_open, value, exactly(self.value[1]), self.spacing)
+            label = key_open, head, key, tail, key_close
+            return tags.sequence(*label, value_open, value, value_close, self.spacing)
 
         def escape_key(key: str) -> str:
             head, tail = around["string"]
             written = self.key_header.write_key(key, "string")
             read = self.key_header.read_key(written)
-            if read is None or read.name != key or marker(self.key[1]).text in written:
+            if read is None or read.name != key or key_end in written:
                 raise unwritable(key)
             return written.removeprefix(head).removesuffix(tail)
 
         ends = map(terminal_of, filter(None, (self.key[0], *self.value, *self.call)))
-        initials = {marker(self.key[1]).text[0], *(t[0] for t in markers if not t[0].isalnum())}
+        # The parser also reads a marker that lacks its last ">", so that is excluded too.
+        excludes = {text.removesuffix(">") or text for end in ends for text in end.telltales}
+        initials = {key_end[0], *(t[0] for t in markers if not t[0].isalnum())}
         return TaggedSpelling(
             argument=argument,
             escape_key=escape_key,
             not_in_keys="".join(sorted({*initials, *"\"'&<>[]"})),
-            # The parser also reads a marker that lacks its last ">", so that is excluded too.
-            excludes=sorted({t.removesuffix(">") or t for end in ends for t in end.telltales}),
+            excludes=tuple(sorted(excludes)),
             states_types=around["string"] != around["number"],
         )
+
+
+_spelling_of = once_per_object(Tagged._spelling)
 
 
 def _begins_with(pattern: str, text: str) -> bool:

@@ -75,7 +75,7 @@ def test_the_parser_reads_a_schema_as_the_grammar_does():
 
 
 @every_syntax
-@pytest.mark.parametrize("lengths", [[32] * 100, range(30, 130)], ids=["alike", "different"])
+@pytest.mark.parametrize("lengths", [[32] * 100, range(61, 161)], ids=["alike", "different"])
 def test_many_short_strings_are_not_refused(model, lengths):
     schemas = ({"properties": {"a": {"type": "string", "maxLength": most}}} for most in lengths)
     tools = [{"name": f"t{n}", "parameters": schema} for n, schema in enumerate(schemas)]
