@@ -2,9 +2,9 @@
 
 Each step takes the cheapest of four ways that is safe for it.
 
-1. Its ids are all ordinary words, and its text has no character that can begin a marker. Most
-   steps are such, and they become one `Text` right here.
-2. Its ids are all ordinary words, as in JSON or around a line break. Only the lexer reads it.
+1. Its ids are all ordinary words, and nothing in its text can begin a marker, or break or end
+   a call's JSON. Most steps are such, and they become one `Text` right here.
+2. Its ids are all ordinary words, but it may hold a marker or follow held text. The lexer reads it.
 3. Its ids spell its text exactly, and no look-alike, so every control token in it is real.
 4. Anything else, such as text that lags its ids, goes through the aligner first.
 

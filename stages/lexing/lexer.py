@@ -86,7 +86,7 @@ class Lexer:
                 may_be_marker = text[pos] in mode.starts and not json.in_string
             else:
                 may_be_marker = True
-                if mode.otherwise is None and text[pos] not in mode.starts:
+                if mode.otherwise is None:
                     found = mode.patterns.find_start(text, pos)
                     if found is None:
                         pos = size
