@@ -20,6 +20,8 @@ from unspool.engines.http_clients import (
     failure_of,
 )
 
+_MAX_WATCH_SECONDS: Final = 5
+
 
 class _Valve:
     """Resumes a connection only if it was paused.
@@ -54,8 +56,8 @@ class _Body:
 
     def __init__(self, response: Any, timeout: float) -> None:
         self._response, self._content, self._timeout = response, response.content, timeout
-        self._waiting_since: float | None = None
-        self._received = 0
+        self._is_waiting, self._received = False, 0
+        self._heard = time.monotonic()
         self._timer: asyncio.TimerHandle
         self._watch()
         self._lost = None
@@ -68,8 +70,7 @@ class _Body:
             self._lost.add_done_callback(self._closed)
 
     async def read(self) -> bytes:
-        content, self._waiting_since = self._content, time.monotonic()
-        self._received = content.total_bytes
+        content, self._is_waiting = self._content, True
         try:
             block: bytes = await content.readany()
         except Exception as error:
@@ -79,7 +80,7 @@ class _Body:
             content.set_exception(error)
             if not block and not content.at_eof():
                 raise
-        self._waiting_since = None
+        self._is_waiting = False
         return block
 
     def close(self) -> None:
@@ -110,11 +111,13 @@ class _Body:
             self._content.set_exception(error or ConnectionError())
 
     def _watch(self) -> None:
-        # Bytes may have come whose reader has not had its turn yet.
-        since = self._waiting_since if self._content.total_bytes == self._received else None
-        left = self._timeout - (0 if since is None else time.monotonic() - since)
-        if left > 0:
-            self._timer = asyncio.get_running_loop().call_later(left, self._watch)
+        """It looks now and then, so that a read need not look at the clock."""
+        now, received = time.monotonic(), self._content.total_bytes
+        if received != self._received or not self._is_waiting:
+            self._received, self._heard = received, now
+        if now - self._heard < self._timeout:
+            pause = min(self._timeout / 20, _MAX_WATCH_SECONDS)
+            self._timer = asyncio.get_running_loop().call_later(pause, self._watch)
         else:
             self._content.set_exception(TimeoutError())
 

@@ -228,8 +228,10 @@ class Engine(ABC):
                 async with self._connection.event_stream(path, body) as reply:
                     while not (splitter.done or end.is_overrun) and (block := await reply.read()):
                         events = splitter.feed(block)
-                        if burst is None or len(events) == 1:
-                            deltas: Iterable[TokenDelta | None] = map(reader.read_event, events)
+                        if len(events) == 1:
+                            deltas: Iterable[TokenDelta | None] = (reader.read_event(events[0]),)
+                        elif burst is None:
+                            deltas = map(reader.read_event, events)
                         else:
                             deltas = burst.begin(events, reader, breaks)
                         for delta in deltas:

@@ -21,8 +21,13 @@ class Upload(NamedTuple):
 
 
 async def upload_of(body: Json) -> Upload:
-    size = sum([len(piece) async for piece in _in_turns(body)])
-    return Upload(size, lambda: _in_turns(body) if size > _SLICE else b"".join(_pieces(body)))
+    start = bytearray()
+    for piece in _pieces(body):
+        start += piece
+        if len(start) > _SLICE:
+            size = sum([len(piece) async for piece in _in_turns(body)])
+            return Upload(size, lambda: _in_turns(body))
+    return Upload(len(start), lambda: bytes(start))
 
 
 async def _in_turns(body: Json) -> AsyncIterator[bytes]:

@@ -18,13 +18,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from unspool.engines import Engine, EngineError, find_engine
 from unspool.engines.credentials import Secrets, checked_key
 from unspool.gateway.backends import Backend, EngineBackend, ReplayBackend, Runs
 from unspool.gateway.body_limit import BodyLimit
 from unspool.gateway.capacity import GatewayLimits
-from unspool.gateway.endpoint import NO_KEY, Endpoint, Service
+from unspool.gateway.endpoint import NO_KEY, SEND_BODY, Endpoint, Service
 from unspool.gateway.failures import Refusal, error_response, root_cause
 from unspool.gateway.image_route import ImageRoute
 from unspool.gateway.observer import Observer
@@ -129,7 +130,7 @@ def create_app(
     service = Service(gateway.admits, preparer, observer, limits, live)
     stream_calls = calls == "incremental"
     protocols = Chat(reasoning_field, stream_calls), Responses(stream_calls), Messages(stream_calls)
-    return Starlette(
+    return _App(
         routes=[
             *(Route(p.path, Endpoint(service, p), methods=["POST"]) for p in protocols),
             Route(
@@ -145,6 +146,13 @@ def create_app(
         ],
         exception_handlers={HTTPException: gateway.no_route},
     )
+
+
+class _App(Starlette):
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Starlette's own two layers watch only for a response's start, at a cost to each token.
+        scope[SEND_BODY] = None if self.user_middleware else send
+        await super().__call__(scope, receive, send)
 
 
 def _after(check: SetupCheck, backend: Backend, request: ClientRequest) -> Runs:

@@ -21,6 +21,8 @@ from unspool.gateway.response_writer import ResponseWriter
 from unspool.wire.protocol import Protocol
 
 NO_KEY: Final = "The API key is missing or wrong."
+SEND_BODY: Final = "unspool.send_body"
+"""In a scope, a shorter way for a stream's body than the endpoint's `send`."""
 _SHORT_WAIT: Final = 0.25
 """Seconds. To look for a client costs nearly as much as to prepare a small request in vain."""
 
@@ -53,7 +55,7 @@ class Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service = self.service
-        writer = ResponseWriter(send, service.limits.client_timeout)
+        writer = ResponseWriter(send, service.limits.client_timeout, scope.get(SEND_BODY))
         exchange = Exchange(self.protocol, service.observer, service.limits, writer)
         with writer.client_stays:
             await self._serve(Request(scope, receive), exchange)

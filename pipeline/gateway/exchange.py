@@ -1,6 +1,6 @@
 """Answers one request, streamed or whole, for as long as its client stays."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from starlette.types import Receive
 from unspool.continuing.attempts import Attempts
 from unspool.engines.event_stream import Burst
 from unspool.events import Frame, Logprobs, MessageBuilder
-from unspool.gateway.backends import Run, Runs
+from unspool.gateway.backends import Runs
 from unspool.gateway.capacity import GatewayLimits
 from unspool.gateway.failures import Description
 from unspool.gateway.observer import Deliver, Observer
@@ -62,13 +62,12 @@ class Exchange:
         burst = Burst(writer.flush)
 
         def deliverer(choice: int) -> Deliver:
-            async def deliver(frame: Frame) -> None:
+            def deliver(frame: Frame) -> Awaitable[None] | None:
                 if data := encoder.feed_sse(frame, choice):
                     writer.unsent.append(data)
-                    if not burst.under_way:
-                        await writer.flush()
                 if encoder.ended:
-                    raise TurnFailed("The client has been sent an error, and reads no more.")
+                    raise TurnFailed("The client will be sent an error, and reads no more.")
+                return writer.flush() if data and not burst.under_way else None
 
             return deliver
 
@@ -80,7 +79,7 @@ class Exchange:
         builders = [MessageBuilder() for _ in runs]
         logprobs: list[list[Json]] = [[] for _ in runs]
 
-        async def deliver(choice: int, frame: Frame) -> None:
+        def deliver(choice: int, frame: Frame) -> None:
             builders[choice].add(frame)
             if type(frame[0]) is Logprobs:
                 logprobs[choice] += frame[0].entries
@@ -100,13 +99,20 @@ class Exchange:
     ) -> None:
         """Run the choices side by side, until all have ended, one fails or the client leaves."""
         failures: list[Exception] = []
-        running = len(runs)
+        running, fits = len(runs), Callees(request.callees or {}).fits
 
         async def run(choice: int) -> None:
+            """One choice, with further attempts if its calls fail."""
             nonlocal running
             id = request.encoder.id + (f"-{choice}" if choice else "")
+            pipeline, deliver = runs[choice].pipeline, deliverer(choice)
+            source: Source | None
             try:
-                await self._run_one(request, runs[choice], id, deliverer(choice), burst)
+                source, writer = runs[choice].start(burst)
+                attempts = None if writer is None else Attempts(writer, self._limits.resample, fits)
+                while source is not None:
+                    await self._observer.run(pipeline, source, id, deliver, attempts)
+                    source = await attempts.another() if attempts else None
             except Exception as error:
                 failures.append(error)
             running -= 1
@@ -124,15 +130,3 @@ class Exchange:
         await anyio.lowlevel.checkpoint_if_cancelled()  # the client may be lost
         if failures and not request.encoder.ended:
             raise failures[0]
-
-    async def _run_one(
-        self, request: ClientRequest, run: Run, id: str, deliver: Deliver, burst: Burst | None
-    ) -> None:
-        """Run one choice, with further attempts if its calls fail."""
-        source: Source | None
-        source, writer = run.start(burst)
-        fits = Callees(request.callees or {}).fits
-        attempts = None if writer is None else Attempts(writer, self._limits.resample, fits)
-        while source is not None:
-            await self._observer.run(run.pipeline, source, id, deliver, attempts)
-            source = await attempts.another() if attempts else None

@@ -25,7 +25,8 @@ from unspool.runtime.compose import Pipeline
 from unspool.runtime.inlet import Source
 from unspool.runtime.logs import host_logger
 
-Deliver = Callable[[Frame], Awaitable[None]]
+Deliver = Callable[[Frame], Awaitable[None] | None]
+"""It gives the write to wait for, if there is one."""
 
 _NORMAL = ("stop", "tool_calls")
 _REASONS = (*_NORMAL, "length", "abort")
@@ -128,8 +129,10 @@ class Observer:
                             if ending == "other" and event.reason:  # the engine's own words
                                 reason = self._secrets.for_client(event.reason)
                                 frame[frame.index(event)] = replace(event, reason=reason)
-                    if attempts is None or (frame := attempts.passed_on(frame)):
-                        await deliver(frame)
+                    if attempts is not None:
+                        frame = attempts.passed_on(frame)
+                    if frame and (writing := deliver(frame)) is not None:
+                        await writing
         except Exception:
             if ending != "client_left":  # the turn did finish, in a way that the client is refused
                 why["cause"] = ending

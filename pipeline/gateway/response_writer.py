@@ -29,8 +29,8 @@ _HEADER_FOR: Final = {408: (b"connection", b"close"), 429: _RETRY_AFTER, 503: _R
 class ResponseWriter:
     """A stream's headers wait for its first write, so an early failure can still have a status."""
 
-    def __init__(self, send: Send, timeout: float) -> None:
-        self._send, self._timeout = send, timeout
+    def __init__(self, send: Send, timeout: float, send_body: Send | None = None) -> None:
+        self._send, self._send_body, self._timeout = send, send_body or send, timeout
         self._writing = False
         self._written: anyio.Event | None = None  # made only when a second writer has to wait
         self._write_began = time.monotonic()
@@ -73,7 +73,8 @@ class ResponseWriter:
                 )
             data = b"".join(self.unsent)
             self.unsent.clear()
-            await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+            body = {"type": "http.response.body", "body": data, "more_body": not last}
+            await (self._send if last else self._send_body)(body)
         except OSError:  # from ASGI 2.4 on, this is how a server says that the client has left
             self.client_stays.cancel()
         finally:

@@ -135,6 +135,24 @@ async def test_one_read_is_one_write_that_waits_for_no_other():
     assert re.findall(rb'"content":"(\w+)"', bodies[0]) == [b"ab"]
 
 
+async def test_middleware_that_is_added_to_the_gateway_gets_every_write():
+    def shouting(app):
+        async def wrapped(scope, receive, send):
+            async def shout(message):
+                await send(message | {"body": message.get("body", b"").upper()})
+
+            await app(scope, receive, shout)
+
+        return wrapped
+
+    async with engine(HEAD + event("quiet") + END) as upstream:
+        app = create_app("kimi_k3", Vllm(upstream, context_length=4096))
+        app.add_middleware(shouting)
+        async with serving(app) as url, httpx2.AsyncClient(trust_env=False) as client:
+            response = await client.post(url + "/v1/chat/completions", json=ASK | {"stream": True})
+    assert "QUIET" in response.text
+
+
 async def test_what_came_before_a_break_reaches_a_slow_reader(options):
     started = asyncio.Event()
     async with engine(CHUNKED + chunked(event("a")), started, chunked(event("b") + END)) as url:

@@ -12,6 +12,7 @@ import pytest
 
 from support.servers import eventually, serving
 from unspool.engines import EngineError, Vllm
+from unspool.engines.http_clients import MAX_KEPT
 from unspool.gateway import create_app
 
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -58,7 +59,7 @@ class Server:
 
 @asynccontextmanager
 async def listening(server):
-    async with await asyncio.start_server(server.serve, "127.0.0.1", 0) as listener:
+    async with await asyncio.start_server(server.serve, "127.0.0.1", 0, backlog=512) as listener:
         yield f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
 
 
@@ -149,6 +150,14 @@ async def test_a_body_that_never_ends_is_hung_up_on():
     async with listening(server := Server("never ends")) as url:
         await turn(Vllm(url, context_length=4096))
         await eventually(lambda: not server.open)
+
+
+async def test_only_so_many_connections_are_kept():
+    async with listening(server := Server()) as url:
+        engine = Vllm(url, context_length=4096)
+        await asyncio.gather(*(turn(engine) for _ in range(MAX_KEPT + 10)))
+        await eventually(lambda: server.open <= MAX_KEPT, seconds=1)
+        assert server.connections > MAX_KEPT
 
 
 async def test_the_gateway_keeps_its_connection():
