@@ -157,7 +157,8 @@ def test_parts_keys_and_flags_are_shown(path):
     tools = [{"type": "function", "function": {"name": "look_up", "parameters": schema}}]
     text = render(path, [{"role": "user", "content": parts}], tools=tools)
     assert set(WORD.findall(text)) == {"PART1x", "PART2x", "KEYS3x", "KEYS4x"}
-    assert "PART1xPART2x" not in text
+    # Kimi K3's prompt is token for token that of Moonshot's encoder, which joins the parts.
+    assert ("PART1xPART2x" in text) == (path.stem == "moonshotai-Kimi-K3")
 
     plain, failed = (as_messages([], is_error=flag) | {"tools": TOOLS} for flag in (False, True))
     assert render(path, **plain) != render(path, **failed)
