@@ -3,19 +3,18 @@
 import copy
 import json
 import re
-from pathlib import Path
 
 import pytest
 
 import unspool
-from support import tool
+from support import ROOT, tool
 from support.vocabularies import byte_level
 from unspool import RequestError
 from unspool.prompts.jinja import compile_template, run_template
 from unspool.tokenizers.adapt import tokenizer_of
 
 END = "<|end|>"
-SHARED = Path("/work/shared/templates/jinja")
+SHARED = ROOT.parent / "shared" / "templates" / "jinja"
 
 
 def run(source, **variables):

@@ -1,19 +1,18 @@
 """Nested elements, as MiniMax M3 writes them. § stands for its control token."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 import unspool
-from support import tool
+from support import ROOT, tool
 from support.streams import calls_of, codes_of
 from unspool import ArgumentsDelta, Limits, Message, ToolCall, UsageError
 from unspool.formats import format_for
 from unspool.testing import check_chunkings
 
 M3, PREFIX = format_for("MiniMaxAI/MiniMax-M3"), "]<]minimax[>["
-TEMPLATES = Path("/work/shared/templates")
+TEMPLATES = ROOT.parent / "shared" / "templates"
 STOP = {"type": "object", "properties": {"at": {"type": "string"}, "n": {"type": "integer"}}}
 TRIP = tool(
     "trip",
