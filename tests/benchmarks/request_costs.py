@@ -85,7 +85,8 @@ def preparer_for(name, template):
     engine = Vllm("http://127.0.0.1:8000")  # never called
     images = ImageRoute(model, engine, ImagePolicy())
     backend = EngineBackend(model, engine, False, "incremental", images)
-    return Preparer(name, backend, BodyLimit(GatewayLimits()), Defaults(None, None))
+    limits = GatewayLimits()
+    return Preparer(name, backend, BodyLimit(limits), Defaults(None, None), limits.render_timeout)
 
 
 def cost(preparer, protocol, shape, count):
@@ -94,10 +95,10 @@ def cost(preparer, protocol, shape, count):
     seconds = []
     for body in timed:
         start = time.process_time()
-        preparer.prepare(protocol, body)
+        preparer.prepare(protocol, body, client_left=lambda: False)
         seconds.append(time.process_time() - start)
     tracemalloc.start()
-    preparer.prepare(protocol, traced)
+    preparer.prepare(protocol, traced, client_left=lambda: False)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return min(seconds) / count, peak / count
