@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+from datetime import datetime
 
 import pytest
 
@@ -145,6 +146,7 @@ def test_real_templates(path):
 
     source = path.read_text("utf-8")
     trusted = {"bos_token": "<BOS>", "eos_token": "<EOS>", "add_generation_prompt": True}
+    trusted["strftime_now"] = datetime(2025, 1, 1).strftime  # two renderings are compared
     shown = 0
     for index, harmless in enumerate(conversation("harmless")):
         try:

@@ -18,6 +18,8 @@ PLAIN = format_for("hermes").replace(prompt=ChatTemplate("<s>", "</s>"))
 OWN_RENDERERS = {"Kimi-K2": "kimi_k2", "Kimi-K3": "kimi_k3", "Hy3": "hy_v3"}
 TOOLS = [tool("look_up", key="string")]
 WORD = re.compile(r"[A-Z]{4}\d+x")
+TIME_OF_DAY = re.compile(r"\d\d:\d\d:\d\d")
+"""Hunyuan-A13B's template writes it, so it may differ between two renderings."""
 
 pytestmark = [
     pytest.mark.sampled,
@@ -29,7 +31,8 @@ def render(path, messages, **fields):
     name = next((name for part, name in OWN_RENDERERS.items() if part in path.stem), None)
     body = {"messages": messages, "tools": TOOLS, **fields}
     template = None if name == "kimi_k3" else path
-    return unspool.render(body, name or PLAIN, template=template).text
+    text = unspool.render(body, name or PLAIN, template=template).text
+    return TIME_OF_DAY.sub("", text)
 
 
 def conversation(shape):
